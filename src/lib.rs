@@ -1,0 +1,16 @@
+//! A Kafka-compatible broker, thread-per-core on io_uring. `docs/architecture.md` maps the modules.
+#![allow(dead_code)]
+
+// Layer 0
+mod env;
+mod types;
+
+// Layer 1
+
+// Layer 2
+
+// Layer 3
+
+// Layer 4
+
+// Layer 5
