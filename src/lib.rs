@@ -6,6 +6,7 @@ mod env;
 mod types;
 
 // Layer 1
+mod record;
 
 // Layer 2
 

@@ -1,0 +1,160 @@
+//! The fixed fields at the front of a batch, and the checksum that guards the rest.
+
+use std::mem::offset_of;
+
+use zerocopy::big_endian::{I16, I32, I64, U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::Damage;
+use super::codec::Codec;
+use crate::types::{LeaderEpoch, Offset, ProducerId};
+
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+pub(super) const MAGIC: i8 = 2;
+/// Every format, old ones included, has its version here.
+pub(super) const MAGIC_AT: usize = offset_of!(Header, magic);
+/// The length field counts the bytes from here on.
+pub(super) const LENGTH_FROM: usize = offset_of!(Header, leader_epoch);
+const CRC_FROM: usize = offset_of!(Header, attributes);
+
+const CODEC_MASK: u16 = 0b111;
+pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
+pub(super) const TRANSACTIONAL: u16 = 1 << 4;
+pub(super) const CONTROL: u16 = 1 << 5;
+
+#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub(super) base_offset: I64,
+    pub(super) length: I32,
+    pub(super) leader_epoch: I32,
+    pub(super) magic: i8,
+    pub(super) crc: U32,
+    pub(super) attributes: U16,
+    pub(super) last_offset_delta: I32,
+    pub(super) base_timestamp: I64,
+    pub(super) max_timestamp: I64,
+    pub(super) producer_id: I64,
+    pub(super) producer_epoch: I16,
+    pub(super) base_sequence: I32,
+    pub(super) record_count: I32,
+}
+
+impl Header {
+    /// Views the front of `bytes` as a header. Checks only that there are enough of them.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<&Header> {
+        Header::ref_from_prefix(bytes).ok().map(|(header, _)| header)
+    }
+
+    /// For batches whose size has been checked.
+    pub(super) fn edit(batch: &mut [u8]) -> &mut Header {
+        Header::mut_from_prefix(batch).expect("a checked batch has a whole header").0
+    }
+
+    pub(crate) fn base_offset(&self) -> Offset {
+        Offset(self.base_offset.get())
+    }
+
+    /// Wraps, because the checksum does not cover the base offset and a damaged one can be anything.
+    pub(crate) fn next_offset(&self) -> Offset {
+        Offset(self.base_offset.get().wrapping_add(i64::from(self.last_offset_delta()) + 1))
+    }
+
+    /// The size of the whole batch, or 0 if its length is negative.
+    pub(crate) fn size_bytes(&self) -> usize {
+        usize::try_from(self.length.get()).map_or(0, |length| LENGTH_FROM + length)
+    }
+
+    pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
+        LeaderEpoch(self.leader_epoch.get())
+    }
+
+    pub(crate) fn max_timestamp(&self) -> i64 {
+        self.max_timestamp.get()
+    }
+
+    pub(crate) fn last_offset_delta(&self) -> i32 {
+        self.last_offset_delta.get()
+    }
+
+    pub(crate) fn producer_id(&self) -> Option<ProducerId> {
+        Some(self.producer_id.get()).filter(|id| *id >= 0).map(ProducerId)
+    }
+
+    pub(crate) fn producer_epoch(&self) -> i16 {
+        self.producer_epoch.get()
+    }
+
+    pub(crate) fn base_sequence(&self) -> i32 {
+        self.base_sequence.get()
+    }
+
+    /// Sequences go on from `i32::MAX` to 0. A batch without one gives -1.
+    pub(crate) fn last_sequence(&self) -> i32 {
+        match self.base_sequence() {
+            ..0 => -1,
+            base => base.wrapping_add(self.last_offset_delta()) & i32::MAX,
+        }
+    }
+
+    pub(crate) fn is_zstd(&self) -> bool {
+        self.codec() == Ok(Some(Codec::Zstd))
+    }
+
+    pub(crate) fn is_log_append_time(&self) -> bool {
+        self.has(LOG_APPEND_TIME)
+    }
+
+    pub(super) fn has(&self, attribute: u16) -> bool {
+        self.attributes.get() & attribute != 0
+    }
+
+    pub(super) fn codec(&self) -> Result<Option<Codec>, Damage> {
+        match self.attributes.get() & CODEC_MASK {
+            0 => Ok(None),
+            1 => Ok(Some(Codec::Gzip)),
+            2 => Ok(Some(Codec::Snappy)),
+            3 => Ok(Some(Codec::Lz4)),
+            4 => Ok(Some(Codec::Zstd)),
+            other => Err(Damage::UnknownCodec(other as u8)),
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
+    // Unlike `checksum` and `Digest`, this neither selects an algorithm nor copies its parameters.
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// Checks the format, length and checksum of the batch at the front of `bytes`. The checksum leaves out
+/// the base offset and the leader epoch, so the caller judges those.
+pub(crate) fn verify(bytes: &[u8]) -> Result<&Header, Damage> {
+    let header = Header::parse(bytes).ok_or(Damage::Incomplete)?;
+    if header.magic != MAGIC {
+        return Err(Damage::Magic(header.magic));
+    }
+    if header.size_bytes() < HEADER_BYTES {
+        return Err(Damage::Length(header.length.get()));
+    }
+    let computed = crc32c(bytes.get(CRC_FROM..header.size_bytes()).ok_or(Damage::Incomplete)?);
+    let stored = header.crc.get();
+    if stored != computed {
+        return Err(Damage::Crc { stored, computed });
+    }
+    Ok(header)
+}
+
+/// Gives an admitted batch its place in the log. The checksum stays valid.
+pub(crate) fn stamp(batch: &mut [u8], base: Offset, epoch: LeaderEpoch) {
+    let header = Header::edit(batch);
+    header.base_offset.set(base.0);
+    header.leader_epoch.set(epoch.0);
+}
+
+/// Brings the checksum up to date.
+pub(super) fn seal(batch: &mut [u8]) {
+    let crc = crc32c(&batch[CRC_FROM..]);
+    Header::edit(batch).crc.set(crc);
+}

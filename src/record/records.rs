@@ -1,0 +1,153 @@
+//! One pass over the records of a batch, which checks their framing and skips their content.
+
+use std::ops::ControlFlow;
+
+use super::codec::Decompressed;
+use super::{Damage, HEADER_BYTES, Header, verify};
+use crate::types::Offset;
+
+/// What the broker needs to know of a record.
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    pub(super) offset_delta: i32,
+    pub(super) timestamp_ms: i64,
+}
+
+/// The bytes of a batch's records, in order.
+pub(super) trait Source {
+    fn byte(&mut self) -> Result<u8, Damage>;
+    fn skip(&mut self, count: usize) -> Result<(), Damage>;
+    /// How many bytes have been read or skipped.
+    fn position(&self) -> usize;
+    fn is_exhausted(&mut self) -> Result<bool, Damage>;
+}
+
+struct Plain<'a> {
+    bytes: &'a [u8],
+    position: usize,
+}
+
+impl Source for Plain<'_> {
+    #[inline]
+    fn byte(&mut self) -> Result<u8, Damage> {
+        let byte = *self.bytes.get(self.position).ok_or(Damage::MissingRecords)?;
+        self.position += 1;
+        Ok(byte)
+    }
+
+    #[inline]
+    fn skip(&mut self, count: usize) -> Result<(), Damage> {
+        self.position += count;
+        if self.position > self.bytes.len() { Err(Damage::MissingRecords) } else { Ok(()) }
+    }
+
+    fn position(&self) -> usize {
+        self.position
+    }
+
+    fn is_exhausted(&mut self) -> Result<bool, Damage> {
+        Ok(self.position == self.bytes.len())
+    }
+}
+
+/// The offset and time of the first record that is no older than `at_least_ms`, in the batch at the front
+/// of `batch`.
+pub(crate) fn find_timestamp(batch: &[u8], at_least_ms: i64) -> Result<Option<(Offset, i64)>, Damage> {
+    let header = verify(batch)?;
+    if header.max_timestamp() < at_least_ms {
+        return Ok(None);
+    }
+    if header.is_log_append_time() {
+        return Ok(Some((header.base_offset(), header.max_timestamp())));
+    }
+    walk(header, &batch[HEADER_BYTES..header.size_bytes()], |record| {
+        if record.timestamp_ms < at_least_ms {
+            return ControlFlow::Continue(());
+        }
+        let offset = Offset(header.base_offset().0.wrapping_add(record.offset_delta.into()));
+        ControlFlow::Break((offset, record.timestamp_ms))
+    })
+}
+
+/// Shows each record to `visit` until it breaks. If it never does, `payload` has been found to hold
+/// exactly the records that `header` counts.
+pub(super) fn walk<B>(
+    header: &Header,
+    payload: &[u8],
+    visit: impl FnMut(Record) -> ControlFlow<B>,
+) -> Result<Option<B>, Damage> {
+    match header.codec()? {
+        None => walk_source(header, Plain { bytes: payload, position: 0 }, visit),
+        Some(codec) => walk_source(header, Decompressed::open(codec, payload)?, visit),
+    }
+}
+
+fn walk_source<B>(
+    header: &Header,
+    mut source: impl Source,
+    mut visit: impl FnMut(Record) -> ControlFlow<B>,
+) -> Result<Option<B>, Damage> {
+    let base_timestamp_ms = header.base_timestamp.get();
+    for _ in 0..header.record_count.get() {
+        if let ControlFlow::Break(found) = visit(read_record(&mut source, base_timestamp_ms)?) {
+            return Ok(Some(found));
+        }
+    }
+    if source.is_exhausted()? { Ok(None) } else { Err(Damage::ExtraBytes) }
+}
+
+#[inline(always)]
+fn read_record(source: &mut impl Source, base_timestamp_ms: i64) -> Result<Record, Damage> {
+    let size_bytes = length(source)?;
+    let end = source.position() + size_bytes;
+    let _attributes = source.byte()?;
+    let timestamp_ms = base_timestamp_ms.wrapping_add(varlong(source)?);
+    let offset_delta = varint(source)?;
+    skip_nullable(source)?; // Key.
+    skip_nullable(source)?; // Value.
+    for _ in 0..length(source)? {
+        let name_bytes = length(source)?;
+        source.skip(name_bytes)?;
+        skip_nullable(source)?;
+    }
+    if source.position() != end {
+        return Err(Damage::Framing);
+    }
+    Ok(Record { offset_delta, timestamp_ms })
+}
+
+#[inline(always)]
+fn skip_nullable(source: &mut impl Source) -> Result<(), Damage> {
+    match varint(source)? {
+        -1 => Ok(()),
+        size => source.skip(usize::try_from(size).map_err(|_| Damage::Framing)?),
+    }
+}
+
+#[inline(always)]
+fn length(source: &mut impl Source) -> Result<usize, Damage> {
+    usize::try_from(varint(source)?).map_err(|_| Damage::Framing)
+}
+
+#[inline(always)]
+fn varint(source: &mut impl Source) -> Result<i32, Damage> {
+    i32::try_from(zigzag::<5>(source)?).map_err(|_| Damage::Framing)
+}
+
+#[inline(always)]
+fn varlong(source: &mut impl Source) -> Result<i64, Damage> {
+    zigzag::<10>(source)
+}
+
+#[inline(always)]
+fn zigzag<const MAX_BYTES: u32>(source: &mut impl Source) -> Result<i64, Damage> {
+    let mut bits = 0;
+    for index in 0..MAX_BYTES {
+        let byte = source.byte()?;
+        bits |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok((bits >> 1) as i64 ^ -((bits & 1) as i64));
+        }
+    }
+    Err(Damage::Framing)
+}
