@@ -6,11 +6,14 @@ mod env;
 mod types;
 
 // Layer 1
+mod metadata;
 mod record;
 
 // Layer 2
+mod controller;
 
 // Layer 3
+mod mailbox;
 
 // Layer 4
 

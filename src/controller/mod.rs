@@ -1,0 +1,5 @@
+//! Decides every change to the cluster's metadata.
+
+mod command;
+
+pub(crate) use command::{Command, Refusal, Reply};

@@ -1,0 +1,181 @@
+//! The only link between the shards and the control thread: commands go one way, images and replies the other.
+//!
+//! A shard's waker never leaves its thread. The control thread queues what it has to say and writes a byte to
+//! the shard's doorbell socket, and the shard then wakes its own tasks. An image is published before the
+//! reply that it reflects is sent, so a client never learns of a change that some shard cannot see yet.
+
+mod calls;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc as std_mpsc};
+
+use kafka_protocol::ResponseError;
+use tokio::sync::mpsc;
+
+use crate::controller::{Command, Refusal, Reply};
+use crate::metadata::Image;
+use calls::{Calls, MAX_IN_FLIGHT};
+
+struct Shared {
+    /// The version of `image`, so that a shard takes the lock only after a change.
+    version: AtomicU64,
+    image: Mutex<Image>,
+    closed: AtomicBool,
+    /// By shard. They live as long as any end does, so a doorbell never reads as closed.
+    bells: Vec<UnixStream>,
+}
+
+impl Shared {
+    fn image(&self) -> Image {
+        self.image.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn ring(&self, shard: usize) {
+        // This fails only if the shard has rings left to read, or has ended.
+        let _ = (&self.bells[shard]).write(&[1]);
+    }
+
+    fn ring_all(&self) {
+        (0..self.bells.len()).for_each(|shard| self.ring(shard));
+    }
+}
+
+/// Makes the control thread's end, and one for each shard.
+pub(crate) fn new(shards: u16) -> io::Result<(ControlEnd, Vec<ShardEnd>)> {
+    let (mut bells, mut doorbells) = (Vec::new(), Vec::new());
+    for _ in 0..shards {
+        let (bell, doorbell) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        bells.push(bell);
+        doorbells.push(doorbell);
+    }
+    let shared = Arc::new(Shared { version: 0.into(), image: Mutex::default(), closed: false.into(), bells });
+    let (sender, commands) = mpsc::channel(usize::from(shards) * MAX_IN_FLIGHT);
+    let ends = doorbells.into_iter().enumerate().map(|(shard, doorbell)| {
+        let (reply_sender, replies) = std_mpsc::sync_channel(MAX_IN_FLIGHT);
+        let link = Link { shard, shared: Arc::clone(&shared), commands: sender.clone(), replies };
+        (reply_sender, ShardEnd { link, doorbell })
+    });
+    let (replies, ends) = ends.unzip();
+    Ok((ControlEnd { shared, commands, replies }, ends))
+}
+
+/// Where the reply to one command goes.
+pub(crate) struct Caller {
+    shard: usize,
+    ticket: u64,
+}
+
+/// The control thread's end. Dropping it fails every call that has no reply yet.
+pub(crate) struct ControlEnd {
+    shared: Arc<Shared>,
+    commands: mpsc::Receiver<(Command, Caller)>,
+    replies: Vec<std_mpsc::SyncSender<(u64, Reply)>>,
+}
+
+impl ControlEnd {
+    /// Waits for a command and returns it with all that are queued behind it, up to `limit`.
+    /// Returns none once every shard has ended.
+    pub(crate) async fn receive(&mut self, limit: usize) -> Vec<(Command, Caller)> {
+        let mut commands = Vec::new();
+        self.commands.recv_many(&mut commands, limit).await;
+        commands
+    }
+
+    pub(crate) fn publish(&self, image: Image) {
+        let version = image.version();
+        let mut published = self.shared.image.lock().unwrap_or_else(PoisonError::into_inner);
+        // Freeing a large image takes a while, so it happens after the lock is released.
+        let _older = std::mem::replace(&mut *published, image);
+        drop(published);
+        self.shared.version.store(version, Ordering::Release);
+        self.shared.ring_all();
+    }
+
+    pub(crate) fn reply(&self, caller: Caller, reply: Reply) {
+        // There is room for every call in flight, so this fails only if the shard has ended.
+        let _ = self.replies[caller.shard].try_send((caller.ticket, reply));
+        self.shared.ring(caller.shard);
+    }
+}
+
+impl Drop for ControlEnd {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, Ordering::Release);
+        self.shared.ring_all();
+    }
+}
+
+struct Link {
+    shard: usize,
+    shared: Arc<Shared>,
+    commands: mpsc::Sender<(Command, Caller)>,
+    replies: std_mpsc::Receiver<(u64, Reply)>,
+}
+
+/// A shard's end, on its way to the shard's thread.
+pub(crate) struct ShardEnd {
+    link: Link,
+    doorbell: UnixStream,
+}
+
+impl ShardEnd {
+    /// The shard must read the socket for as long as it runs, and call [`Mailbox::deliver`] after each read.
+    pub(crate) fn open(self) -> (Mailbox, UnixStream) {
+        let image = RefCell::new(Rc::new(self.link.shared.image()));
+        (Mailbox { link: self.link, image, calls: Calls::default() }, self.doorbell)
+    }
+}
+
+/// A shard's end. It cannot leave its thread.
+pub(crate) struct Mailbox {
+    link: Link,
+    image: RefCell<Rc<Image>>,
+    calls: Calls,
+}
+
+impl Mailbox {
+    /// The newest image. While it is unchanged this writes to no memory that another core reads.
+    pub(crate) fn image(&self) -> Rc<Image> {
+        let mut image = self.image.borrow_mut();
+        if image.version() < self.link.shared.version.load(Ordering::Acquire) {
+            *image = Rc::new(self.link.shared.image());
+        }
+        Rc::clone(&image)
+    }
+
+    /// Has the controller carry out `command`. Dropping the future does not take back a command once sent.
+    pub(crate) async fn call(&self, command: Command) -> Reply {
+        let call = self.calls.begin();
+        poll_fn(|cx| call.poll_turn(cx)).await;
+        let caller = Caller { shard: self.link.shard, ticket: call.ticket() };
+        // There is room for every call in flight, so this fails only if the control thread has ended.
+        let reply = match self.link.commands.try_send((command, caller)) {
+            Ok(()) => poll_fn(|cx| call.poll_reply(cx)).await,
+            Err(_) => None,
+        };
+        reply.unwrap_or_else(|| {
+            Reply::Refused(Refusal::new(ResponseError::NotController, "The controller is shutting down."))
+        })
+    }
+
+    /// Hands the replies that have arrived to their callers.
+    pub(crate) fn deliver(&self) {
+        // Read first: every reply that was sent before closing is then in the queue.
+        let closed = self.link.shared.closed.load(Ordering::Acquire);
+        for (ticket, reply) in self.link.replies.try_iter() {
+            self.calls.complete(ticket, reply);
+        }
+        if closed {
+            self.calls.close();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,47 @@
+//! Kafka's rules for topic names.
+
+const MAX_NAME_BYTES: usize = 249;
+
+/// Says what is wrong with `name`, if no topic may have it.
+pub(crate) fn check(name: &str) -> Result<(), String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if name.is_empty() {
+        Err("A topic name cannot be empty.".to_owned())
+    } else if name == "." || name == ".." {
+        Err(format!("A topic cannot be named {name:?}."))
+    } else if let Some(illegal) = name.chars().find(|&c| !is_legal(c)) {
+        Err(format!("A topic name cannot contain {illegal:?}: use ASCII letters, digits, '.', '_' and '-'."))
+    } else if name.len() > MAX_NAME_BYTES {
+        Err(format!("A topic name has at most {MAX_NAME_BYTES} characters, and this one has {}.", name.len()))
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether Kafka keeps its own state in a topic of this name.
+pub(crate) fn is_internal(name: &str) -> bool {
+    matches!(
+        name,
+        "__consumer_offsets" | "__transaction_state" | "__share_group_state" | "__cluster_metadata"
+    )
+}
+
+/// Two names collide when this is equal for both, because Kafka's metric names write '.' as '_'.
+pub(super) fn collision_key(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn legal_names_are_kafkas() {
+        for name in ["a", "...", "A-z_0.9", "-", &"x".repeat(249)] {
+            assert_eq!(check(name), Ok(()), "{name}");
+        }
+        for name in ["", ".", "..", "a b", "a/b", "é", "a\0", &"x".repeat(250)] {
+            assert!(check(name).is_err(), "{name}");
+        }
+    }
+}
