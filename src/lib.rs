@@ -6,6 +6,7 @@ mod env;
 mod types;
 
 // Layer 1
+mod config;
 mod metadata;
 mod record;
 
@@ -18,3 +19,4 @@ mod mailbox;
 // Layer 4
 
 // Layer 5
+mod node;

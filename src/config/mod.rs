@@ -1,0 +1,235 @@
+//! The broker's settings: read from a properties file and overrides, and checked against one table.
+//!
+//! A [`BrokerConfig`] that loads is consistent. Whatever it accepts and does not act on is named in a
+//! warning, and whatever would be unsafe to ignore is refused.
+
+mod describe;
+mod given;
+mod kind;
+mod listeners;
+mod machine;
+mod properties;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::given::{Given, Remarks};
+use self::kind::items;
+use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES};
+#[allow(unused_imports)]
+pub(crate) use self::{
+    describe::{Described, settings_help},
+    listeners::ListenerConfig,
+    machine::usable_cpus,
+    table::Effect,
+    topic::{TopicConfig, check_topic_setting},
+};
+use crate::types::{BrokerId, Durability};
+
+const DEFAULT_SHARD_MEMORY_BYTES: u64 = 1 << 30;
+const DEFAULT_SHARD_CONNECTIONS: usize = 10_000;
+/// Stands for "never", and is still safe to add to a clock's reading.
+const LONGEST_IDLE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Names the setting, where it was set, the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct ConfigError(String);
+
+#[derive(Clone, Debug)]
+pub(crate) struct BrokerConfig {
+    pub(crate) node_id: BrokerId,
+    /// Those for clients. There is at least one.
+    pub(crate) listeners: Vec<ListenerConfig>,
+    pub(crate) log_dir: PathBuf,
+    pub(crate) shards: u16,
+    pub(crate) shard_port_stride: u16,
+    pub(crate) durability: Durability,
+    /// For all shards together.
+    pub(crate) memory_bytes: u64,
+    pub(crate) num_partitions: i32,
+    pub(crate) default_replication_factor: i16,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topic_enable: bool,
+    pub(crate) socket_request_max_bytes: usize,
+    /// None leaves the size to the kernel.
+    pub(crate) socket_send_buffer_bytes: Option<usize>,
+    pub(crate) socket_receive_buffer_bytes: Option<usize>,
+    /// For each shard.
+    pub(crate) max_connections: usize,
+    pub(crate) connections_max_idle: Duration,
+    pub(crate) fetch_max_bytes: usize,
+    /// For each shard.
+    pub(crate) fetch_session_slots: usize,
+    pub(crate) producer_id_expiration_ms: i64,
+    pub(crate) max_request_partition_size_limit: i32,
+    pub(crate) rack: Option<String>,
+    topic_defaults: TopicConfig,
+    given: Given,
+}
+
+impl BrokerConfig {
+    /// Reads `file`, then `overrides` of the form `KEY=VALUE`. Also returns the warnings to log.
+    pub(crate) fn load(
+        file: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<(Self, Vec<String>), ConfigError> {
+        let (given, mut remarks) = Given::read(file, overrides)?;
+        check_single_node(&given, &mut remarks)?;
+        check_no_authorizer(&given)?;
+        check_http_listener(&given, &mut remarks)?;
+        let shards = match given.get("shards") {
+            Some(_) => given.parsed("shards"),
+            None => usable_cpus().len().min(MAX_SHARDS.into()) as u16,
+        };
+        let shard_port_stride = given.parsed("shard.port.stride");
+        let unless_negative = |name| usize::try_from(given.parsed::<i64>(name)).ok();
+        let config = BrokerConfig {
+            node_id: BrokerId(given.parsed("node.id")),
+            listeners: listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?,
+            log_dir: log_dir(&given)?,
+            shards,
+            shard_port_stride,
+            durability: if given.text("durability") == "write" {
+                Durability::Write
+            } else {
+                Durability::Sync
+            },
+            memory_bytes: memory_bytes(&given, shards, machine::memory_bytes(), &mut remarks)?,
+            num_partitions: given.parsed("num.partitions"),
+            default_replication_factor: given.parsed("default.replication.factor"),
+            auto_create_topics: given.parsed("auto.create.topics.enable"),
+            delete_topic_enable: given.parsed("delete.topic.enable"),
+            socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
+            socket_send_buffer_bytes: unless_negative("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: unless_negative("socket.receive.buffer.bytes"),
+            max_connections: match given.get("max.connections") {
+                Some(_) => given.parsed::<usize>("max.connections").div_ceil(shards.into()),
+                None => DEFAULT_SHARD_CONNECTIONS,
+            },
+            connections_max_idle: unless_negative("connections.max.idle.ms")
+                .map_or(LONGEST_IDLE, |idle_ms| Duration::from_millis(idle_ms as u64).min(LONGEST_IDLE)),
+            fetch_max_bytes: given.parsed("fetch.max.bytes"),
+            fetch_session_slots: given.parsed("max.incremental.fetch.session.cache.slots"),
+            producer_id_expiration_ms: given.parsed("producer.id.expiration.ms"),
+            max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
+            rack: rack(&given)?,
+            topic_defaults: TopicConfig::defaults(&given),
+            given,
+        };
+        Ok((config, remarks.into_warnings()))
+    }
+}
+
+/// A node that was meant to join others would otherwise start as a cluster of its own.
+fn check_single_node(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
+    const ALONE: &str = "corelog runs as a single node that is its own controller";
+    let roles = given.text("process.roles");
+    // No roles at all is how a ZooKeeper-era file says it.
+    if roles.contains("broker") != roles.contains("controller") {
+        return Err(given.error("process.roles", format!("{ALONE}: use broker,controller")));
+    }
+    for name in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
+        if items(given.text(name)).count() > 1 {
+            return Err(given.error(name, format!("{ALONE}: list only this node, or remove the setting")));
+        }
+    }
+    if let Some(voter) = items(given.text("controller.quorum.voters")).next() {
+        let parts = voter.split_once('@').filter(|(_, address)| listeners::host_and_port(address).is_some());
+        let node_id: i32 = given.parsed("node.id");
+        if parts.and_then(|(id, _)| id.parse().ok()) != Some(node_id) {
+            let problem = format!("{ALONE}, and node.id is {node_id}: expected {node_id}@HOST:PORT");
+            return Err(given.error("controller.quorum.voters", problem));
+        }
+    }
+    if let Some(server) = items(given.text("controller.quorum.bootstrap.servers")).next() {
+        if listeners::host_and_port(server).is_none() {
+            return Err(given.error("controller.quorum.bootstrap.servers", "expected HOST:PORT"));
+        }
+        remarks.without_effect.insert("controller.quorum.bootstrap.servers".to_owned());
+    }
+    if given.parsed::<i16>("default.replication.factor") > 1 {
+        let problem =
+            "there is one broker, so creating a topic with the default factor will fail: set it to 1";
+        remarks.warnings.push(given.error("default.replication.factor", problem).0);
+    }
+    Ok(())
+}
+
+fn check_no_authorizer(given: &Given) -> Result<(), ConfigError> {
+    if given.text("authorizer.class.name").is_empty() {
+        return Ok(());
+    }
+    let problem =
+        "corelog has no access control, so every client could do anything: remove the setting to allow that";
+    Err(given.error("authorizer.class.name", problem))
+}
+
+fn check_http_listener(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
+    let Some(address) = given.get("http.listener").filter(|text| !text.eq_ignore_ascii_case("off")) else {
+        return Ok(());
+    };
+    if listeners::host_and_port(address).is_none() {
+        return Err(given.error("http.listener", "expected HOST:PORT with a port from 0 to 65535, or off"));
+    }
+    remarks.warnings.push("http.listener has no effect yet: there is no HTTP server".to_owned());
+    Ok(())
+}
+
+fn log_dir(given: &Given) -> Result<PathBuf, ConfigError> {
+    match items(given.text("log.dirs")).collect::<Vec<_>>()[..] {
+        [directory] => Ok(directory.into()),
+        [] => Err(given.error("log.dirs", "expected a directory")),
+        _ => Err(given.error(
+            "log.dirs",
+            "corelog uses one data directory: name one, on RAID or LVM for several disks",
+        )),
+    }
+}
+
+fn memory_bytes(
+    given: &Given,
+    shards: u16,
+    machine_bytes: u64,
+    remarks: &mut Remarks,
+) -> Result<u64, ConfigError> {
+    let least_bytes = MIN_SHARD_MEMORY_BYTES * u64::from(shards);
+    let bytes = match given.get("memory") {
+        Some(_) => given.parsed("memory"),
+        None => (DEFAULT_SHARD_MEMORY_BYTES * u64::from(shards)).min(machine_bytes / 2).max(least_bytes),
+    };
+    if bytes < least_bytes {
+        let problem =
+            format!("{shards} shards need at least {}M: raise memory or lower shards", least_bytes >> 20);
+        return Err(given.error("memory", problem));
+    }
+    if bytes > machine_bytes {
+        remarks.warnings.push(format!(
+            "memory is {} MiB, but this process can have only {} MiB and may be killed: lower memory or shards",
+            bytes >> 20,
+            machine_bytes >> 20
+        ));
+    }
+    Ok(bytes)
+}
+
+fn rack(given: &Given) -> Result<Option<String>, ConfigError> {
+    const MAX_BYTES: usize = 255;
+    match given.text("broker.rack") {
+        "" => Ok(None),
+        rack if rack.len() <= MAX_BYTES => Ok(Some(rack.to_owned())),
+        _ => Err(given.error("broker.rack", format!("expected at most {MAX_BYTES} bytes"))),
+    }
+}
+
+/// A user's text for a message: escaped, and cut to a readable length.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

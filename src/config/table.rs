@@ -1,0 +1,211 @@
+//! The definition of every setting. Parsing, validation, DescribeConfigs, `--help` and the tables of
+//! `docs/configuration.md` all come from here.
+
+use super::kind::Kind::{self, AnyOf, Boolean, Fraction, Integer, List, OneOf, Replicas, Size, Text};
+use crate::types::WireNodeId;
+
+/// Whether corelog acts on a setting that it accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Honoured,
+    None,
+}
+
+#[derive(Debug)]
+pub(super) struct Setting {
+    pub(super) name: &'static str,
+    /// Its keys in a properties file, the strongest first, each with the factor to this setting's unit.
+    /// For a topic setting they set the default of all topics.
+    pub(super) keys: &'static [(&'static str, i64)],
+    pub(super) kind: Kind,
+    /// None if the default depends on the machine or on other settings.
+    pub(super) default: Option<&'static str>,
+    pub(super) effect: Effect,
+    pub(super) help: &'static str,
+}
+
+pub(super) const MAX_SHARDS: u16 = 512;
+pub(super) const MIN_SHARD_MEMORY_BYTES: u64 = 32 << 20;
+
+const INT: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+const NEVER: &str = "9223372036854775807";
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+
+type Keys = &'static [(&'static str, i64)];
+
+const fn broker(keys: Keys, kind: Kind, default: Option<&'static str>, help: &'static str) -> Setting {
+    Setting { name: keys[0].0, keys, kind, default, effect: Effect::Honoured, help }
+}
+
+const fn topic(
+    name: &'static str,
+    keys: Keys,
+    kind: Kind,
+    default: &'static str,
+    help: &'static str,
+) -> Setting {
+    Setting { name, keys, kind, default: Some(default), effect: Effect::Honoured, help }
+}
+
+const fn inert(name: &'static str, keys: Keys, kind: Kind, default: &'static str) -> Setting {
+    Setting {
+        effect: Effect::None,
+        ..topic(name, keys, kind, default, "Accepted, but has no effect in corelog.")
+    }
+}
+
+#[rustfmt::skip]
+pub(super) static BROKER: &[Setting] = &[
+    broker(&[("node.id", 1), ("broker.id", 1)], Integer(0, WireNodeId::SHARD_STEP as i64 - 1), Some("1"),
+        "This broker's id. Clients see shard S as node id + 10000 x S."),
+    broker(&[("listeners", 1)], List, Some("PLAINTEXT://127.0.0.1:9092"),
+        "Where shard 0 listens, as NAME://HOST:PORT. No host means every interface. Port 0 gives each shard a \
+         free port."),
+    broker(&[("advertised.listeners", 1)], List, None,
+        "Where clients are told to find shard 0, as NAME://HOST:PORT. By default the listener's own address, \
+         with the machine's host name for a wildcard."),
+    broker(&[("log.dirs", 1), ("log.dir", 1)], List, Some("./data"),
+        "The data directory, made if missing. Only one is supported."),
+    broker(&[("shards", 1)], Integer(1, MAX_SHARDS as i64), None,
+        "Pinned threads, each with its own port and partitions. By default one for each CPU that the affinity \
+         mask and the cgroup quota allow."),
+    broker(&[("shard.port.stride", 1)], Integer(1, u16::MAX as i64), Some("100"),
+        "The distance from one shard's port to the next, both bound and advertised."),
+    broker(&[("durability", 1)], OneOf(&["sync", "write"]), Some("sync"),
+        "With sync, an acknowledged record is on stable storage. With write, the kernel has it: it survives \
+         kill -9, but not a power cut."),
+    broker(&[("memory", 1)], Size(MIN_SHARD_MEMORY_BYTES as i64, LONG), None,
+        "The budget for caches and buffers, split evenly among shards, which need 32 MiB each. By default 1 GiB \
+         a shard, up to half of the machine's or the cgroup's memory."),
+    broker(&[("broker.rack", 1)], Text, None, "The rack reported to clients."),
+    broker(&[("num.partitions", 1)], Integer(1, INT), Some("1"),
+        "Partitions of a topic that is created without a count."),
+    broker(&[("default.replication.factor", 1)], Integer(1, i16::MAX as i64), Some("1"),
+        "Replicas of a topic that is created without a factor. Creation fails if there are fewer brokers."),
+    broker(&[("auto.create.topics.enable", 1)], Boolean, Some("true"),
+        "Whether asking for a missing topic's metadata may create it."),
+    broker(&[("delete.topic.enable", 1)], Boolean, Some("true"), "Whether topics may be deleted."),
+    broker(&[("socket.request.max.bytes", 1)], Size(1, INT), Some("104857600"),
+        "A larger request closes its connection. So does one above an eighth of a shard's memory."),
+    broker(&[("socket.send.buffer.bytes", 1)], Size(-1, INT), Some("-1"),
+        "SO_SNDBUF of client connections. With -1 the kernel sizes it."),
+    broker(&[("socket.receive.buffer.bytes", 1)], Size(-1, INT), Some("-1"),
+        "SO_RCVBUF of client connections. With -1 the kernel sizes it."),
+    broker(&[("max.connections", 1)], Integer(1, INT), None,
+        "Client connections, split evenly among shards and rounded up. By default 10000 a shard."),
+    broker(&[("connections.max.idle.ms", 1)], Integer(-1, LONG), Some("600000"),
+        "A connection that is idle for this long is closed. With -1 none is."),
+    broker(&[("fetch.max.bytes", 1)], Size(1024, INT), Some("57671680"),
+        "The most record bytes in a fetch response. The first batch is sent even if it is larger."),
+    broker(&[("max.incremental.fetch.session.cache.slots", 1)], Integer(0, INT), Some("1000"),
+        "Incremental fetch sessions that each shard keeps."),
+    broker(&[("producer.id.expiration.ms", 1)], Integer(1, INT), Some("86400000"),
+        "How long a partition remembers an idempotent producer that has stopped writing."),
+    broker(&[("max.request.partition.size.limit", 1)], Integer(1, INT), Some("2000"),
+        "The most partitions in one DescribeTopicPartitions response."),
+    broker(&[("process.roles", 1)], AnyOf(&["broker", "controller"]), Some("broker,controller"),
+        "Must name both roles: a node is its own controller."),
+    broker(&[("controller.listener.names", 1)], List, Some("CONTROLLER"),
+        "Listeners that are not for clients. They are not opened."),
+    broker(&[("listener.security.protocol.map", 1)], List, None,
+        "NAME:PROTOCOL for each listener that is not named after its protocol. Client listeners must be \
+         PLAINTEXT."),
+    broker(&[("controller.quorum.voters", 1)], List, None,
+        "ID@HOST:PORT of each voter. It may name only this node."),
+    broker(&[("controller.quorum.bootstrap.servers", 1)], List, None,
+        "HOST:PORT of each controller. It may name only one, which is taken to be this node."),
+    broker(&[("authorizer.class.name", 1)], Text, None, "Must be empty: there is no access control."),
+    Setting { effect: Effect::None, ..broker(&[("http.listener", 1)], Text, None,
+        "HOST:PORT, or off. Checked, but has no effect yet: there is no HTTP server.") },
+];
+
+#[rustfmt::skip]
+pub(super) static TOPIC: &[Setting] = &[
+    topic("segment.bytes", &[("log.segment.bytes", 1)], Size(1 << 20, INT), "1073741824",
+        "The size at which a segment is closed."),
+    topic("segment.ms", &[("log.roll.ms", 1), ("log.roll.hours", HOUR_MS)], Integer(1, LONG), "604800000",
+        "The age at which the next append closes a segment."),
+    topic("max.message.bytes", &[("message.max.bytes", 1)], Size(0, INT), "1048588",
+        "The largest record batch accepted, as compressed."),
+    topic("message.timestamp.type", &[("log.message.timestamp.type", 1)],
+        OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
+        "Whether records carry the producer's time or the broker's."),
+    topic("message.timestamp.before.max.ms", &[("log.message.timestamp.before.max.ms", 1)], Integer(0, LONG),
+        NEVER, "How far a producer's timestamp may lie behind the broker's clock."),
+    topic("message.timestamp.after.max.ms", &[("log.message.timestamp.after.max.ms", 1)], Integer(0, LONG),
+        "3600000", "How far a producer's timestamp may lie ahead of the broker's clock."),
+
+    inert("cleanup.policy", &[("log.cleanup.policy", 1)], AnyOf(&["compact", "delete"]), "delete"),
+    inert("compression.gzip.level", &[("compression.gzip.level", 1)], Integer(-1, 9), "-1"),
+    inert("compression.lz4.level", &[("compression.lz4.level", 1)], Integer(1, 17), "9"),
+    inert("compression.type", &[("compression.type", 1)],
+        OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer"),
+    inert("compression.zstd.level", &[("compression.zstd.level", 1)], Integer(-131_072, 22), "3"),
+    inert("delete.retention.ms", &[("log.cleaner.delete.retention.ms", 1)], Integer(0, LONG), "86400000"),
+    inert("errors.deadletterqueue.group.enable", &[], Boolean, "false"),
+    inert("file.delete.delay.ms", &[("log.segment.delete.delay.ms", 1)], Integer(0, LONG), "60000"),
+    inert("flush.messages", &[("log.flush.interval.messages", 1)], Integer(1, LONG), NEVER),
+    inert("flush.ms", &[("log.flush.interval.ms", 1)], Integer(0, LONG), NEVER),
+    inert("follower.replication.throttled.replicas", &[], Replicas, ""),
+    inert("index.interval.bytes", &[("log.index.interval.bytes", 1)], Size(0, INT), "4096"),
+    inert("leader.replication.throttled.replicas", &[], Replicas, ""),
+    inert("local.retention.bytes", &[("log.local.retention.bytes", 1)], Size(-2, LONG), "-2"),
+    inert("local.retention.ms", &[("log.local.retention.ms", 1)], Integer(-2, LONG), "-2"),
+    inert("max.compaction.lag.ms", &[("log.cleaner.max.compaction.lag.ms", 1)], Integer(1, LONG), NEVER),
+    inert("max.decompressed.message.bytes", &[("max.decompressed.message.bytes", 1)], Size(1, INT - 8),
+        "2147483639"),
+    inert("message.downconversion.enable", &[("log.message.downconversion.enable", 1)], Boolean, "true"),
+    inert("message.format.version", &[("log.message.format.version", 1)], Text, "3.0-IV1"),
+    inert("message.timestamp.difference.max.ms", &[("log.message.timestamp.difference.max.ms", 1)],
+        Integer(0, LONG), NEVER),
+    inert("min.cleanable.dirty.ratio", &[("log.cleaner.min.cleanable.ratio", 1)], Fraction, "0.5"),
+    inert("min.compaction.lag.ms", &[("log.cleaner.min.compaction.lag.ms", 1)], Integer(0, LONG), "0"),
+    inert("min.insync.replicas", &[("min.insync.replicas", 1)], Integer(1, INT), "1"),
+    inert("preallocate", &[("log.preallocate", 1)], Boolean, "false"),
+    inert("remote.copy.lag.bytes", &[("log.remote.copy.lag.bytes", 1)], Size(-1, LONG), "-1"),
+    inert("remote.copy.lag.ms", &[("log.remote.copy.lag.ms", 1)], Integer(-1, LONG), "0"),
+    inert("remote.log.copy.disable", &[], Boolean, "false"),
+    inert("remote.log.delete.on.disable", &[], Boolean, "false"),
+    inert("remote.storage.enable", &[], Boolean, "false"),
+    inert("retention.bytes", &[("log.retention.bytes", 1)], Size(i64::MIN, LONG), "-1"),
+    inert("retention.ms",
+        &[("log.retention.ms", 1), ("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)],
+        Integer(-1, LONG), "604800000"),
+    inert("segment.index.bytes", &[("log.index.size.max.bytes", 1)], Size(4, INT), "10485760"),
+    inert("segment.jitter.ms", &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR_MS)],
+        Integer(0, LONG), "0"),
+    inert("unclean.leader.election.enable", &[("unclean.leader.election.enable", 1)], Boolean, "false"),
+];
+
+/// Families of Kafka settings whose middle part is the user's choice.
+const KAFKA_PREFIXES: [&str; 4] = ["listener.name.", "config.providers.", "rsm.config.", "rlmm.config."];
+
+pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
+    BROKER.iter().chain(TOPIC)
+}
+
+/// Kafka's other broker settings, none of which does anything here.
+pub(super) fn kafka_only() -> impl Iterator<Item = (&'static str, Kind)> {
+    include_str!("kafka_settings.txt").lines().filter(|line| !line.starts_with('#')).map(|line| {
+        match line.split_once(' ') {
+            None => (line, Text),
+            Some((name, "boolean")) => (name, Boolean),
+            Some((name, "integer")) => (name, Integer(i64::MIN, LONG)),
+            Some((name, min)) => (name, Integer(min.parse().expect("a minimum in kafka_settings.txt"), LONG)),
+        }
+    })
+}
+
+pub(super) fn kafka_only_kind(key: &str) -> Option<Kind> {
+    let listed = kafka_only().find(|(name, _)| *name == key).map(|(_, kind)| kind);
+    listed.or(KAFKA_PREFIXES.iter().any(|prefix| key.starts_with(prefix)).then_some(Text))
+}
+
+/// The name among `known` that `key` is likeliest to be a misspelling of.
+pub(super) fn nearest(key: &str, known: impl Iterator<Item = &'static str>) -> &'static str {
+    // The cut bounds the work that a client's name for a setting can cause.
+    let key = key.chars().take(80).collect::<String>().to_lowercase().replace(['_', '-'], ".");
+    known.min_by_key(|name| strsim::osa_distance(&key, name)).unwrap_or_default()
+}

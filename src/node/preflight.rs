@@ -1,0 +1,99 @@
+//! Checks that the kernel and this process's limits let the broker run, before anything is written.
+//!
+//! Soft limits are raised to the hard ones first, so only a limit that takes privilege to change is an error.
+
+use std::{fs, io};
+
+use anyhow::{Result, bail, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::config::BrokerConfig;
+
+/// The executor refuses to start with less.
+const MIN_MEMLOCK_BYTES: u64 = 512 << 10;
+const MIN_PROCESS_FILES: u64 = 64;
+/// Rings, listeners and journal files, with room for a few segments and connections.
+const MIN_SHARD_FILES: u64 = 96;
+const AMPLE_SHARD_FILES: u64 = 1024;
+const RAISE_MEMLOCK: &str =
+    "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=`";
+const RAISE_FILES: &str =
+    "raise it with `ulimit -n`, LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`";
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// File descriptors for the whole process.
+    pub(crate) open_files: u64,
+}
+
+pub(crate) fn check(config: &BrokerConfig) -> Result<Limits> {
+    let shards = u64::from(config.shards);
+    let open_files = raise(Resource::Nofile);
+    let least_files = MIN_PROCESS_FILES + MIN_SHARD_FILES * shards;
+    ensure!(
+        open_files >= least_files,
+        "the limit on open files (nofile) is {open_files}, and shards={shards} needs at least {least_files}: {RAISE_FILES}"
+    );
+    if open_files < AMPLE_SHARD_FILES * shards {
+        tracing::warn!(
+            "the limit on open files (nofile) is {open_files}, which allows few connections: {RAISE_FILES}"
+        );
+    }
+    let memlock_bytes = raise(Resource::Memlock);
+    ensure!(
+        memlock_bytes >= MIN_MEMLOCK_BYTES,
+        "the limit on locked memory (memlock) is {} KiB, and io_uring needs at least {} KiB: {RAISE_MEMLOCK}",
+        memlock_bytes >> 10,
+        MIN_MEMLOCK_BYTES >> 10
+    );
+    if let Err(error) = io_uring::IoUring::new(1) {
+        let sysctl = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
+        bail!("io_uring is not available: {error}: {}", explain_io_uring(&error, sysctl.trim()));
+    }
+    Ok(Limits { open_files })
+}
+
+/// Returns the limit that is then in force.
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
+    if raised { maximum } else { current }.unwrap_or(u64::MAX)
+}
+
+fn explain_io_uring(error: &io::Error, disabled_sysctl: &str) -> String {
+    const ENABLE: &str = "run `sysctl -w kernel.io_uring_disabled=0` as root";
+    const SECCOMP: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the container's seccomp \
+                           profile or the unit's SystemCallFilter=";
+    match (error.raw_os_error(), disabled_sysctl) {
+        (Some(libc::EPERM), "2") => format!("kernel.io_uring_disabled=2 switches it off: {ENABLE}"),
+        (Some(libc::EPERM), "1") => format!(
+            "kernel.io_uring_disabled=1 keeps it for one group: {ENABLE}, or join the group in kernel.io_uring_group"
+        ),
+        (Some(libc::EPERM | libc::EACCES), _) => {
+            format!(
+                "a seccomp filter, such as Docker's default one, or a security module blocks it: {SECCOMP}"
+            )
+        }
+        (Some(libc::ENOMEM), _) => {
+            format!("this user has used up the limit on locked memory (memlock): {RAISE_MEMLOCK}")
+        }
+        _ => format!(
+            "the kernel lacks it or a seccomp filter hides it: use a kernel with CONFIG_IO_URING, and {SECCOMP}"
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_io_uring_is_traced_to_the_sysctl_only_when_that_is_set() {
+        let explain = |errno, sysctl| explain_io_uring(&io::Error::from_raw_os_error(errno), sysctl);
+        assert!(explain(libc::EPERM, "2").contains("sysctl -w kernel.io_uring_disabled=0"));
+        assert!(explain(libc::EPERM, "1").contains("kernel.io_uring_group"));
+        assert!(explain(libc::EPERM, "0").contains("seccomp"));
+        assert!(explain(libc::ENOSYS, "").contains("CONFIG_IO_URING"));
+        assert!(explain(libc::ENOMEM, "0").contains("memlock"));
+    }
+}
