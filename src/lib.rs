@@ -14,6 +14,7 @@ mod record;
 mod controller;
 
 // Layer 3
+mod log;
 mod mailbox;
 
 // Layer 4

@@ -1,0 +1,58 @@
+//! What can go wrong in storage, sorted by what the caller should do about it.
+
+use std::io;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// Disk space or file descriptors ran out. Nothing is lost, and trying again is safe.
+    #[error("{0}")]
+    Exhausted(String),
+    #[error("{0}")]
+    Io(String),
+    /// Stored bytes are not what was written.
+    #[error("{0}")]
+    Damaged(String),
+    #[error("the partition has been deleted")]
+    Deleted,
+}
+
+pub(super) type Result<T> = std::result::Result<T, Error>;
+
+/// Why a batch was not appended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the broker's disk is full")]
+    DiskFull,
+    #[error("the partition has been deleted")]
+    Deleted,
+    #[error("sequence number {got} is out of order: {expected} comes next")]
+    OutOfSequence { expected: i32, got: i32 },
+    #[error("producer epoch {got} is older than the current epoch {current}")]
+    StaleProducerEpoch { current: i16, got: i16 },
+    #[error("the shard already tracks {0} active pairs of producer and partition: raise `memory`")]
+    TooManyProducers(usize),
+}
+
+pub(super) trait Context<T> {
+    fn at(self, action: &str, path: &Path) -> Result<T>;
+    /// For a sync, which is never worth retrying: the kernel may have dropped what it could not write.
+    fn at_sync(self, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn at(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| {
+            let message = format!("cannot {action} {}: {error}", path.display());
+            let no_space = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let no_descriptor = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+            if no_space || no_descriptor { Error::Exhausted(message) } else { Error::Io(message) }
+        })
+    }
+
+    fn at_sync(self, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::Io(format!("cannot sync {}: {error}", path.display())))
+    }
+}

@@ -1,0 +1,37 @@
+//! A shard's storage: its journal, segments, indexes and caches. `docs/storage.md` has the formats.
+//!
+//! An append goes to the partition's tail in memory, and becomes durable through the `journal` or, if it
+//! is large, through its segment. The `writer` moves tails into segments, and a `checkpoint` then frees
+//! the journal. After a crash, `recover` brings every partition to rest in its own directory.
+//!
+//! A partition's durable offset covers a contiguous prefix that survives a crash, and readers see nothing
+//! beyond it. After a failed sync the store stops for good: see `Store::failed`.
+
+mod cache;
+mod checkpoint;
+mod error;
+mod files;
+mod frame;
+mod index;
+mod janitor;
+mod journal;
+mod journal_reader;
+mod load;
+mod options;
+mod partition;
+mod producers;
+mod read_ahead;
+mod reader;
+mod recovery;
+mod scan;
+mod segments;
+mod space;
+mod state;
+mod store;
+mod writer;
+
+pub(crate) use error::{Error, Refusal};
+pub(crate) use options::Options;
+pub(crate) use partition::{Partition, Watcher};
+pub(crate) use recovery::{Survey, recover, survey};
+pub(crate) use store::{Append, Appended, Store};

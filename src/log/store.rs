@@ -1,0 +1,356 @@
+//! One shard's storage as its users see it, and the background tasks behind that.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use foldhash::HashMap;
+
+use super::cache::cost_bytes;
+use super::checkpoint::Schedule;
+use super::error::{Error, Refusal, Result};
+use super::files;
+use super::janitor::Janitor;
+use super::journal::Journal;
+use super::options::Options;
+use super::partition::{NOT_JOURNALLED, Partition, Status, header};
+use super::producers::Verdict;
+use super::reader::Reader;
+use super::segments::Segments;
+use super::writer::Goal;
+use crate::env::Env;
+use crate::env::wait::Signal;
+use crate::record;
+use crate::types::{Durability, LeaderEpoch, Offset, PartitionId, ShardIndex};
+
+/// When the producer table is full, producers that have been silent this long make room. It is well above
+/// the two minutes for which clients retry a batch by default.
+const CROWDED_PRODUCER_EXPIRY_MS: i64 = 10 * 60 * 1000;
+
+pub(crate) struct Store<E: Env> {
+    pub(super) segments: Segments<E>,
+    pub(super) journal: Journal<E>,
+    pub(super) schedule: Schedule,
+    pub(super) reader: Reader,
+    pub(super) janitor: Janitor,
+    pub(super) stopping: Cell<bool>,
+    partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
+    lanes: [Queue; 2],
+    /// Pairs of producer and partition, and when they were last swept for room.
+    producers: Cell<usize>,
+    producers_swept_ms: Cell<i64>,
+    journal_wants_file: Signal,
+    running_tasks: Cell<usize>,
+    task_ended: Signal,
+}
+
+/// Segment writes that a producer waits for do not queue behind those that nobody waits for.
+#[derive(Clone, Copy)]
+enum Lane {
+    Commit,
+    Background,
+}
+
+#[derive(Default)]
+struct Queue {
+    partitions: RefCell<VecDeque<Rc<Partition>>>,
+    signal: Signal,
+}
+
+/// How to append a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Append {
+    pub(crate) epoch: LeaderEpoch,
+    pub(crate) now_ms: i64,
+    pub(crate) segment_bytes: u64,
+    pub(crate) segment_ms: i64,
+}
+
+/// Where a batch is, or where its earlier copy is. It may be acknowledged once `next` is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Appended {
+    pub(crate) base: Offset,
+    pub(crate) next: Offset,
+    pub(crate) timestamp_ms: i64,
+}
+
+impl<E: Env> Store<E> {
+    /// Starts a shard's storage. Every journal of the data directory has been through `recover`.
+    pub(crate) async fn start(env: E, options: Options, shard: ShardIndex) -> Result<Rc<Self>> {
+        let dir = files::journals_dir(&options.root).join(shard.to_string());
+        let segments = Segments::new(env, options);
+        let store = Rc::new(Self {
+            journal: Journal::create(&segments, dir).await?,
+            reader: Reader::new(&segments.options),
+            segments,
+            schedule: Schedule::default(),
+            janitor: Janitor::default(),
+            stopping: Cell::new(false),
+            partitions: RefCell::default(),
+            lanes: Default::default(),
+            producers: Cell::new(0),
+            producers_swept_ms: Cell::new(0),
+            journal_wants_file: Signal::default(),
+            running_tasks: Cell::new(0),
+            task_ended: Signal::default(),
+        });
+        store.checkpoint().await?;
+        store.spawn(async |store| store.run_journal().await);
+        store.spawn(async |store| store.run_journal_growth().await);
+        store.spawn(async |store| store.run_checkpoints().await);
+        store.spawn(async |store| store.run_janitor().await);
+        for (lane, writers) in [(Lane::Commit, 6), (Lane::Background, 2)] {
+            for _ in 0..writers {
+                store.spawn(async move |store| store.run_writer(lane).await);
+            }
+        }
+        Ok(store)
+    }
+
+    /// Brings every partition to rest and removes the journal. Nothing may be appended after this call.
+    pub(crate) async fn stop(&self) -> Result<()> {
+        self.stopping.set(true);
+        self.journal.close();
+        let lanes = self.lanes.iter().map(|lane| &lane.signal);
+        lanes
+            .chain([&self.schedule.signal, &self.janitor.signal, &self.journal_wants_file])
+            .for_each(Signal::notify);
+        self.task_ended.wait_until(|| self.running_tasks.get() == 0).await;
+        self.segments.healthy()?;
+        self.park_all().await?;
+        super::recovery::discard_journal(&self.segments.env, &self.journal.dir).await
+    }
+
+    /// Completes if the disk fails. What was acknowledged is safe, and a restart recovers it.
+    pub(crate) async fn failed(&self) -> Error {
+        self.segments.failed().await
+    }
+
+    /// The partition with this id, which must not have been deleted. It is unusable until `load`ed.
+    pub(crate) fn partition(&self, id: PartitionId) -> Rc<Partition> {
+        self.partitions.borrow_mut().entry(id).or_insert_with(|| Partition::new(id)).clone()
+    }
+
+    /// Puts the partition online, unless it is already.
+    pub(crate) async fn load(&self, partition: &Rc<Partition>) -> Result<()> {
+        if partition.is_online() {
+            return Ok(());
+        }
+        Box::pin(self.load_from_disk(partition)).await
+    }
+
+    async fn load_from_disk(&self, partition: &Rc<Partition>) -> Result<()> {
+        let _writing = partition.writing.enter().await;
+        if !matches!(partition.inner.borrow().status, Status::Unloaded) {
+            return partition.inner.borrow().usable();
+        }
+        match self.segments.load(partition, None).await {
+            Ok(ahead) => {
+                self.producers.update(|count| count + partition.inner.borrow().state.producers.len());
+                if ahead {
+                    self.schedule.activate(partition);
+                }
+                Ok(())
+            }
+            Err(error @ (Error::Exhausted(_) | Error::Deleted)) => Err(error),
+            Err(error) => {
+                tracing::error!(
+                    "{error}: the partition is offline until it is restored or its topic deleted"
+                );
+                partition.inner.borrow_mut().close(error.clone());
+                Err(error)
+            }
+        }
+    }
+
+    /// Takes the partition out of service now, and removes its files in the background.
+    pub(crate) fn delete(&self, id: PartitionId) {
+        let partition = self.partitions.borrow_mut().remove(&id);
+        if let Some(partition) = &partition {
+            let mut inner = partition.inner.borrow_mut();
+            self.segments.space.owed_bytes.update(|bytes| bytes - inner.unwritten_bytes as u64);
+            self.producers.update(|count| count - inner.state.producers.expire(i64::MAX));
+            inner.close(Error::Deleted);
+            self.segments.progress.notify();
+        }
+        self.janitor.add(id, partition);
+    }
+
+    /// Waits until the cache can take another batch, or `append` would refuse it.
+    pub(crate) async fn room(&self) {
+        let segments = &self.segments;
+        let has_room = || segments.cache.trim() || segments.space.is_stuck();
+        if !has_room() {
+            self.schedule.request();
+            segments.progress.wait_until(has_room).await;
+        }
+    }
+
+    /// Gives an admitted batch its offsets, and starts making it durable. The partition is loaded.
+    pub(crate) fn append(
+        &self,
+        partition: &Rc<Partition>,
+        mut batch: BytesMut,
+        how: Append,
+    ) -> std::result::Result<Appended, Refusal> {
+        let options = &self.segments.options;
+        if !partition.is_online() {
+            return Err(Refusal::Deleted);
+        }
+        let verdict = partition.inner.borrow().state.producers.check(header(&batch))?;
+        if let Verdict::Duplicate(first) = verdict {
+            return Ok(Appended { base: first.base, next: first.next, timestamp_ms: first.timestamp_ms });
+        }
+        if !self.segments.space.admit(&self.segments.env, options, batch.len(), how.now_ms) {
+            return Err(Refusal::DiskFull);
+        }
+        if let Verdict::Newcomer = verdict {
+            self.admit_producer(how.now_ms)?;
+        }
+
+        let (base, starts_segment) = self.place(partition, batch.len(), how);
+        record::stamp(&mut batch, base, how.epoch);
+        let (size_bytes, batch) = (batch.len(), batch.freeze());
+        let appended = Appended {
+            base,
+            next: header(&batch).next_offset(),
+            timestamp_ms: header(&batch).max_timestamp(),
+        };
+        if size_bytes >= options.bypass_bytes {
+            self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
+            self.enqueue(Lane::Commit, partition);
+        } else {
+            let journal_entries = self.journal.add(partition, batch.clone(), starts_segment);
+            self.segments.push(partition, batch, journal_entries, how.now_ms);
+            if partition.inner.borrow().unwritten_bytes >= options.flush_bytes {
+                self.enqueue(Lane::Background, partition);
+            }
+        }
+        self.schedule.activate(partition);
+        self.schedule.appended_bytes.update(|bytes| bytes + cost_bytes(size_bytes));
+        self.request_checkpoint_if_due();
+        Ok(appended)
+    }
+
+    /// Rolls the segment if it is due. Returns the next offset, and whether that starts a segment.
+    fn place(&self, partition: &Partition, size_bytes: usize, how: Append) -> (Offset, bool) {
+        let mut inner = partition.inner.borrow_mut();
+        let due = inner.state.segments.last().is_none_or(|open| {
+            open.size_bytes + size_bytes as u64 > how.segment_bytes
+                || how.now_ms - open.created_ms > how.segment_ms
+        });
+        if due {
+            inner.state.roll(how.now_ms, self.segments.options.index_interval_bytes);
+        }
+        (inner.state.next_offset, inner.opens_segment())
+    }
+
+    fn admit_producer(&self, now_ms: i64) -> std::result::Result<(), Refusal> {
+        let limit = self.segments.options.max_producers;
+        if self.producers.get() >= limit && now_ms.abs_diff(self.producers_swept_ms.get()) > 10_000 {
+            self.producers_swept_ms.set(now_ms);
+            for partition in self.partitions.borrow().values() {
+                self.expire_producers(partition, CROWDED_PRODUCER_EXPIRY_MS);
+            }
+        }
+        if self.producers.get() >= limit {
+            return Err(Refusal::TooManyProducers(limit));
+        }
+        self.producers.update(|count| count + 1);
+        Ok(())
+    }
+
+    pub(super) fn expire_producers(&self, partition: &Partition, silent_ms: i64) {
+        let before_ms = self.segments.env.wall_ms().saturating_sub(silent_ms);
+        let expired = partition.inner.borrow_mut().state.producers.expire(before_ms);
+        self.producers.update(|count| count - expired);
+    }
+
+    pub(super) async fn flush(&self, partition: &Partition, goal: Goal) -> Result<()> {
+        let flushed = self.segments.flush(partition, goal).await;
+        self.settle(partition);
+        flushed
+    }
+
+    pub(super) fn settle(&self, partition: &Partition) {
+        partition.inner.borrow_mut().settle(self.journal.durable_entries());
+    }
+
+    fn enqueue(&self, lane: Lane, partition: &Rc<Partition>) {
+        if !partition.queued[lane as usize].replace(true) {
+            self.lanes[lane as usize].partitions.borrow_mut().push_back(partition.clone());
+            self.lanes[lane as usize].signal.notify();
+        }
+    }
+
+    /// Runs a task that `stop` waits for.
+    pub(super) fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) + 'static) {
+        self.running_tasks.update(|count| count + 1);
+        let store = self.clone();
+        self.segments.env.spawn(async move {
+            task(&store).await;
+            store.running_tasks.update(|count| count - 1);
+            store.task_ended.notify();
+        });
+    }
+
+    async fn run_writer(&self, lane: Lane) {
+        let goal = match (lane, self.segments.options.durability) {
+            (Lane::Commit, Durability::Sync) => Goal::Synced,
+            _ => Goal::Written,
+        };
+        let queue = &self.lanes[lane as usize];
+        let next = || {
+            if self.stopping.get() { Some(None) } else { queue.partitions.borrow_mut().pop_front().map(Some) }
+        };
+        while let Some(partition) = queue.signal.wait_for(next).await {
+            // The flag stays set during the write, so that one partition never occupies two writers.
+            let flushed = self.flush(&partition, goal).await;
+            partition.queued[lane as usize].set(false);
+            let more = match lane {
+                Lane::Commit => partition.inner.borrow().awaits_segment(),
+                Lane::Background => {
+                    partition.inner.borrow().unwritten_bytes >= self.segments.options.flush_bytes
+                }
+            };
+            match flushed {
+                Ok(()) if more => self.enqueue(lane, &partition),
+                // A checkpoint writes and syncs everything, and tries until it succeeds.
+                Err(Error::Exhausted(_)) => self.schedule.request(),
+                Ok(()) | Err(_) => {}
+            }
+        }
+    }
+
+    async fn run_journal(&self) {
+        let committed = || {
+            self.request_checkpoint_if_due();
+            if self.journal.files_without_spare().is_some() {
+                self.journal_wants_file.notify();
+            }
+        };
+        self.journal.run(&self.segments, committed).await;
+    }
+
+    /// Keeps a journal file ready to follow the current one.
+    async fn run_journal_growth(&self) {
+        let options = &self.segments.options;
+        let max_files = 3 * options.checkpoint_bytes / options.journal_file_bytes + 2;
+        loop {
+            let wanted = || self.journal.files_without_spare().is_some_and(|files| files < max_files);
+            self.journal_wants_file.wait_until(|| self.stopping.get() || wanted()).await;
+            if self.stopping.get() {
+                return;
+            }
+            match self.segments.report(self.journal.add_file(&self.segments).await) {
+                Ok(()) => {}
+                Err(Error::Exhausted(_)) => {
+                    self.schedule.request();
+                    self.segments.env.sleep(super::checkpoint::RETRY).await;
+                }
+                Err(_) => return,
+            }
+        }
+    }
+}
