@@ -8,6 +8,7 @@ mod types;
 // Layer 1
 mod config;
 mod metadata;
+mod protocol;
 mod record;
 
 // Layer 2

@@ -68,9 +68,9 @@ fn edited(mut batch: BytesMut, edit: impl FnOnce(&mut Header)) -> BytesMut {
 
 fn refusal(batch: &[u8], rules: &Rules) -> Option<ResponseError> {
     let mut copy = batch.to_vec();
-    let rejection = admit(&mut copy, rules).err()?;
+    let Rejection { error, .. } = admit(&mut copy, rules).err()?;
     assert!(copy == batch, "a rejected batch was changed");
-    Some(rejection.error)
+    Some(error)
 }
 
 fn zstd_with_window(window_log: u32) -> impl FnOnce(&[u8]) -> Vec<u8> {

@@ -1,0 +1,89 @@
+//! Fetch replies, which refer to large records instead of copying them.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+
+use super::writer::Writer;
+use super::{Output, TopicRef};
+
+const FIRST_FLEXIBLE: i16 = 12;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Enough for a reply's own fields, or for a partition's with its share of the topic's.
+const FIELDS_BYTES: usize = 48;
+
+/// One partition's part of a reply.
+#[derive(Clone, Debug)]
+pub(crate) struct Fetched {
+    pub(crate) topic: TopicRef,
+    pub(crate) index: i32,
+    pub(crate) error: Option<ResponseError>,
+    /// Also sent as the last stable offset, since no transaction is ever open.
+    pub(crate) high_watermark: i64,
+    pub(crate) log_start_offset: i64,
+    /// Makes the list of aborted transactions empty instead of null, as in Kafka.
+    pub(crate) read_committed: bool,
+    /// Sent one after another. They may be cut anywhere.
+    pub(crate) records: Vec<Bytes>,
+}
+
+/// A whole frame, which the caller keeps under 2 GiB. Neighbours of one topic share its entry.
+pub(crate) fn encode(
+    correlation_id: i32,
+    version: i16,
+    error: Option<ResponseError>,
+    session_id: i32,
+    mut partitions: Vec<Fetched>,
+) -> Output {
+    let writer = Writer { flexible: version >= FIRST_FLEXIBLE, topic_ids: version >= FIRST_WITH_TOPIC_IDS };
+    let same_topic = |one: &Fetched, next: &Fetched| one.topic == next.topic;
+    let (mut topic_count, mut buffer_bytes) = (0, FIELDS_BYTES);
+    for topic in partitions.chunk_by(same_topic) {
+        topic_count += 1;
+        buffer_bytes += topic[0].topic.max_wire_bytes() + topic.iter().map(copied_bytes).sum::<usize>();
+    }
+
+    let mut output = Output::default();
+    let out = output.buffer();
+    out.reserve(buffer_bytes);
+    writer.header(out, correlation_id);
+    out.put_i32(0); // Throttle time.
+    if version >= 7 {
+        out.put_i16(error.map_or(0, |error| error.code()));
+        out.put_i32(session_id);
+    }
+    writer.length(out, Some(topic_count));
+    for topic in partitions.chunk_by_mut(same_topic) {
+        writer.topic(output.buffer(), &topic[0].topic);
+        writer.length(output.buffer(), Some(topic.len()));
+        for partition in topic {
+            write_fields(output.buffer(), writer, version, partition);
+            partition.records.drain(..).for_each(|records| output.push(records));
+            writer.end_struct(output.buffer());
+        }
+        writer.end_struct(output.buffer());
+    }
+    writer.end_struct(output.buffer());
+    output.finish_frame();
+    output
+}
+
+fn copied_bytes(partition: &Fetched) -> usize {
+    let sizes = partition.records.iter().map(Bytes::len);
+    FIELDS_BYTES + sizes.filter(|size| *size < Output::COPY_BELOW_BYTES).sum::<usize>()
+}
+
+/// Everything up to the records themselves.
+fn write_fields(out: &mut BytesMut, writer: Writer, version: i16, partition: &Fetched) {
+    out.put_i32(partition.index);
+    out.put_i16(partition.error.map_or(0, |error| error.code()));
+    out.put_i64(partition.high_watermark);
+    out.put_i64(partition.high_watermark);
+    if version >= 5 {
+        out.put_i64(partition.log_start_offset);
+    }
+    writer.length(out, partition.read_committed.then_some(0));
+    if version >= 11 {
+        out.put_i32(-1); // No preferred read replica.
+    }
+    writer.length(out, Some(partition.records.iter().map(Bytes::len).sum()));
+}
