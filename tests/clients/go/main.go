@@ -1,0 +1,53 @@
+// The Go clients that the tests drive.
+//
+//	go-clients franz-go|sarama SERVER COUNT TOPIC...   the round trip of tests/broker/clients.rs
+//	go-clients versions SERVER API_KEY...              see versions.go
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+)
+
+const partitions = 4
+
+func main() {
+	log.SetFlags(log.Lshortfile)
+	mode, server := os.Args[1], os.Args[2]
+	if mode == "versions" {
+		checkVersions(server, os.Args[3:])
+		return
+	}
+	roundTrip := map[string]func(server, topic, codec string, count int){
+		"franz-go": franzRoundTrip,
+		"sarama":   saramaRoundTrip,
+	}[mode]
+	for _, topic := range os.Args[4:] {
+		codec, _, _ := strings.Cut(topic, "-")
+		roundTrip(server, topic, codec, must(strconv.Atoi(os.Args[3])))
+	}
+}
+
+func keyAndValue(n int) (key, value []byte) {
+	return []byte(strconv.Itoa(n)), []byte(strings.Repeat(fmt.Sprintf("v%d.", n), 50))
+}
+
+func checkAcknowledged(n int, offset int64) {
+	if offset != int64(n/partitions) {
+		log.Panicf("record %d was acknowledged at offset %d", n, offset)
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
