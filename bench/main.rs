@@ -1,1 +1,46 @@
-fn main() {}
+//! `corelog-bench`: a load generator for any broker that speaks the Kafka protocol.
+//!
+//! `run` reads `settings`, makes a topic through `cluster`, drives it in `load` with the messages of `wire`,
+//! and hands the measurements to `report`, which also holds `compare`. See docs/load-generator.md.
+
+mod cluster;
+mod host;
+mod interrupt;
+mod load;
+mod own_broker;
+mod report;
+mod run;
+mod settings;
+mod wire;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A load generator for corelog, Apache Kafka and Redpanda.
+#[derive(Parser)]
+#[command(name = "corelog-bench", version)]
+enum Command {
+    /// Put a broker under load, check every record, and record latency histograms
+    #[command(after_help = run::EXIT_STATUS_HELP)]
+    Run(Box<run::Args>),
+    /// Show runs side by side, with their ratios to the first
+    Compare(report::compare::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(args) => run::run(&args),
+        Command::Compare(args) => report::compare::compare(&args).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| match interrupt::exit_code() {
+        Some(code) => {
+            eprintln!("corelog-bench: interrupted");
+            code
+        }
+        None => {
+            eprintln!("corelog-bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}

@@ -1,0 +1,106 @@
+//! One non-blocking connection: a buffer of requests going out, and whole replies coming in.
+//!
+//! Both buffers are reused. The sender's window bounds the first, and the largest reply the second.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::poller::Poller;
+use crate::wire::reply_size;
+
+const INITIAL_INBOX_BYTES: usize = 4096;
+
+pub(super) struct Link {
+    pub(super) address: SocketAddr,
+    stream: TcpStream,
+    token: usize,
+    pub(super) outbox: Vec<u8>,
+    written: usize,
+    blocked: bool,
+    inbox: Vec<u8>,
+    parsed: usize,
+    filled: usize,
+}
+
+impl Link {
+    pub(super) fn connect(
+        address: SocketAddr,
+        timeout: Duration,
+        poller: &Poller,
+        token: usize,
+    ) -> Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, timeout)
+            .with_context(|| format!("cannot open connection {} to {address}", token + 1))?;
+        stream.set_nodelay(true)?;
+        stream.set_nonblocking(true)?;
+        poller.add(&stream, token)?;
+        let inbox = vec![0; INITIAL_INBOX_BYTES];
+        Ok(Self {
+            address,
+            stream,
+            token,
+            outbox: Vec::new(),
+            written: 0,
+            blocked: false,
+            inbox,
+            parsed: 0,
+            filled: 0,
+        })
+    }
+
+    /// Offers the whole outbox to the socket in one write. The poller reports when the rest can follow.
+    pub(super) fn flush(&mut self, poller: &Poller) -> Result<()> {
+        if self.outbox.is_empty() {
+            return Ok(());
+        }
+        match self.stream.write(&self.outbox[self.written..]) {
+            Ok(size) => self.written += size,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => bail!("the connection to {} failed: {error}", self.address),
+        }
+        if self.written * 2 >= self.outbox.len() {
+            self.outbox.drain(..self.written);
+            self.written = 0;
+        }
+        if self.blocked == self.outbox.is_empty() {
+            self.blocked = !self.blocked;
+            poller.watch_writes(&self.stream, self.token, self.blocked)?;
+        }
+        Ok(())
+    }
+
+    /// Reads once, so that a long reply cannot keep the other connections waiting.
+    pub(super) fn receive(&mut self) -> Result<()> {
+        if self.parsed > 0 {
+            self.inbox.copy_within(self.parsed..self.filled, 0);
+            (self.parsed, self.filled) = (0, self.filled - self.parsed);
+        }
+        if let Some(end) = self.reply_end()?
+            && end > self.inbox.len()
+        {
+            self.inbox.resize(end.next_power_of_two(), 0);
+        }
+        match self.stream.read(&mut self.inbox[self.filled..]) {
+            Ok(0) => bail!("the broker at {} closed a connection", self.address),
+            Ok(size) => self.filled += size,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => bail!("the connection to {} failed: {error}", self.address),
+        }
+        Ok(())
+    }
+
+    /// The next whole reply, without its length. Take them all before the next `receive`.
+    pub(super) fn next_reply(&mut self) -> Result<Option<&[u8]>> {
+        let Some(end) = self.reply_end()?.filter(|&end| end <= self.filled) else { return Ok(None) };
+        let start = std::mem::replace(&mut self.parsed, end);
+        Ok(Some(&self.inbox[start + 4..end]))
+    }
+
+    fn reply_end(&self) -> Result<Option<usize>> {
+        let Some(&prefix) = self.inbox[self.parsed..self.filled].first_chunk() else { return Ok(None) };
+        Ok(Some(self.parsed + 4 + reply_size(prefix)?))
+    }
+}

@@ -1,0 +1,84 @@
+//! The run's clock, and sleeping until a socket is ready or a deadline comes.
+//!
+//! The deadline is a timerfd: it counts nanoseconds and, unlike a timeout given to epoll, has no slack.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, Event, EventData, EventFlags};
+use rustix::io::Errno;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
+
+const TIMER_TOKEN: u64 = u64::MAX;
+
+/// Nanoseconds since the load began.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    origin: Instant,
+    origin_unix: Duration,
+}
+
+impl Clock {
+    pub(super) fn start() -> Self {
+        let origin_unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self { origin: Instant::now(), origin_unix }
+    }
+
+    pub(super) fn now_ns(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    pub(super) fn unix_ms(&self, at_ns: u64) -> u64 {
+        (self.origin_unix.as_nanos() as u64 + at_ns) / 1_000_000
+    }
+}
+
+pub(super) struct Poller {
+    epoll: OwnedFd,
+    timer: OwnedFd,
+    armed_for_ns: Option<u64>,
+}
+
+impl Poller {
+    pub(super) fn new() -> Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        epoll::add(&epoll, &timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN)?;
+        Ok(Self { epoll, timer, armed_for_ns: None })
+    }
+
+    pub(super) fn add(&self, socket: impl AsFd, token: usize) -> Result<()> {
+        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(token as u64), EventFlags::IN)?)
+    }
+
+    pub(super) fn watch_writes(&self, socket: impl AsFd, token: usize, watch: bool) -> Result<()> {
+        let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        Ok(epoll::modify(&self.epoll, socket, EventData::new_u64(token as u64), flags)?)
+    }
+
+    /// Sleeps, then gives the tokens of the sockets that are ready. A signal ends the sleep early.
+    pub(super) fn wait<'a>(
+        &mut self,
+        events: &'a mut Vec<Event>,
+        clock: Clock,
+        deadline_ns: u64,
+    ) -> Result<impl Iterator<Item = usize> + use<'a>> {
+        // Arming also clears an earlier expiry, so the timer is never read.
+        if self.armed_for_ns.replace(deadline_ns) != Some(deadline_ns) {
+            let delay = Duration::from_nanos(deadline_ns.saturating_sub(clock.now_ns()).max(1));
+            let once = Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into()? };
+            timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
+        }
+        events.clear();
+        match epoll::wait(&self.epoll, spare_capacity(events), None) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let tokens = events.iter().map(|event| { event.data }.u64());
+        Ok(tokens.filter(|&token| token != TIMER_TOKEN).map(|token| token as usize))
+    }
+}

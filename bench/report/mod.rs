@@ -1,0 +1,42 @@
+//! What a run leaves behind, and how one or several are shown: files, tables, a chart and a page.
+//!
+//! Labels and settings come from users. They pass through `plain` on the way to a terminal and through
+//! `escape` on the way to markup, so they stay text.
+
+mod chart;
+pub(crate) mod compare;
+pub(crate) mod files;
+mod page;
+pub(crate) mod result;
+pub(crate) mod table;
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+
+/// Writes to standard output. A reader that has left, such as `head`, is no error.
+pub(crate) fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+/// Spells out control characters, which a terminal would obey, and the others that XML forbids.
+fn plain(text: &str) -> String {
+    let is_plain = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
+}
+
+fn escape(text: &str) -> String {
+    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// Three significant digits, or a whole number with thousands separators.
+fn figure(value: f64) -> String {
+    if value == 0.0 || value >= 99.95 {
+        return indicatif::HumanCount(value.round() as u64).to_string();
+    }
+    let decimals = (2.0 - value.log10().floor()).min(4.0) as usize;
+    format!("{value:.decimals$}")
+}

@@ -1,0 +1,116 @@
+//! The Kafka messages on the hot path, encoded and parsed by hand so that a record costs no allocation.
+//!
+//! Only the fixed-width versions of Produce and Fetch are spoken. Kafka, Redpanda and corelog all serve them.
+
+pub(crate) mod batch;
+pub(crate) mod fetch;
+pub(crate) mod produce;
+
+use anyhow::{Context, Result, bail};
+use bytes::BufMut;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+pub(crate) const CLIENT_ID: &str = "corelog-bench";
+/// A bound on replies, well above the most that a fetch asks for.
+pub(crate) const MAX_REPLY_BYTES: usize = 128 << 20;
+const CORRELATION_ID_AT: usize = 8;
+
+/// An error code as people look it up: `NotLeaderOrFollower [6]`.
+pub(crate) fn error_name(code: i16) -> String {
+    ResponseError::try_from_code(code).map_or_else(|| "no error".into(), |error| format!("{error} [{code}]"))
+}
+
+/// The size of the reply that follows a length prefix.
+pub(crate) fn reply_size(prefix: [u8; 4]) -> Result<usize> {
+    let size = u32::from_be_bytes(prefix) as usize;
+    if size > MAX_REPLY_BYTES {
+        bail!("a reply claims {size} bytes: check that the address is a Kafka listener without TLS");
+    }
+    Ok(size)
+}
+
+/// Appends a request header, leaving the length and correlation id to `seal_request`.
+fn begin_request(out: &mut Vec<u8>, api: ApiKey, version: i16) {
+    out.put_i32(0);
+    out.put_i16(api as i16);
+    out.put_i16(version);
+    out.put_i32(0);
+    put_string(out, CLIENT_ID);
+}
+
+fn seal_request(frame: &mut [u8], correlation_id: i32) {
+    let size = frame.len() as i32 - 4;
+    patch(frame, 0, size.to_be_bytes());
+    patch(frame, CORRELATION_ID_AT, correlation_id.to_be_bytes());
+}
+
+fn put_string(out: &mut Vec<u8>, text: &str) {
+    out.put_i16(text.len() as i16);
+    out.put_slice(text.as_bytes());
+}
+
+fn patch<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
+    bytes[at..at + N].copy_from_slice(&value);
+}
+
+/// A cursor over a reply. Running off its end is an error, never a panic.
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn reply(frame: &'a [u8], correlation_id: i32) -> Result<Self> {
+        let mut reader = Self(frame);
+        let found = reader.i32()?;
+        if found != correlation_id {
+            bail!("the reply to request {found} came where that to request {correlation_id} was due");
+        }
+        Ok(reader)
+    }
+
+    fn take(&mut self, size: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..size).context("a reply ends in the middle of a field")
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.take(N)?.try_into()?)
+    }
+
+    fn i16(&mut self) -> Result<i16> {
+        self.array().map(i16::from_be_bytes)
+    }
+
+    fn i32(&mut self) -> Result<i32> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    fn i64(&mut self) -> Result<i64> {
+        self.array().map(i64::from_be_bytes)
+    }
+
+    /// The length of an array or a byte string, where null counts as empty.
+    fn length(&mut self) -> Result<usize> {
+        Ok(self.i32()?.max(0) as usize)
+    }
+
+    fn skip_string(&mut self) -> Result<()> {
+        let size = self.i16()?.max(0) as usize;
+        self.take(size).map(drop)
+    }
+
+    fn varint(&mut self) -> Result<i64> {
+        let mut zigzag = 0u64;
+        for shift in (0..64).step_by(7) {
+            let [byte] = self.array()?;
+            zigzag |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        bail!("a varint is longer than ten bytes")
+    }
+
+    fn varint_bytes(&mut self) -> Result<&'a [u8]> {
+        let size = self.varint()?.max(0) as usize;
+        self.take(size)
+    }
+}
