@@ -100,4 +100,8 @@ impl Refusal {
         }
         Self { error, message }
     }
+
+    pub(crate) fn unknown_topic(name: &str) -> Self {
+        Self::new(ResponseError::UnknownTopicOrPartition, format!("There is no topic named {name:?}."))
+    }
 }

@@ -1,0 +1,282 @@
+use kafka_protocol::ResponseError::{self, *};
+use proptest::prelude::*;
+
+use super::*;
+use crate::metadata::{Partition, Topic};
+use crate::types::{BrokerId, LeaderEpoch, ShardIndex};
+
+struct Cluster {
+    image: Image,
+    random: fastrand::Rng,
+}
+
+impl Cluster {
+    fn new(shards: u16) -> Self {
+        let mut cluster = Self { image: Image::default(), random: fastrand::Rng::with_seed(1) };
+        cluster.register(1, shards);
+        cluster
+    }
+
+    /// Only the records change the image, as on the quorum.
+    fn run(&mut self, command: Command) -> Reply {
+        let decision = decide(&self.image, command, &mut || TopicId(self.random.u128(..).to_be_bytes()));
+        decision.records.into_iter().for_each(|record| self.image.replay(record).unwrap());
+        assert!(self.image == decision.image);
+        decision.reply
+    }
+
+    fn register(&mut self, id: i32, shards: u16) {
+        self.run(Command::Register(Registration { id: BrokerId(id), rack: None, shards, endpoints: vec![] }));
+    }
+
+    fn create_all(&mut self, topics: Vec<NewTopic>) -> Vec<Outcome> {
+        let count = topics.len();
+        self.run(Command::CreateTopics { topics, validate_only: false }).into_topics(count)
+    }
+
+    fn create(&mut self, topic: NewTopic) -> Outcome {
+        self.create_all(vec![topic]).remove(0)
+    }
+
+    fn grow(&mut self, name: &str, count: i32, assignments: Option<Vec<Vec<i32>>>) -> Outcome {
+        let topics = vec![Growth { name: name.to_owned(), count, assignments }];
+        self.run(Command::CreatePartitions { topics, validate_only: false }).into_topics(1).remove(0)
+    }
+
+    fn delete(&mut self, key: TopicKey) -> Outcome {
+        self.run(Command::DeleteTopics(vec![key])).into_topics(1).remove(0)
+    }
+
+    fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.image.topics().flat_map(|topic| &topic.partitions)
+    }
+}
+
+fn counted(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
+    NewTopic {
+        name: name.to_owned(),
+        layout: Layout::Counts { partitions, replication_factor },
+        settings: vec![],
+    }
+}
+
+fn manual(assignments: &[(i32, &[i32])]) -> NewTopic {
+    let layout = Layout::Manual(assignments.iter().map(|&(index, ids)| (index, ids.to_vec())).collect());
+    NewTopic { layout, ..counted("manual", 1, 1) }
+}
+
+fn configured(name: &str, setting: &str, value: Option<&str>) -> NewTopic {
+    NewTopic { settings: vec![(setting.to_owned(), value.map(str::to_owned))], ..counted(name, 1, 1) }
+}
+
+fn error(outcome: Outcome) -> ResponseError {
+    outcome.unwrap_err().error
+}
+
+/// The difference between the fullest shard and the emptiest.
+fn unevenness<'a>(partitions: impl IntoIterator<Item = &'a Partition>, shards: u16) -> usize {
+    let mut counts = vec![0; shards.into()];
+    partitions.into_iter().for_each(|partition| counts[usize::from(partition.leader().1.0)] += 1);
+    counts.iter().max().unwrap() - counts.iter().min().unwrap()
+}
+
+proptest! {
+    #[test]
+    fn partitions_spread_evenly_through_creation_growth_and_a_new_shard_count(
+        shards in 1..9u16,
+        later_shards in 1..9u16,
+        sizes in prop::collection::vec((1..20, 1..20), 1..12),
+    ) {
+        let mut cluster = Cluster::new(shards);
+        for (number, &(size, _)) in sizes.iter().enumerate() {
+            let topic = cluster.create(counted(&format!("t{number}"), size, 1)).unwrap();
+            prop_assert!(unevenness(&topic.partitions, shards) <= 1);
+            prop_assert!(unevenness(cluster.partitions(), shards) <= 1);
+        }
+        for (number, &(size, added)) in sizes.iter().enumerate() {
+            let before = Topic::clone(cluster.image.topic_by_name(&format!("t{number}")).unwrap());
+            let topic = cluster.grow(&before.name, size + added, None).unwrap();
+            prop_assert_eq!(topic.partitions.len() as i32, size + added);
+            prop_assert!(topic.partitions.starts_with(&before.partitions));
+            prop_assert!(unevenness(&topic.partitions, shards) <= 1);
+        }
+        cluster.register(1, later_shards);
+        prop_assert!(shards == later_shards || unevenness(cluster.partitions(), later_shards) <= 1);
+        prop_assert!(cluster.image.topics().all(|topic| unevenness(&topic.partitions, later_shards) <= 1));
+        prop_assert!(cluster.partitions().all(|partition| partition.leader_epoch == LeaderEpoch(1)));
+    }
+}
+
+#[test]
+fn a_new_partition_goes_to_the_shard_that_a_deletion_emptied() {
+    let mut cluster = Cluster::new(3);
+    cluster.create_all(["a", "b", "c"].map(|name| counted(name, 1, 1)).into());
+    cluster.delete(TopicKey::Name("b".to_owned())).unwrap();
+    assert_eq!(cluster.create(counted("d", 1, 1)).unwrap().partitions[0].leader().1, ShardIndex(1));
+}
+
+#[test]
+fn a_restart_with_the_same_shards_moves_nothing() {
+    let mut cluster = Cluster::new(2);
+    let created = cluster.create_all(["b", "a"].map(|name| counted(name, 1, 1)).into());
+    cluster.register(1, 2);
+    for topic in created.into_iter().map(Result::unwrap) {
+        let partition = &cluster.image.topic_by_id(topic.id).unwrap().partitions[0];
+        assert_eq!(partition.leader(), topic.partitions[0].leader());
+    }
+}
+
+#[test]
+fn bad_topics_get_kafkas_errors_and_change_nothing() {
+    let mut cluster = Cluster::new(2);
+    cluster.create(counted("a.b_c", 1, 1)).unwrap();
+    cluster.create(counted("x_y", 1, 1)).unwrap();
+    let version = cluster.image.version();
+    let cases = [
+        (counted("a b", 1, 1), InvalidTopicException),
+        (counted("a_b.c", 1, 1), InvalidTopicException),
+        (counted("a_b_c", 1, 1), InvalidTopicException),
+        (counted("x.y", 1, 1), InvalidTopicException),
+        (counted("a.b_c", 0, 9), TopicAlreadyExists),
+        (counted("__consumer_offsets", 1, 1), InvalidRequest),
+        (counted("t", 0, 1), InvalidPartitions),
+        (counted("t", i32::MIN, 1), InvalidPartitions),
+        (counted("t", i32::MAX, 1), PolicyViolation),
+        (counted("t", 1, 0), InvalidReplicationFactor),
+        (counted("t", 1, -2), InvalidReplicationFactor),
+        (counted("t", 1, 2), InvalidReplicationFactor),
+        (manual(&[(1, &[1])]), InvalidReplicaAssignment),
+        (manual(&[(0, &[1]), (0, &[1])]), InvalidReplicaAssignment),
+        (manual(&[(0, &[])]), InvalidReplicaAssignment),
+        (manual(&[(0, &[1, 1])]), InvalidReplicaAssignment),
+        (manual(&[(0, &[2])]), InvalidReplicaAssignment),
+        (manual(&[(0, &[-1])]), InvalidReplicaAssignment),
+        (configured("t", "no.such.setting", Some("1")), InvalidConfig),
+        (configured("t", "segment.bytes", Some("many")), InvalidConfig),
+        (configured("t", "segment.bytes", None), InvalidConfig),
+        (configured("t", "cleanup.policy", Some(&"delete,".repeat(5000))), InvalidConfig),
+    ];
+    for (topic, expected) in cases {
+        let case = format!("{topic:?}");
+        assert_eq!(error(cluster.create(topic)), expected, "{case:.200}");
+    }
+    assert_eq!(cluster.image.version(), version);
+}
+
+#[test]
+fn an_assignment_to_a_shards_id_is_refused_with_the_broker_id_to_use() {
+    let mut cluster = Cluster::new(2);
+    let refusal = cluster.create(manual(&[(0, &[10_001])])).unwrap_err();
+    assert_eq!(refusal.error, InvalidReplicaAssignment);
+    assert!(refusal.message.ends_with("use 1."), "{}", refusal.message);
+    let topic = cluster.create(manual(&[(1, &[1]), (0, &[1])])).unwrap();
+    assert_eq!(unevenness(&topic.partitions, 2), 0);
+}
+
+#[test]
+fn replicas_go_to_different_brokers_and_a_restart_raises_only_its_own_epochs() {
+    let mut cluster = Cluster::new(2);
+    cluster.register(2, 4);
+    assert_eq!(error(cluster.create(manual(&[(0, &[1, 2]), (1, &[1])]))), InvalidReplicaAssignment);
+    cluster.create(counted("t", 2, 2)).unwrap();
+    cluster.register(2, 4);
+    let summary = |p: &Partition| (p.brokers().map(|id| id.0).collect::<Vec<_>>(), p.leader_epoch.0);
+    assert_eq!(cluster.partitions().map(summary).collect::<Vec<_>>(), [(vec![1, 2], 0), (vec![2, 1], 1)]);
+}
+
+#[test]
+fn a_topic_only_grows_and_by_as_many_partitions_as_are_assigned() {
+    let mut cluster = Cluster::new(2);
+    cluster.create(counted("t", 3, 1)).unwrap();
+    for count in [3, 2, 0, -1, i32::MIN] {
+        assert_eq!(error(cluster.grow("t", count, None)), InvalidPartitions);
+    }
+    assert_eq!(error(cluster.grow("t", i32::MAX, None)), PolicyViolation);
+    assert_eq!(error(cluster.grow("other", 5, None)), UnknownTopicOrPartition);
+    assert_eq!(error(cluster.grow("t", 5, Some(vec![vec![1]]))), InvalidReplicaAssignment);
+    assert_eq!(error(cluster.grow("t", 4, Some(vec![vec![10_001]]))), InvalidReplicaAssignment);
+    assert_eq!(unevenness(&cluster.grow("t", 4, Some(vec![vec![1]])).unwrap().partitions, 2), 0);
+}
+
+#[test]
+fn validation_sees_earlier_topics_of_the_command_and_stores_nothing() {
+    let mut cluster = Cluster::new(2);
+    let before = cluster.image.clone();
+    let topics = vec![counted("a.b", 1, 1), counted("a_b", 1, 1)];
+    let mut outcomes = cluster.run(Command::CreateTopics { topics, validate_only: true }).into_topics(2);
+    assert_eq!(error(outcomes.remove(1)), InvalidTopicException);
+    assert!(outcomes[0].is_ok());
+    assert_eq!(cluster.image, before);
+}
+
+#[test]
+fn a_deleted_topics_name_is_free_at_once_and_its_id_is_unknown() {
+    let mut cluster = Cluster::new(2);
+    let first = cluster.create(counted("a.b", 1, 1)).unwrap();
+    let both = Command::DeleteTopics(vec![TopicKey::Id(first.id), TopicKey::Name("a.b".to_owned())]);
+    assert!(cluster.run(both).into_topics(2).into_iter().all(|outcome| error(outcome) == InvalidRequest));
+    assert_eq!(cluster.delete(TopicKey::Id(first.id)).unwrap(), first);
+    assert_eq!(error(cluster.delete(TopicKey::Name("a.b".to_owned()))), UnknownTopicOrPartition);
+    assert_ne!(cluster.create(counted("a_b", 1, 1)).unwrap().id, first.id);
+    assert_eq!(error(cluster.delete(TopicKey::Id(first.id))), UnknownTopicId);
+}
+
+#[test]
+fn a_topic_id_is_never_reserved_taken_or_printed_with_a_leading_dash() {
+    let mut cluster = Cluster::new(1);
+    let taken = cluster.create(counted("a", 1, 1)).unwrap().id;
+    let good = TopicId([7; 16]);
+    let mut ids =
+        [TopicId([0; 16]), TopicId(1u128.to_be_bytes()), TopicId([0xf8; 16]), taken, good].into_iter();
+    let command = Command::CreateTopics { topics: vec![counted("b", 1, 1)], validate_only: false };
+    let decision = decide(&cluster.image, command, &mut || ids.next().unwrap());
+    assert_eq!(decision.image.topic_by_name("b").unwrap().id, good);
+}
+
+#[test]
+fn the_cluster_holds_exactly_its_limits_of_topics_and_partitions() {
+    let mut cluster = Cluster::new(4);
+    let topics = (0..=MAX_TOPICS).map(|number| counted(&format!("t.{number}"), 1, 1));
+    let mut outcomes = cluster.create_all(topics.collect());
+    assert_eq!(error(outcomes.pop().unwrap()), PolicyViolation);
+    assert!(outcomes.iter().all(Result::is_ok));
+    cluster.grow("t.0", (MAX_PARTITIONS - MAX_TOPICS + 1) as i32, None).unwrap();
+    assert_eq!(error(cluster.grow("t.1", 2, None)), PolicyViolation);
+    cluster.delete(TopicKey::Name("t.1".to_owned())).unwrap();
+    assert_eq!(error(cluster.create(manual(&[(0, &[1]), (1, &[1])]))), PolicyViolation);
+    cluster.create(counted("last", 1, 1)).unwrap();
+}
+
+#[test]
+fn topic_settings_together_have_a_limit() {
+    let mut cluster = Cluster::new(1);
+    let value = ["1000000:1"; 3000].join(",");
+    let setting = "leader.replication.throttled.replicas";
+    let fitting = MAX_SETTINGS_BYTES / (setting.len() + value.len());
+    let topics = (0..=fitting).map(|number| configured(&format!("t{number}"), setting, Some(&value)));
+    let mut outcomes = cluster.create_all(topics.collect());
+    assert_eq!(error(outcomes.pop().unwrap()), PolicyViolation);
+    assert!(outcomes.iter().all(Result::is_ok));
+}
+
+#[test]
+fn settings_without_effect_are_stored_and_named() {
+    let mut topic = configured("t", "segment.bytes", Some("2000000"));
+    topic.settings.push(("preallocate".to_owned(), Some("true".to_owned())));
+    let topic = Cluster::new(1).create(topic).unwrap();
+    assert_eq!(topic.overrides.len(), 2);
+    assert_eq!(settings_without_effect(&topic).collect::<Vec<_>>(), ["preallocate"]);
+}
+
+#[test]
+fn blocks_of_producer_ids_follow_each_other() {
+    let mut cluster = Cluster::new(1);
+    assert_eq!(cluster.run(Command::AllocateProducerIds), Reply::ProducerIds(0..1000));
+    assert_eq!(cluster.run(Command::AllocateProducerIds), Reply::ProducerIds(1000..2000));
+}
+
+#[test]
+fn a_message_that_quotes_a_huge_name_is_cut_short() {
+    let refusal = Cluster::new(1).grow(&"é".repeat(40_000), 2, None).unwrap_err();
+    assert!(refusal.message.len() < 1100);
+}
