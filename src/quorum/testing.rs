@@ -1,0 +1,68 @@
+//! A real quorum on a temporary directory, with the test's thread as its shard.
+
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::Quorum;
+use crate::mailbox::{self, Mailbox, ShardEnd};
+use crate::metadata::{Endpoint, Registration};
+use crate::types::BrokerId;
+
+/// Broker 1 in rack "r", with listeners PLAINTEXT (inside:9092, 9192, ...) and OUTSIDE (outside:19092, ...).
+pub(crate) fn registration(shards: u16) -> Registration {
+    let endpoint = |listener: &str, host: &str, port: u16| Endpoint {
+        listener: listener.to_owned(),
+        host: host.to_owned(),
+        ports: (0..shards).map(|shard| port + 100 * shard).collect(),
+    };
+    let endpoints = vec![endpoint("PLAINTEXT", "inside", 9092), endpoint("OUTSIDE", "outside", 19092)];
+    Registration { id: BrokerId(1), rack: Some("r".to_owned()), shards, endpoints }
+}
+
+pub(crate) struct TestShard {
+    pub(crate) mailbox: Mailbox,
+    doorbell: UnixStream,
+}
+
+impl TestShard {
+    pub(crate) fn new(end: ShardEnd) -> Self {
+        let (mailbox, doorbell) = end.open();
+        doorbell.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        Self { mailbox, doorbell }
+    }
+
+    /// Runs a future that waits for nothing but this shard's mailbox.
+    pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                return value;
+            }
+            assert!((&self.doorbell).read(&mut [0; 64]).expect("the controller rings") > 0);
+            self.mailbox.deliver();
+        }
+    }
+}
+
+pub(crate) struct TestQuorum {
+    quorum: Option<Quorum>,
+    pub(crate) shard: TestShard,
+}
+
+impl TestQuorum {
+    pub(crate) fn start(directory: &Path, broker: Registration) -> anyhow::Result<Self> {
+        let (control, mut ends) = mailbox::new(1)?;
+        let quorum = Quorum::start(&directory.join("metadata.redb"), broker, control)?;
+        Ok(Self { quorum: Some(quorum), shard: TestShard::new(ends.remove(0)) })
+    }
+}
+
+impl Drop for TestQuorum {
+    fn drop(&mut self) {
+        self.quorum.take().into_iter().for_each(Quorum::stop);
+    }
+}
