@@ -19,6 +19,8 @@ mod log;
 mod mailbox;
 
 // Layer 4
+mod quorum;
+mod shard;
 
 // Layer 5
 mod node;

@@ -1,0 +1,113 @@
+//! What the handlers of metadata and admin requests share.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::ops::Range;
+
+use hashlink::LinkedHashMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{self, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::config::BrokerConfig;
+use crate::controller::{Command, Outcome, Refusal};
+use crate::mailbox::Mailbox;
+use crate::metadata::name;
+use crate::types::BrokerId;
+
+/// The topics that one request may create, grow or delete.
+pub(super) const MAX_TOPICS_PER_CHANGE: usize = 10_000;
+
+// Bit sets of Kafka's ACL operation codes. With no authorizer, all that apply to a resource are allowed.
+/// Read, write, create, delete, alter, describe, describe configs, alter configs.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Create, alter, describe, cluster action, describe configs, alter configs, idempotent write.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub(crate) struct Admin<'a> {
+    pub(crate) config: &'a BrokerConfig,
+    pub(crate) cluster_id: &'a str,
+    /// The name of the listener on which the request arrived.
+    pub(crate) listener: &'a str,
+    pub(crate) mailbox: &'a Mailbox,
+    pub(crate) producer_ids: &'a ProducerIds,
+}
+
+/// What is left of one shard's block of producer ids.
+#[derive(Default)]
+pub(crate) struct ProducerIds(pub(super) RefCell<Range<i64>>);
+
+impl Admin<'_> {
+    /// Sends the controller one command for the topics that are not refused already, and gives every topic
+    /// its outcome, in the same order.
+    pub(super) async fn change_topics<K, T>(
+        &self,
+        topics: Vec<(K, Result<T, Refusal>)>,
+        command: impl FnOnce(Vec<T>) -> Command,
+    ) -> Vec<(K, Outcome)> {
+        if topics.len() > MAX_TOPICS_PER_CHANGE {
+            let message =
+                format!("A request changes at most {MAX_TOPICS_PER_CHANGE} topics: split this one.");
+            let refusal = Refusal::new(ResponseError::PolicyViolation, message);
+            return topics.into_iter().map(|(key, _)| (key, Err(refusal.clone()))).collect();
+        }
+        let mut accepted = Vec::new();
+        let checked: Vec<_> =
+            topics.into_iter().map(|(key, topic)| (key, topic.map(|topic| accepted.push(topic)))).collect();
+        let mut outcomes = match accepted.len() {
+            0 => Vec::new().into_iter(),
+            count => self.mailbox.call(command(accepted)).await.into_topics(count).into_iter(),
+        };
+        let mut next = |()| outcomes.next().expect("the controller answers for every topic");
+        checked.into_iter().map(|(key, checked)| (key, checked.and_then(&mut next))).collect()
+    }
+}
+
+/// Gives each key once. As in Kafka, a topic that a request names twice is refused.
+pub(super) fn once_each<K: Eq + Hash, T>(
+    topics: impl IntoIterator<Item = (K, Result<T, Refusal>)>,
+) -> Vec<(K, Result<T, Refusal>)> {
+    let mut distinct = LinkedHashMap::new();
+    for (key, topic) in topics {
+        match distinct.get_mut(&key) {
+            Some(first) => *first = Err(invalid_request("The request names this topic more than once.")),
+            None => drop(distinct.insert(key, topic)),
+        }
+    }
+    distinct.into_iter().collect()
+}
+
+pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+/// Why no topic is found under `name`.
+pub(super) fn missing_topic(name: &str) -> Refusal {
+    match name::check(name) {
+        Ok(()) => Refusal::unknown_topic(name),
+        Err(message) => Refusal::new(ResponseError::InvalidTopicException, message),
+    }
+}
+
+/// The error code and message of a reply.
+pub(super) fn status<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    match outcome {
+        Ok(_) => (0, None),
+        Err(refusal) => (refusal.error.code(), Some(text(&refusal.message))),
+    }
+}
+
+pub(super) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub(super) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub(super) fn broker_ids(brokers: impl IntoIterator<Item = BrokerId>) -> Vec<messages::BrokerId> {
+    brokers.into_iter().map(|broker| broker.0.into()).collect()
+}
+
+#[cfg(test)]
+mod tests;

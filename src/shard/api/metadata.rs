@@ -1,0 +1,155 @@
+//! Metadata: tells clients where to send their records, and creates the topics that they miss.
+//!
+//! Each shard is listed as a node, and a partition's leader is its shard, so clients connect to the core that
+//! owns it. Replicas, the ISR and the controller are brokers. A topic is described once however often it is
+//! asked for.
+
+use hashlink::LinkedHashSet;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+
+use super::admin::{Admin, CLUSTER_OPERATIONS, MAX_TOPICS_PER_CHANGE, TOPIC_OPERATIONS};
+use super::admin::{broker_ids, missing_topic, text, topic_name};
+use crate::controller::{Command, Layout, NewTopic};
+use crate::metadata::{Image, Partition, Topic, name};
+use crate::types::{ShardIndex, TopicId, WireNodeId};
+
+/// Versions 10 and 11 have the field for an id, but Kafka refuses its use.
+const FIRST_VERSION_BY_ID: i16 = 12;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Wanted {
+    Name(TopicName),
+    Id(TopicId),
+}
+
+/// Why topics could not be created.
+type Failures = std::collections::HashMap<TopicName, ResponseError>;
+
+pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i16) -> MetadataResponse {
+    let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
+    let wanted = asked.map(|topics| distinct(&cx.mailbox.image(), topics, version));
+    let failures = match &wanted {
+        Some(wanted) if request.allow_auto_topic_creation && cx.config.auto_create_topics => {
+            create_missing(cx, wanted).await
+        }
+        _ => Failures::new(),
+    };
+    let image = cx.mailbox.image();
+    let mut topics: Vec<MetadataResponseTopic> = match wanted {
+        None => image.topics().map(|topic| describe(topic)).collect(),
+        Some(wanted) => wanted.into_iter().map(|wanted| answer(&image, wanted, &failures, version)).collect(),
+    };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
+    let mut response = MetadataResponse::default()
+        .with_brokers(nodes(&image, cx.listener))
+        .with_cluster_id(Some(text(cx.cluster_id)))
+        .with_controller_id(cx.config.node_id.0.into())
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// A topic that is asked for by both name and id counts as asked for by id.
+fn distinct(image: &Image, topics: Vec<MetadataRequestTopic>, version: i16) -> LinkedHashSet<Wanted> {
+    let ids: Vec<TopicId> =
+        topics.iter().filter(|topic| !topic.topic_id.is_nil()).map(|topic| topic.topic_id.into()).collect();
+    let mut wanted = LinkedHashSet::new();
+    for topic in topics {
+        wanted.replace(match topic.name {
+            Some(name) if topic.topic_id.is_nil() => Wanted::Name(name),
+            _ => Wanted::Id(topic.topic_id.into()),
+        });
+    }
+    if version >= FIRST_VERSION_BY_ID {
+        for topic in ids.into_iter().filter_map(|id| image.topic_by_id(id)) {
+            wanted.remove(&Wanted::Name(topic_name(&topic.name)));
+        }
+    }
+    wanted
+}
+
+/// Topics beyond the limit of one change stay unknown, and are created when the client asks again.
+async fn create_missing(cx: &Admin<'_>, wanted: &LinkedHashSet<Wanted>) -> Failures {
+    let image = cx.mailbox.image();
+    let may_create =
+        |new: &str| image.topic_by_name(new).is_none() && name::check(new).is_ok() && !name::is_internal(new);
+    let missing = wanted.iter().filter_map(|wanted| match wanted {
+        Wanted::Name(name) if may_create(name) => {
+            let layout = Layout::Counts {
+                partitions: cx.config.num_partitions,
+                replication_factor: cx.config.default_replication_factor,
+            };
+            Some((name.clone(), Ok(NewTopic { name: name.to_string(), layout, settings: Vec::new() })))
+        }
+        _ => None,
+    });
+    let missing = missing.take(MAX_TOPICS_PER_CHANGE).collect();
+    let outcomes =
+        cx.change_topics(missing, |topics| Command::CreateTopics { topics, validate_only: false }).await;
+    let failures = outcomes.into_iter().filter_map(|(name, outcome)| match outcome.err()?.error {
+        ResponseError::TopicAlreadyExists => None,
+        // Every client asks again after this one.
+        passing if passing.is_retriable() => Some((name, ResponseError::LeaderNotAvailable)),
+        lasting => Some((name, lasting)),
+    });
+    failures.collect()
+}
+
+fn answer(image: &Image, wanted: Wanted, failures: &Failures, version: i16) -> MetadataResponseTopic {
+    let failed = |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
+    match wanted {
+        Wanted::Name(name) => match image.topic_by_name(&name) {
+            Some(topic) => describe(topic),
+            None => {
+                let error = failures.get(&name).copied().unwrap_or_else(|| missing_topic(&name).error);
+                failed(error).with_name(Some(name))
+            }
+        },
+        Wanted::Id(id) if version < FIRST_VERSION_BY_ID => failed(ResponseError::InvalidRequest)
+            .with_name(Some(TopicName::default()))
+            .with_topic_id(id.into()),
+        Wanted::Id(id) => match image.topic_by_id(id) {
+            Some(topic) => describe(topic),
+            None => failed(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id.into()),
+        },
+    }
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let describe_partition = |(index, partition): (i32, &Partition)| {
+        let (broker, shard) = partition.leader();
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(WireNodeId::new(broker, shard).get().into())
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(partition.brokers()))
+            .with_isr_nodes(broker_ids(partition.isr.iter().copied()))
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.into())
+        .with_partitions((0..).zip(&topic.partitions).map(describe_partition).collect())
+}
+
+fn nodes(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
+    let reachable = image.brokers().filter_map(|broker| Some((broker, broker.endpoint(listener)?)));
+    let nodes = reachable.flat_map(|(broker, endpoint)| {
+        (0..).zip(&endpoint.ports).map(|(shard, &port)| {
+            MetadataResponseBroker::default()
+                .with_node_id(WireNodeId::new(broker.id, ShardIndex(shard)).get().into())
+                .with_host(text(&endpoint.host))
+                .with_port(port.into())
+                .with_rack(broker.rack.as_deref().map(text))
+        })
+    });
+    nodes.collect()
+}

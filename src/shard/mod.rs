@@ -1,0 +1,3 @@
+//! One core's share of the broker.
+
+mod api;
