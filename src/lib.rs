@@ -1,5 +1,4 @@
 //! A Kafka-compatible broker, thread-per-core on io_uring. `docs/architecture.md` maps the modules.
-#![allow(dead_code)]
 
 // Layer 0
 mod env;
@@ -19,6 +18,7 @@ mod log;
 mod mailbox;
 
 // Layer 4
+mod io;
 mod quorum;
 mod shard;
 

@@ -1,3 +1,85 @@
-//! One core's share of the broker.
+//! One core's share of the broker: its connections, the partitions that it leads, and their storage.
+//!
+//! A request's way: `server` accepts, `input` cuts frames, `connection` keeps replies in order, and `api`
+//! has a file for each request. `routes` finds the partition. Nothing here is shared with another thread.
 
 mod api;
+mod budget;
+mod connection;
+mod fetch_session;
+mod input;
+mod link;
+mod routes;
+mod server;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use crate::config::BrokerConfig;
+use crate::env::Env;
+use crate::log::Store;
+use crate::mailbox::Mailbox;
+use crate::metadata::Image;
+use crate::types::ShardIndex;
+pub(crate) use budget::Budget;
+
+pub(crate) struct Shard<E: Env> {
+    env: E,
+    index: ShardIndex,
+    config: Arc<BrokerConfig>,
+    cluster_id: Arc<str>,
+    budget: Budget,
+    mailbox: Mailbox,
+    store: Rc<Store<E>>,
+    routes: RefCell<routes::Routes>,
+    links: Rc<link::Links>,
+    sessions: fetch_session::Sessions,
+    producer_ids: api::ProducerIds,
+    /// Every connection reads into this first, so an idle one needs no buffer.
+    scratch: RefCell<BytesMut>,
+}
+
+/// What every shard of a process has in common.
+#[derive(Clone)]
+pub(crate) struct Broker {
+    pub(crate) config: Arc<BrokerConfig>,
+    pub(crate) cluster_id: Arc<str>,
+    pub(crate) budget: Budget,
+}
+
+impl<E: Env> Shard<E> {
+    /// `image` is the one that `store` is in step with.
+    pub(crate) fn new(
+        env: E,
+        broker: Broker,
+        index: ShardIndex,
+        mailbox: Mailbox,
+        image: Rc<Image>,
+        store: Rc<Store<E>>,
+    ) -> Rc<Self> {
+        let Broker { config, cluster_id, budget } = broker;
+        Rc::new(Self {
+            env,
+            index,
+            routes: RefCell::new(routes::Routes::new(image)),
+            links: Rc::new(link::Links::new(&budget)),
+            sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
+            producer_ids: api::ProducerIds::default(),
+            scratch: RefCell::new(BytesMut::with_capacity(input::SMALL_BYTES)),
+            config,
+            cluster_id,
+            budget,
+            mailbox,
+            store,
+        })
+    }
+
+    /// Acts on what the control thread has sent. Called after each ring of the doorbell.
+    pub(crate) fn collect_mail(&self) {
+        self.mailbox.deliver();
+        self.reconcile();
+    }
+}

@@ -1,4 +1,4 @@
-//! The request handlers, a file for each.
+//! The requests, one to a file, and the dispatch to all but Produce, which `connection` pipelines.
 
 mod admin;
 mod create_partitions;
@@ -7,5 +7,73 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
+mod fetch;
 mod init_producer_id;
+mod list_offsets;
 mod metadata;
+mod offset_for_leader_epoch;
+pub(super) mod produce;
+
+use bytes::BytesMut;
+use kafka_protocol::messages::ApiKey;
+
+use super::Shard;
+use super::link::Link;
+use crate::env::Env;
+use crate::protocol::{self, Malformed, Output, Request};
+use admin::Admin;
+pub(super) use admin::ProducerIds;
+
+pub(super) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    request: Request<'_>,
+) -> Result<Output, Malformed> {
+    if request.api == ApiKey::Fetch {
+        return fetch::handle(shard, link, request).await;
+    }
+    let mut output = Output::default();
+    // Boxed, or every connection would carry room for the largest of these futures.
+    output.push(Box::pin(handle_rare(shard, link, request)).await?.freeze());
+    Ok(output)
+}
+
+async fn handle_rare<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    request: Request<'_>,
+) -> Result<BytesMut, Malformed> {
+    let version = request.version;
+    let admin = &Admin {
+        config: &shard.config,
+        cluster_id: &shard.cluster_id,
+        listener: &link.listener,
+        mailbox: &shard.mailbox,
+        producer_ids: &shard.producer_ids,
+    };
+    macro_rules! reply {
+        ($response:expr) => {
+            protocol::encode_response(request.correlation_id, version, &$response)
+        };
+    }
+    match request.api {
+        ApiKey::ApiVersions => protocol::api_versions(&request),
+        ApiKey::CreatePartitions => {
+            reply!(create_partitions::handle(admin, request.decode()?, version).await)
+        }
+        ApiKey::CreateTopics => reply!(create_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::DeleteTopics => reply!(delete_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
+        ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
+        ApiKey::DescribeTopicPartitions => {
+            reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
+        }
+        ApiKey::InitProducerId => reply!(init_producer_id::handle(admin, request.decode()?, version).await),
+        ApiKey::ListOffsets => reply!(list_offsets::handle(shard, request.decode()?, version).await),
+        ApiKey::Metadata => reply!(metadata::handle(admin, request.decode()?, version).await),
+        ApiKey::OffsetForLeaderEpoch => {
+            reply!(offset_for_leader_epoch::handle(shard, request.decode()?).await)
+        }
+        other => Err(Malformed::Api(other as i16)),
+    }
+}

@@ -1,0 +1,207 @@
+//! Fetch: waits until there is enough to read or the time is up, and then reads it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+
+use crate::env::Env;
+use crate::env::wait::race;
+use crate::protocol::fetch::{self, Fetched};
+use crate::protocol::{Malformed, Output, Request, TopicRef};
+use crate::shard::Shard;
+use crate::shard::fetch_session::{Session, Slot, Wanted};
+use crate::shard::link::{Link, Use};
+use crate::shard::routes::{Led, error_code};
+
+/// A closed connection is noticed only when its fetch ends, so no fetch waits longer than this.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+/// A reply waits for room for this much, which covers one batch of Kafka's default maximum size.
+const LEAST_ROOM_BYTES: usize = 1 << 20;
+const SESSIONLESS_EPOCH: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+
+pub(super) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    header: Request<'_>,
+) -> Result<Output, Malformed> {
+    let request: FetchRequest = header.decode()?;
+    let reply = |error, session_id, partitions| {
+        Ok(fetch::encode(header.correlation_id, header.version, error, session_id, partitions))
+    };
+    let uses_topic_ids = header.version >= 13;
+    let mut session = match shard.sessions.take(request.session_id, request.session_epoch, uses_topic_ids) {
+        Ok(session) => session,
+        Err(error) => return reply(Some(error), 0, Vec::new()),
+    };
+    let counted_bytes = session.cost_bytes();
+    update(&mut session, &request, uses_topic_ids);
+    let work_bytes = 2 * (session.cost_bytes() - counted_bytes);
+    link.hold(Use::Work, work_bytes);
+
+    let readable_bytes = wait(shard, link, &mut session, &request).await;
+    let wanted_bytes =
+        readable_bytes.min(request.max_bytes.max(1) as usize).min(shard.budget.max_fetch_bytes);
+    // A connection that is being closed gets its reply without records.
+    let max_bytes = link.room(wanted_bytes.min(LEAST_ROOM_BYTES)).await.unwrap_or(0).min(wanted_bytes);
+    link.hold(Use::Work, work_bytes + max_bytes);
+    let partitions = read(shard, &mut session, max_bytes, request.isolation_level == READ_COMMITTED).await;
+
+    let keep = request.session_epoch != SESSIONLESS_EPOCH && (session.id != 0 || !session.slots.is_empty());
+    let id = if keep { shard.sessions.put_back(session, shard.env.now(), || shard.env.random()) } else { 0 };
+    reply(None, id, partitions)
+}
+
+fn update(session: &mut Session, request: &FetchRequest, uses_topic_ids: bool) {
+    let topic_ref = |name: &TopicName, id: uuid::Uuid| {
+        if uses_topic_ids { TopicRef::Id(id.into()) } else { TopicRef::Name(name.as_str().into()) }
+    };
+    for topic in &request.topics {
+        let topic_ref = topic_ref(&topic.topic, topic.topic_id);
+        topic.partitions.iter().for_each(|partition| session.want(&topic_ref, partition));
+    }
+    for topic in &request.forgotten_topics_data {
+        let topic_ref = topic_ref(&topic.topic, topic.topic_id);
+        topic.partitions.iter().for_each(|&index| session.forget(&topic_ref, index));
+    }
+}
+
+/// Returns how much there is to read.
+async fn wait<E: Env>(shard: &Shard<E>, link: &Link, session: &mut Session, request: &FetchRequest) -> usize {
+    let deadline = shard.env.now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    loop {
+        let (readable_bytes, has_error) = survey(shard, session).await;
+        if has_error || readable_bytes >= request.min_bytes.max(0) as usize || session.slots.is_empty() {
+            return readable_bytes;
+        }
+        let watcher = &session.watcher;
+        let changed = watcher.signal.wait_for(|| (!watcher.changed.borrow().is_empty()).then_some(true));
+        let timed_out = async {
+            shard.env.sleep_until(deadline).await;
+            false
+        };
+        if link.while_open(race(timed_out, changed)).await != Some(true) {
+            return readable_bytes;
+        }
+    }
+}
+
+/// Leaves ready only the slots that have something to report. Returns how much they have to read, and
+/// whether one has an error.
+async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool) {
+    session.catch_up(shard.reconcile());
+    let (mut readable_bytes, mut has_error) = (0usize, false);
+    for _ in 0..session.ready.len() {
+        let number = session.ready.pop_front().expect("counted above");
+        let slot = &mut session.slots[number as usize];
+        slot.is_ready = match locate(shard, slot).await {
+            None => false,
+            Some(Err(_)) => {
+                has_error = true;
+                true
+            }
+            Some(Ok((Led { partition, .. }, wanted))) => {
+                if !std::mem::replace(&mut slot.is_watched, true) {
+                    partition.watch(&session.watcher, number);
+                }
+                let bytes = partition.readable_bytes(wanted.offset).min(wanted.max_bytes.max(1));
+                readable_bytes = readable_bytes.saturating_add(bytes);
+                bytes > 0 || slot.reported != Some((partition.start_offset(), partition.durable_offset()))
+            }
+        };
+        if slot.is_ready {
+            session.ready.push_back(number);
+        }
+    }
+    (readable_bytes, has_error)
+}
+
+async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led, Wanted), ResponseError>> {
+    let wanted = slot.wanted?;
+    let led = shard.route(&slot.topic, slot.index).await.and_then(|led| led.check_epoch(wanted.leader_epoch));
+    Some(led.and_then(|led| {
+        let in_range =
+            (led.partition.start_offset()..=led.partition.appended_offset()).contains(&wanted.offset);
+        if in_range { Ok((led, wanted)) } else { Err(ResponseError::OffsetOutOfRange) }
+    }))
+}
+
+/// Reads the ready slots in order. Those that get records go to the back, so that none starves.
+async fn read<E: Env>(
+    shard: &Shard<E>,
+    session: &mut Session,
+    max_bytes: usize,
+    read_committed: bool,
+) -> Vec<Fetched> {
+    let mut room = Room { left_bytes: max_bytes, is_first: true };
+    let (mut partitions, mut served) = (Vec::with_capacity(session.ready.len()), VecDeque::new());
+    for _ in 0..session.ready.len() {
+        let number = session.ready.pop_front().expect("counted above");
+        let slot = &mut session.slots[number as usize];
+        let Some(located) = locate(shard, slot).await else { continue };
+        let outcome = async {
+            let (led, wanted) = located?;
+            let records = room.fill(shard, &led, wanted).await?;
+            Ok((records, (led.partition.start_offset(), led.partition.durable_offset())))
+        };
+        let (error, records, offsets) = match outcome.await {
+            Ok((records, offsets)) => (None, records, Some(offsets)),
+            Err(error) => (Some(error), Vec::new(), None),
+        };
+        if records.is_empty() { &mut session.ready } else { &mut served }.push_back(number);
+        if std::mem::replace(&mut slot.reported, offsets) != offsets || error.is_some() || !records.is_empty()
+        {
+            let (log_start_offset, high_watermark) =
+                offsets.map_or((-1, -1), |(start, end)| (start.0, end.0));
+            let (topic, index) = (slot.topic.clone(), slot.index);
+            partitions.push(Fetched {
+                topic,
+                index,
+                error,
+                high_watermark,
+                log_start_offset,
+                read_committed,
+                records,
+            });
+        }
+        shard.env.yield_if_needed().await;
+    }
+    session.ready.append(&mut served);
+    partitions
+}
+
+/// What is left of a reply's size.
+struct Room {
+    left_bytes: usize,
+    /// The first batch of a reply may exceed every limit, or its consumer could never get past it.
+    is_first: bool,
+}
+
+impl Room {
+    async fn fill<E: Env>(
+        &mut self,
+        shard: &Shard<E>,
+        led: &Led,
+        wanted: Wanted,
+    ) -> Result<Vec<Bytes>, ResponseError> {
+        if self.left_bytes == 0 || wanted.offset >= led.partition.durable_offset() {
+            return Ok(Vec::new());
+        }
+        let max_bytes = wanted.max_bytes.min(self.left_bytes);
+        let records = shard.store.read(&led.partition, wanted.offset, max_bytes).await;
+        let records = records.map_err(|error| error_code(&error))?;
+        let size_bytes: usize = records.iter().map(Bytes::len).sum();
+        if size_bytes > max_bytes && !self.is_first {
+            if size_bytes > self.left_bytes {
+                self.left_bytes = 0;
+            }
+            return Ok(Vec::new());
+        }
+        self.left_bytes = self.left_bytes.saturating_sub(size_bytes);
+        self.is_first = false;
+        Ok(records)
+    }
+}

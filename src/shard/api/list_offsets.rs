@@ -1,0 +1,81 @@
+//! ListOffsets: a partition's start, its end, or the first record at or after a time.
+
+use foldhash::HashMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use crate::env::Env;
+use crate::protocol::TopicRef;
+use crate::shard::Shard;
+use crate::shard::routes::{Led, error_code};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+pub(super) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let mut mentions = HashMap::<_, usize>::default();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
+        }
+    }
+    let mut response = ListOffsetsResponse::default();
+    for topic in &request.topics {
+        let topic_ref = TopicRef::Name(topic.name.as_str().into());
+        let mut partitions = Vec::with_capacity(topic.partitions.len());
+        for asked in &topic.partitions {
+            let found = match mentions[&(&topic.name, asked.partition_index)] {
+                1 => find(shard, &topic_ref, asked, version).await,
+                _ => Err(ResponseError::InvalidRequest),
+            };
+            let answer = found.unwrap_or_else(|error| {
+                ListOffsetsPartitionResponse::default().with_error_code(error.code())
+            });
+            partitions.push(answer.with_partition_index(asked.partition_index));
+            shard.env.yield_if_needed().await;
+        }
+        response.topics.push(
+            ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions),
+        );
+    }
+    response
+}
+
+async fn find<E: Env>(
+    shard: &Shard<E>,
+    topic: &TopicRef,
+    asked: &ListOffsetsPartition,
+    version: i16,
+) -> Result<ListOffsetsPartitionResponse, ResponseError> {
+    let led = shard.route(topic, asked.partition_index).await?;
+    let Led { partition, epoch, .. } = led.check_epoch(asked.current_leader_epoch)?;
+    let found = match (asked.timestamp, version) {
+        (LATEST, _) => Ok(Some((partition.durable_offset(), -1))),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some((partition.start_offset(), -1))),
+        (MAX_TIMESTAMP, 7..) => shard.store.find_max_time(&partition).await,
+        (LATEST_TIERED, 9..) => Ok(None),
+        (0.., _) => shard.store.find_time(&partition, asked.timestamp).await,
+        _ => return Err(ResponseError::UnsupportedVersion),
+    };
+    // The defaults say that nothing was found.
+    let mut answer = ListOffsetsPartitionResponse::default();
+    if let Some((offset, timestamp_ms)) = found.map_err(|error| error_code(&error))? {
+        (answer.offset, answer.timestamp) = (offset.0, timestamp_ms);
+        if version >= 4 {
+            let has_record = offset < partition.appended_offset();
+            answer.leader_epoch = partition.epoch_at(offset).filter(|_| has_record).unwrap_or(epoch).0;
+        }
+    }
+    Ok(answer)
+}

@@ -1,0 +1,171 @@
+//! Produce: checks each batch and appends it. The reply then waits until all of them are durable, under
+//! `acks=1` as under `acks=all`.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use kafka_protocol::ResponseError;
+use smallvec::SmallVec;
+
+use crate::env::Env;
+use crate::log::{Append, Partition, Refusal};
+use crate::protocol::produce::{self, Outcome};
+use crate::protocol::{Request, TopicRef};
+use crate::record::{self, Rules};
+use crate::shard::Shard;
+use crate::shard::connection::End;
+use crate::shard::input::Frame;
+use crate::shard::link::Link;
+use crate::shard::routes::{Led, error_code};
+use crate::types::Offset;
+
+const FIRST_WITH_ZSTD: i16 = 7;
+
+pub(in crate::shard) struct Reply {
+    correlation_id: i32,
+    version: i16,
+    topics: SmallVec<[(TopicRef, usize); 1]>,
+    outcomes: SmallVec<[Outcome; 1]>,
+    /// Which outcomes wait for which offsets.
+    waits: SmallVec<[(usize, Rc<Partition>, Offset); 1]>,
+}
+
+type Failure = (ResponseError, Option<String>);
+
+/// Returns no reply for `acks=0`.
+pub(in crate::shard) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    mut frame: Frame,
+) -> Result<Option<Reply>, End> {
+    let request = Request::parse(&frame.bytes)?;
+    let (correlation_id, version, body_start) =
+        (request.correlation_id, request.version, frame.bytes.len() - request.body.len());
+    let produce = produce::decode(&request)?;
+    frame.bytes.advance(body_start);
+    let count = produce.partitions.len();
+    frame.owns_buffer &= count == 1;
+
+    let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
+    let topics = produce.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
+    for (topic, (index, range)) in topics.zip(produce.partitions) {
+        link.while_open(shard.store.room()).await.ok_or(End::Closed)?;
+        let led = match produce.acks {
+            -1..=1 => shard.route(topic, index).await,
+            _ => Err(ResponseError::InvalidRequiredAcks),
+        };
+        let appended = led.map_err(|error| (error, None)).and_then(|led| {
+            let (outcome, next) = append(shard, &led, index, take_batch(&mut frame, range), version)?;
+            waits.push((outcomes.len(), led.partition, next));
+            Ok(outcome)
+        });
+        outcomes.push(appended.unwrap_or_else(|failure| failed(index, failure)));
+        if count > 1 {
+            shard.env.yield_if_needed().await;
+        }
+    }
+    if produce.acks == 0 {
+        let error = outcomes.iter().find_map(|outcome: &Outcome| outcome.error);
+        return error.map_or(Ok(None), |error| Err(End::Unacknowledged(error)));
+    }
+    Ok(Some(Reply { correlation_id, version, topics: produce.topics, outcomes, waits }))
+}
+
+/// The cache keeps the batch, so it is copied out unless its frame holds little else.
+fn take_batch(frame: &mut Frame, range: Range<usize>) -> BytesMut {
+    if !frame.owns_buffer || range.len() < frame.bytes.len() / 16 * 15 {
+        return BytesMut::from(&frame.bytes[range]);
+    }
+    let mut batch = std::mem::take(&mut frame.bytes);
+    batch.truncate(range.end);
+    batch.advance(range.start);
+    batch
+}
+
+fn append<E: Env>(
+    shard: &Shard<E>,
+    led: &Led,
+    index: i32,
+    mut batch: BytesMut,
+    version: i16,
+) -> Result<(Outcome, Offset), Failure> {
+    let (config, now_ms) = (&led.config, shard.env.wall_ms());
+    let rules = Rules {
+        max_bytes: config.max_message_bytes,
+        now_ms,
+        log_append_time: config.log_append_time,
+        before_max_ms: config.timestamp_before_max_ms,
+        after_max_ms: config.timestamp_after_max_ms,
+        allow_zstd: version >= FIRST_WITH_ZSTD,
+    };
+    record::admit(&mut batch, &rules).map_err(|rejection| (rejection.error, Some(rejection.message)))?;
+    if batch.len() as u64 > config.segment_bytes {
+        let message = format!(
+            "the batch has {} bytes, and the topic's segment.bytes is {}",
+            batch.len(),
+            config.segment_bytes
+        );
+        return Err((ResponseError::RecordListTooLarge, Some(message)));
+    }
+    let how = Append {
+        epoch: led.epoch,
+        now_ms,
+        segment_bytes: config.segment_bytes,
+        segment_ms: config.segment_ms,
+    };
+    let appended = shard.store.append(&led.partition, batch, how).map_err(refused)?;
+    let outcome = Outcome {
+        index,
+        error: None,
+        message: None,
+        base_offset: appended.base.0,
+        log_append_time_ms: if config.log_append_time { appended.timestamp_ms } else { -1 },
+        log_start_offset: led.partition.start_offset().0,
+    };
+    Ok((outcome, appended.next))
+}
+
+fn refused(refusal: Refusal) -> Failure {
+    let error = match refusal {
+        Refusal::DiskFull | Refusal::TooManyProducers(_) => ResponseError::KafkaStorageError,
+        Refusal::Deleted => ResponseError::UnknownTopicOrPartition,
+        Refusal::OutOfSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+        Refusal::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+    };
+    (error, Some(refusal.to_string()))
+}
+
+fn failed(index: i32, (error, message): Failure) -> Outcome {
+    Outcome {
+        index,
+        error: Some(error),
+        message,
+        base_offset: -1,
+        log_append_time_ms: -1,
+        log_start_offset: -1,
+    }
+}
+
+impl Reply {
+    pub(in crate::shard) fn cost_bytes(&self) -> usize {
+        size_of::<Self>() + (self.topics.len() + self.outcomes.len()) * 128
+    }
+
+    pub(in crate::shard) fn poll_durable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // The last batch is the likeliest to be late, so waiting for it first saves wake-ups.
+        while let Some((place, partition, offset)) = self.waits.last() {
+            if let Err(error) = ready!(partition.poll_durable(*offset, cx)) {
+                let outcome = &mut self.outcomes[*place];
+                *outcome = failed(outcome.index, (error_code(&error), None));
+            }
+            self.waits.pop();
+        }
+        Poll::Ready(())
+    }
+
+    pub(in crate::shard) fn encode(&self, out: &mut BytesMut) {
+        produce::encode(out, self.correlation_id, self.version, &self.topics, &self.outcomes);
+    }
+}

@@ -1,0 +1,64 @@
+//! Divides the process's memory and file descriptors among its shards, and each shard's among its uses.
+
+use std::path::PathBuf;
+
+use crate::config::BrokerConfig;
+use crate::log::Options;
+
+const MIB: usize = 1 << 20;
+/// For the control thread, standard streams and the like.
+const PROCESS_FILES: usize = 48;
+/// For a shard's rings, listeners and journal, and the files that it has open for a moment.
+const SHARD_FILES: usize = 64;
+
+/// One shard's limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    pub(super) max_request_bytes: usize,
+    /// The most record bytes in one reply, but for a single larger batch.
+    pub(super) max_fetch_bytes: usize,
+    /// For requests on their way in and replies on their way out.
+    pub(super) network_bytes: usize,
+    /// The part of that which large requests and replies must leave to small ones.
+    pub(super) network_reserve_bytes: usize,
+    pub(super) session_bytes: usize,
+    pub(super) max_connections: usize,
+    /// For the buffers of disk operations in flight.
+    pub(crate) io_bytes: usize,
+    storage_bytes: usize,
+    segment_files: usize,
+}
+
+impl Budget {
+    pub(crate) fn new(config: &BrokerConfig, open_files: u64) -> Self {
+        let shards = usize::from(config.shards);
+        let memory_bytes = config.memory_bytes as usize / shards;
+        let max_request_bytes = config.socket_request_max_bytes.min(memory_bytes / 8);
+        let network_bytes = max_request_bytes + memory_bytes / 16;
+        let io_bytes = (memory_bytes / 16).min(8 * MIB);
+        // Fetch sessions, code, metadata and the allocator's spare pages.
+        let other_bytes = memory_bytes / 16 + 8 * MIB;
+        let files =
+            ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(SHARD_FILES);
+        let segment_files = (files / 4).clamp(4, 16_384);
+        Self {
+            max_request_bytes,
+            max_fetch_bytes: config.fetch_max_bytes.min(memory_bytes / 32).min(16 * MIB),
+            network_bytes,
+            network_reserve_bytes: memory_bytes / 64,
+            session_bytes: memory_bytes / 32,
+            max_connections: config.max_connections.min(files.saturating_sub(segment_files)),
+            io_bytes,
+            storage_bytes: memory_bytes - network_bytes - io_bytes - other_bytes,
+            segment_files,
+        }
+    }
+
+    pub(crate) fn storage(&self, config: &BrokerConfig, root: PathBuf) -> Options {
+        Options {
+            max_open_files: self.segment_files,
+            producer_expiry_ms: config.producer_id_expiration_ms,
+            ..Options::new(root, config.durability, self.storage_bytes)
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! One client connection: handles its requests in order, and sends the replies in the same order.
+//!
+//! A Produce is appended at once and answered when it is durable, so many can be under way. Any other
+//! request waits for those, and holds up the ones behind it, as in Kafka.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::IoSlice;
+use std::pin::pin;
+use std::task::{Context, Poll};
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+use super::Shard;
+use super::api::{self, produce};
+use super::input::{Frame, Input};
+use super::link::{Link, Phase, Use};
+use crate::env::wait::Signal;
+use crate::env::{Env, Stream};
+use crate::protocol::{Malformed, Output, Request};
+
+/// No request is taken while this much in replies waits to be sent or to become durable.
+const MAX_BACKLOG_BYTES: usize = 256 << 10;
+const SLICES_PER_WRITE: usize = 128;
+
+/// Why a connection takes no more requests.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum End {
+    #[error("it was closed")]
+    Closed,
+    #[error(
+        "a request claims {claimed} bytes, and the limit is {max_bytes} (socket.request.max.bytes, or an eighth \
+         of a shard's memory). A client that is set up for TLS also looks like this"
+    )]
+    Size { claimed: i32, max_bytes: usize },
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("a Produce with acks=0 failed with {0:?}, and there is no reply to say so in")]
+    Unacknowledged(ResponseError),
+}
+
+#[derive(Default)]
+struct Replies {
+    /// Produce replies that wait for the disk, oldest first. They follow `output`.
+    waiting: VecDeque<produce::Reply>,
+    waiting_bytes: usize,
+    output: Output,
+}
+
+struct Connection<'a, E: Env, S> {
+    shard: &'a Shard<E>,
+    link: &'a Link,
+    stream: RefCell<S>,
+    replies: RefCell<Replies>,
+    sent: Signal,
+}
+
+pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl Stream) {
+    let connection = Connection {
+        shard,
+        link,
+        stream: RefCell::new(stream),
+        replies: RefCell::default(),
+        sent: Signal::default(),
+    };
+    let mut requests = pin!(connection.take_requests());
+    let mut ended = false;
+    // The requests' future is never dropped early, since it may be in the middle of disk operations.
+    poll_fn(|cx| {
+        link.watch_phase(cx.waker());
+        if !ended && let Poll::Ready(end) = requests.as_mut().poll(cx) {
+            if !matches!(end, End::Closed) {
+                tracing::warn!("closing {}: {end}", link.peer);
+            }
+            ended = true;
+        }
+        let sent = connection.poll_send(cx);
+        if ended { sent } else { Poll::Pending }
+    })
+    .await;
+    link.remove();
+}
+
+impl<E: Env, S: Stream> Connection<'_, E, S> {
+    async fn take_requests(&self) -> End {
+        let mut input = Input {
+            stream: &self.stream,
+            link: self.link,
+            scratch: &self.shard.scratch,
+            max_bytes: self.shard.budget.max_request_bytes,
+            buffer: BytesMut::new(),
+        };
+        while self.link.phase() == Phase::Open {
+            let handled = async {
+                self.until(|replies| replies.backlog_bytes() < MAX_BACKLOG_BYTES).await?;
+                self.handle(input.next().await?).await
+            };
+            if let Err(end) = handled.await {
+                return end;
+            }
+            self.link.note_progress();
+            self.shard.env.yield_if_needed().await;
+        }
+        End::Closed
+    }
+
+    async fn handle(&self, frame: Frame) -> Result<(), End> {
+        let request = Request::parse(&frame.bytes)?;
+        if request.api == ApiKey::Produce {
+            if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
+                let mut replies = self.replies.borrow_mut();
+                replies.waiting_bytes += reply.cost_bytes();
+                replies.waiting.push_back(reply);
+            }
+            return Ok(());
+        }
+        self.until(|replies| replies.waiting.is_empty()).await?;
+        self.link.room(0).await.ok_or(End::Closed)?;
+        let reply = api::handle(self.shard, self.link, request).await?;
+        let mut replies = self.replies.borrow_mut();
+        replies.output.append(reply);
+        self.link.hold(Use::Output, replies.backlog_bytes());
+        self.link.hold(Use::Work, 0);
+        Ok(())
+    }
+
+    async fn until(&self, ready: impl Fn(&Replies) -> bool) -> Result<(), End> {
+        if ready(&self.replies.borrow()) {
+            return Ok(());
+        }
+        self.link.while_open(self.sent.wait_until(|| ready(&self.replies.borrow()))).await.ok_or(End::Closed)
+    }
+
+    /// Sends the replies that are due. Ready when none is left.
+    fn poll_send(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let replies = &mut *self.replies.borrow_mut();
+        let before = (replies.waiting.len(), replies.backlog_bytes());
+        replies.release(cx);
+        while !replies.output.is_empty() && self.link.phase() != Phase::Closed {
+            match self.poll_write(cx, &replies.output) {
+                Poll::Ready(Ok(sent_bytes @ 1..)) => replies.output.advance(sent_bytes),
+                Poll::Ready(_) => self.link.advance(Phase::Closed),
+                Poll::Pending => break,
+            }
+            if replies.output.is_empty() {
+                self.link.note_progress();
+            }
+        }
+        if self.link.phase() == Phase::Closed {
+            *replies = Replies::default();
+        }
+        self.link.hold(Use::Output, replies.backlog_bytes());
+        if before != (replies.waiting.len(), replies.backlog_bytes()) {
+            self.sent.notify();
+        }
+        if replies.backlog_bytes() == 0 { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn poll_write(&self, cx: &mut Context<'_>, output: &Output) -> Poll<std::io::Result<usize>> {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+        let count = output.io_slices(&mut slices);
+        self.stream.borrow_mut().poll_write(cx, &slices[..count])
+    }
+}
+
+impl Replies {
+    fn backlog_bytes(&self) -> usize {
+        self.waiting_bytes + self.output.len()
+    }
+
+    /// Moves the Produce replies whose batches are durable to the output.
+    fn release(&mut self, cx: &mut Context<'_>) {
+        while let Some(reply) = self.waiting.front_mut() {
+            if reply.poll_durable(cx).is_pending() {
+                return;
+            }
+            reply.encode(self.output.buffer());
+            self.waiting_bytes -= reply.cost_bytes();
+            self.waiting.pop_front();
+        }
+        self.waiting.shrink_to(8);
+    }
+}

@@ -1,0 +1,110 @@
+//! Cuts a connection's bytes into frames. Memory follows what has arrived, not what a frame claims.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use bytes::{Buf, BytesMut};
+
+use super::connection::End;
+use super::link::{Link, Phase, Use};
+use crate::env::Stream;
+
+/// Frames up to this size are read together and share a buffer. A larger one gets its own.
+pub(super) const SMALL_BYTES: usize = 64 << 10;
+const PREFIX_BYTES: usize = 4;
+/// A large frame's buffer starts at no more than this, and grows fourfold. It covers what clients send by
+/// default, so that many of them cannot each hold a part and wait for the rest.
+const FIRST_STEP_BYTES: usize = (1 << 20) + SMALL_BYTES;
+
+/// A request without its length prefix.
+pub(super) struct Frame {
+    pub(super) bytes: BytesMut,
+    /// Whether keeping a part of it keeps no other frame's memory.
+    pub(super) owns_buffer: bool,
+}
+
+pub(super) struct Input<'a, S> {
+    pub(super) stream: &'a RefCell<S>,
+    pub(super) link: &'a Link,
+    pub(super) scratch: &'a RefCell<BytesMut>,
+    pub(super) max_bytes: usize,
+    pub(super) buffer: BytesMut,
+}
+
+impl<S: Stream> Input<'_, S> {
+    pub(super) async fn next(&mut self) -> Result<Frame, End> {
+        loop {
+            if let Some(prefix) = self.buffer.first_chunk() {
+                let claimed = i32::from_be_bytes(*prefix);
+                let size_bytes = usize::try_from(claimed).ok().filter(|&bytes| bytes <= self.max_bytes);
+                let size_bytes = size_bytes.ok_or(End::Size { claimed, max_bytes: self.max_bytes })?;
+                if self.buffer.len() >= PREFIX_BYTES + size_bytes {
+                    self.buffer.advance(PREFIX_BYTES);
+                    return Ok(Frame { bytes: self.buffer.split_to(size_bytes), owns_buffer: false });
+                }
+                if size_bytes > SMALL_BYTES {
+                    return self.read_large(PREFIX_BYTES + size_bytes).await;
+                }
+            }
+            self.read_small().await?;
+        }
+    }
+
+    async fn read_small(&mut self) -> Result<(), End> {
+        self.buffer = BytesMut::from(&self.buffer[..]);
+        self.link.hold(Use::Input, self.buffer.len());
+        loop {
+            self.link.room(SMALL_BYTES).await.ok_or(End::Closed)?;
+            let mut waited = false;
+            let read = poll_fn(|cx| {
+                // The room may have gone to others meanwhile.
+                if std::mem::replace(&mut waited, true) {
+                    return Poll::Ready(None);
+                }
+                let scratch = &mut *self.scratch.borrow_mut();
+                scratch.clear();
+                self.stream.borrow_mut().poll_read(cx, scratch).map(Some)
+            });
+            match read.await {
+                None if self.link.phase() == Phase::Open => {}
+                None | Some(Ok(0) | Err(_)) => return Err(End::Closed),
+                Some(Ok(_)) => break,
+            }
+        }
+        let scratch = self.scratch;
+        let scratch = scratch.borrow();
+        self.grow(self.buffer.len() + scratch.len());
+        self.buffer.extend_from_slice(&scratch);
+        Ok(())
+    }
+
+    async fn read_large(&mut self, end: usize) -> Result<Frame, End> {
+        // With room for the next prefix, a run of large frames never passes through the scratch buffer.
+        let (full_bytes, mut capacity_bytes) = (end + PREFIX_BYTES, 0);
+        while self.buffer.len() < end {
+            if self.buffer.len() >= capacity_bytes {
+                capacity_bytes = (self.buffer.len() * 4).max(FIRST_STEP_BYTES).min(full_bytes);
+                let more_bytes = (capacity_bytes - self.buffer.len()).max(SMALL_BYTES + 1);
+                self.link.room(more_bytes).await.ok_or(End::Closed)?;
+                self.grow(capacity_bytes);
+            }
+            let read = poll_fn(|cx| self.stream.borrow_mut().poll_read(cx, &mut self.buffer));
+            if !matches!(self.link.while_open(read).await, Some(Ok(1..))) {
+                return Err(End::Closed);
+            }
+        }
+        let rest = BytesMut::from(&self.buffer[end..]);
+        let mut bytes = std::mem::replace(&mut self.buffer, rest);
+        bytes.truncate(end);
+        bytes.advance(PREFIX_BYTES);
+        Ok(Frame { bytes, owns_buffer: true })
+    }
+
+    fn grow(&mut self, capacity_bytes: usize) {
+        let mut larger = BytesMut::with_capacity(capacity_bytes);
+        larger.extend_from_slice(&self.buffer);
+        self.buffer = larger;
+        self.link.hold(Use::Input, capacity_bytes);
+    }
+}

@@ -1,0 +1,209 @@
+//! A shard's list of connections, and the memory that they draw on.
+//!
+//! A connection that needs memory waits for it. While one waits, those that have sat on theirs without
+//! finishing a request or a reply are closed, largest first, so a stalled client cannot stall the rest.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Budget;
+use super::input::SMALL_BYTES;
+use crate::env::Env;
+use crate::env::wait::{Signal, race};
+
+/// How long a connection may sit on memory that another is waiting for.
+const PATIENCE: Duration = Duration::from_secs(1);
+const CROWDED_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Links {
+    limit_bytes: usize,
+    large_limit_bytes: usize,
+    used_bytes: Cell<usize>,
+    freed: Signal,
+    /// Whether a connection has had to wait for memory since the reaper last looked.
+    crowded: Cell<bool>,
+    open: RefCell<BTreeMap<u64, Rc<Link>>>,
+    next_id: Cell<u64>,
+    /// Notified when it gets crowded, and when a connection ends.
+    pub(super) changed: Signal,
+}
+
+/// What the shard knows of one connection.
+pub(super) struct Link {
+    links: Rc<Links>,
+    id: u64,
+    pub(super) peer: SocketAddr,
+    /// The name of the listener that accepted it.
+    pub(super) listener: Rc<str>,
+    held_bytes: [Cell<usize>; 3],
+    phase: Cell<Phase>,
+    phase_changed: Signal,
+    /// Whether it has finished a request or a reply since the reaper last looked, and when it last had.
+    progressed: Cell<bool>,
+    progressed_at: Cell<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Use {
+    Input,
+    /// The request that is being handled.
+    Work,
+    Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// It takes no more requests, and sends the replies that it owes.
+    Draining,
+    Closed,
+}
+
+impl Links {
+    pub(super) fn new(budget: &Budget) -> Self {
+        Self {
+            limit_bytes: budget.network_bytes,
+            large_limit_bytes: budget.network_bytes - budget.network_reserve_bytes,
+            used_bytes: Cell::new(0),
+            freed: Signal::default(),
+            crowded: Cell::new(false),
+            open: RefCell::default(),
+            next_id: Cell::new(0),
+            changed: Signal::default(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.open.borrow().len()
+    }
+
+    pub(super) fn add(self: &Rc<Self>, peer: SocketAddr, listener: Rc<str>, now: Duration) -> Rc<Link> {
+        let link = Rc::new(Link {
+            links: self.clone(),
+            id: self.next_id.replace(self.next_id.get() + 1),
+            peer,
+            listener,
+            held_bytes: Default::default(),
+            phase: Cell::new(Phase::Open),
+            phase_changed: Signal::default(),
+            progressed: Cell::new(false),
+            progressed_at: Cell::new(now),
+        });
+        self.open.borrow_mut().insert(link.id, link.clone());
+        link
+    }
+
+    pub(super) fn advance_all(&self, phase: Phase) {
+        self.open.borrow().values().for_each(|link| link.advance(phase));
+    }
+
+    /// Closes idle connections, and those that keep memory from others. Never returns.
+    pub(super) async fn reap(&self, env: &impl Env, max_idle: Duration) {
+        let interval = (max_idle / 4).clamp(CROWDED_INTERVAL, Duration::from_secs(10));
+        loop {
+            race(self.changed.wait_until(|| self.crowded.get()), env.sleep(interval)).await;
+            let now = env.now();
+            for link in self.open.borrow().values() {
+                if link.progressed.take() {
+                    link.progressed_at.set(now);
+                } else if now - link.progressed_at.get() > max_idle {
+                    link.advance(Phase::Closed);
+                }
+            }
+            if self.crowded.take() {
+                self.close_stalled(now);
+                env.sleep(CROWDED_INTERVAL).await;
+                // Whoever still lacks memory says so again.
+                self.freed.notify();
+            }
+        }
+    }
+
+    fn close_stalled(&self, now: Duration) {
+        let open = self.open.borrow();
+        let is_stalled =
+            |link: &&Rc<Link>| link.held_bytes() > 0 && now - link.progressed_at.get() > PATIENCE;
+        let mut stalled: Vec<_> = open.values().filter(is_stalled).collect();
+        stalled.sort_by_key(|link| std::cmp::Reverse(link.held_bytes()));
+        let mut used_bytes = self.used_bytes.get();
+        for link in stalled {
+            let (peer, held_bytes) = (link.peer, link.held_bytes());
+            if link.phase.get() != Phase::Closed {
+                tracing::warn!("closing {peer}: it has stalled with {held_bytes} bytes that others wait for");
+                link.advance(Phase::Closed);
+            }
+            used_bytes -= held_bytes;
+            if used_bytes <= self.large_limit_bytes / 4 {
+                break;
+            }
+        }
+    }
+}
+
+impl Link {
+    pub(super) fn phase(&self) -> Phase {
+        self.phase.get()
+    }
+
+    pub(super) fn advance(&self, phase: Phase) {
+        self.phase.set(self.phase.get().max(phase));
+        self.phase_changed.notify();
+    }
+
+    /// Has the current task woken when the phase changes.
+    pub(super) fn watch_phase(&self, waker: &std::task::Waker) {
+        self.phase_changed.register(waker);
+    }
+
+    /// Awaits `wait` unless the connection stops taking requests first. It must be safe to drop.
+    pub(super) async fn while_open<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        let ended = self.phase_changed.wait_for(|| (self.phase.get() != Phase::Open).then_some(None));
+        race(async { Some(wait.await) }, ended).await
+    }
+
+    pub(super) fn note_progress(&self) {
+        self.progressed.set(true);
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.held_bytes.iter().map(Cell::get).sum()
+    }
+
+    /// Records what the connection now holds for one use, whether or not there is room for it.
+    pub(super) fn hold(&self, what: Use, bytes: usize) {
+        let before = self.held_bytes[what as usize].replace(bytes);
+        self.links.used_bytes.update(|used| used - before + bytes);
+        if bytes < before {
+            self.links.freed.notify();
+        }
+    }
+
+    /// Waits until there is room for `least_bytes` more, and returns how much room there is.
+    pub(super) async fn room(&self, least_bytes: usize) -> Option<usize> {
+        let links = &self.links;
+        let limit_bytes =
+            if least_bytes <= SMALL_BYTES { links.limit_bytes } else { links.large_limit_bytes };
+        let room = || {
+            let used_bytes = links.used_bytes.get();
+            if used_bytes + least_bytes <= limit_bytes {
+                return Some(links.large_limit_bytes.saturating_sub(used_bytes).max(least_bytes));
+            }
+            links.crowded.set(true);
+            links.changed.notify();
+            None
+        };
+        match room() {
+            Some(bytes) => Some(bytes),
+            None => self.while_open(links.freed.wait_for(room)).await,
+        }
+    }
+
+    pub(super) fn remove(&self) {
+        [Use::Input, Use::Work, Use::Output].into_iter().for_each(|what| self.hold(what, 0));
+        self.links.open.borrow_mut().remove(&self.id);
+        self.links.changed.notify();
+    }
+}

@@ -1,0 +1,73 @@
+//! Accepts connections until told to stop, and then winds the shard down.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::link::Phase;
+use super::{Shard, connection};
+use crate::env::wait::race;
+use crate::env::{Env, Listener};
+use crate::log;
+
+/// How long a stopping shard goes on sending the replies that it owes.
+const GRACE: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+impl<E: Env> Shard<E> {
+    /// Serves the named listeners until `stop` completes, and leaves every partition at rest. An error
+    /// means that the disk has failed.
+    pub(crate) async fn serve(
+        self: &Rc<Self>,
+        listeners: Vec<(Rc<str>, impl Listener)>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), log::Error> {
+        let run = async {
+            let accept = async {
+                join_all(listeners.iter().map(|(name, listener)| self.accept(name, listener))).await;
+            };
+            race(stop, race(accept, self.links.reap(&self.env, self.config.connections_max_idle))).await;
+            drop(listeners);
+            let all_gone = || self.links.changed.wait_until(|| self.links.len() == 0);
+            self.links.advance_all(Phase::Draining);
+            race(all_gone(), self.env.sleep(GRACE)).await;
+            self.links.advance_all(Phase::Closed);
+            all_gone().await;
+            self.store.stop().await
+        };
+        race(run, async { Err(self.store.failed().await) }).await
+    }
+
+    async fn accept(self: &Rc<Self>, name: &Rc<str>, listener: &impl Listener) {
+        let mut quiet_until = Duration::ZERO;
+        let mut warn = |problem: String| {
+            if self.env.now() >= quiet_until {
+                quiet_until = self.env.now() + WARNING_INTERVAL;
+                tracing::warn!("shard {} turns connections away: {problem}", self.index);
+            }
+        };
+        loop {
+            match listener.accept().await {
+                Ok(_) if self.links.len() >= self.budget.max_connections => {
+                    warn(format!(
+                        "it has {}: raise max.connections or the limit on open files",
+                        self.links.len()
+                    ));
+                }
+                Ok((stream, peer)) => {
+                    let (shard, link) = (self.clone(), self.links.add(peer, name.clone(), self.env.now()));
+                    self.env.spawn(async move { connection::serve(&shard, &link, stream).await });
+                }
+                // The client has left already.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOTCONN | libc::ECONNABORTED)) => {}
+                Err(error) => {
+                    warn(error.to_string());
+                    self.env.sleep(ACCEPT_RETRY).await;
+                }
+            }
+            self.env.yield_if_needed().await;
+        }
+    }
+}
