@@ -23,4 +23,7 @@ mod quorum;
 mod shard;
 
 // Layer 5
+mod cli;
 mod node;
+
+pub use cli::main;

@@ -1,4 +1,4 @@
-//! Settings as DescribeConfigs and `--help` show them.
+//! Settings as DescribeConfigs, `--help` and the log show them.
 
 use std::collections::BTreeMap;
 
@@ -43,6 +43,23 @@ impl BrokerConfig {
             described(setting, setting.name, sources, false)
         };
         table::TOPIC.iter().map(describe).collect()
+    }
+
+    /// For the log: the settings in force that the user gave or that follow from the machine.
+    pub(crate) fn summary(&self) -> String {
+        let pair = |setting: &Setting| {
+            let value = self
+                .given
+                .get(setting.name)
+                .map(str::to_owned)
+                .or_else(|| self.computed_default(setting.name))?;
+            Some(format!("{}={value:?}", setting.keys[0].0))
+        };
+        table::all()
+            .filter(|setting| setting.effect == Effect::Honoured)
+            .filter_map(pair)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// The value given at the start, then the default. Never empty.
