@@ -41,6 +41,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 pub(crate) struct ConfigError(String);
 
 #[derive(Clone, Debug)]
+#[allow(dead_code)]
 pub(crate) struct BrokerConfig {
     pub(crate) node_id: BrokerId,
     /// Those for clients. There is at least one.
@@ -68,6 +69,11 @@ pub(crate) struct BrokerConfig {
     pub(crate) producer_id_expiration_ms: i64,
     pub(crate) max_request_partition_size_limit: i32,
     pub(crate) rack: Option<String>,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) cleaner_enable: bool,
+    pub(crate) cleaner_backoff: Duration,
+    /// For each shard. None leaves the size to the shard's budget.
+    pub(crate) cleaner_buffer_bytes: Option<usize>,
     topic_defaults: TopicConfig,
     given: Given,
 }
@@ -107,10 +113,8 @@ impl BrokerConfig {
             socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
             socket_send_buffer_bytes: unless_negative("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: unless_negative("socket.receive.buffer.bytes"),
-            max_connections: match given.get("max.connections") {
-                Some(_) => given.parsed::<usize>("max.connections").div_ceil(shards.into()),
-                None => DEFAULT_SHARD_CONNECTIONS,
-            },
+            max_connections: for_each_shard(&given, "max.connections", shards)
+                .unwrap_or(DEFAULT_SHARD_CONNECTIONS),
             connections_max_idle: unless_negative("connections.max.idle.ms")
                 .map_or(LONGEST_IDLE, |idle_ms| Duration::from_millis(idle_ms as u64).min(LONGEST_IDLE)),
             fetch_max_bytes: given.parsed("fetch.max.bytes"),
@@ -118,11 +122,24 @@ impl BrokerConfig {
             producer_id_expiration_ms: given.parsed("producer.id.expiration.ms"),
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
             rack: rack(&given)?,
+            retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
+            cleaner_enable: given.parsed("log.cleaner.enable"),
+            cleaner_backoff: interval(&given, "log.cleaner.backoff.ms"),
+            cleaner_buffer_bytes: for_each_shard(&given, "log.cleaner.dedupe.buffer.size", shards),
             topic_defaults: TopicConfig::defaults(&given),
             given,
         };
         Ok((config, remarks.into_warnings()))
     }
+}
+
+fn interval(given: &Given, name: &str) -> Duration {
+    Duration::from_millis(given.parsed(name)).min(LONGEST_IDLE)
+}
+
+/// One shard's share of a setting that has no default, rounded up.
+fn for_each_shard(given: &Given, name: &str, shards: u16) -> Option<usize> {
+    given.get(name).map(|_| given.parsed::<usize>(name).div_ceil(shards.into()))
 }
 
 /// A node that was meant to join others would otherwise start as a cluster of its own.

@@ -44,7 +44,7 @@ fn kafkas_stock_files_load_with_one_warning() {
     assert_eq!(addresses(&config), ["PLAINTEXT  9092 as localhost 9092"]);
     assert_eq!(config.socket_receive_buffer_bytes, Some(102_400));
     let [warning] = &warnings[..] else { panic!("{warnings:?}") };
-    for name in ["num.io.threads", "log.retention.hours", "the CONTROLLER listener"] {
+    for name in ["num.io.threads", "num.network.threads", "the CONTROLLER listener"] {
         assert!(warning.contains(name), "{warning}");
     }
     assert!(!warning.contains("log.segment.bytes"), "{warning}");
@@ -195,6 +195,7 @@ fn a_topics_overrides_lie_over_the_brokers_defaults() {
         log_append_time: true,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
+        ..config.topic_defaults
     };
     assert_eq!(config.topic_config(&own), expected);
 }
@@ -203,7 +204,7 @@ fn a_topics_overrides_lie_over_the_brokers_defaults() {
 fn a_topic_setting_is_honoured_exactly_when_it_changes_the_topics_config() {
     let (config, _) = load("", &[]).unwrap();
     for setting in table::TOPIC {
-        let changes = ["2000000", "LogAppendTime"]
+        let changes = ["2000000", "LogAppendTime", "1", "compact", "lz4"]
             .iter()
             .any(|value| config.topic_config(&overrides(&[(setting.name, value)])) != config.topic_defaults);
         let effect = check_topic_setting(setting.name, setting.default.unwrap()).unwrap();
@@ -246,7 +247,7 @@ fn a_described_value_says_where_it_comes_from() {
     assert_eq!(summary(find(&topic, "retention.ms")), "-1 from 4 as 5");
     assert_eq!(summary(find(&topic, "cleanup.policy")), "delete from 5 as 7");
     assert_eq!(summary(find(&broker, "max.connections")), "30000 from 5 as 3");
-    assert!(find(&topic, "retention.ms").documentation.contains("no effect"));
+    assert!(find(&topic, "flush.ms").documentation.contains("no effect"));
 }
 
 #[test]

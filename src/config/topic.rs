@@ -10,7 +10,7 @@ use super::{BrokerConfig, quoted};
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
 /// The topic settings that corelog acts on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct TopicConfig {
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
@@ -18,7 +18,32 @@ pub(crate) struct TopicConfig {
     pub(crate) log_append_time: bool,
     pub(crate) timestamp_before_max_ms: i64,
     pub(crate) timestamp_after_max_ms: i64,
+    pub(crate) segment_jitter_ms: i64,
+    /// The two halves of `cleanup.policy`. Both or neither may be set.
+    pub(crate) delete: bool,
+    pub(crate) compact: bool,
+    /// -1 for no limit.
+    pub(crate) retention_ms: i64,
+    /// -1 for no limit.
+    pub(crate) retention_bytes: i64,
+    pub(crate) delete_retention_ms: i64,
+    pub(crate) min_compaction_lag_ms: i64,
+    pub(crate) max_compaction_lag_ms: i64,
+    pub(crate) min_cleanable_dirty_ratio: f64,
+    pub(crate) compression: Compression,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Compression {
+    /// The codec's number in a batch's attributes. None keeps the producer's.
+    pub(crate) codec: Option<u8>,
+    pub(crate) gzip_level: i32,
+    pub(crate) lz4_level: i32,
+    pub(crate) zstd_level: i32,
+}
+
+/// In the order of their numbers.
+const CODECS: [&str; 5] = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
 impl TopicConfig {
     pub(super) fn defaults(given: &Given) -> TopicConfig {
@@ -39,6 +64,24 @@ impl TopicConfig {
             "message.timestamp.type" => self.log_append_time = normal == "LogAppendTime",
             "message.timestamp.before.max.ms" => self.timestamp_before_max_ms = number,
             "message.timestamp.after.max.ms" => self.timestamp_after_max_ms = number,
+            "segment.jitter.ms" => self.segment_jitter_ms = number,
+            "cleanup.policy" => {
+                (self.delete, self.compact) = (normal.contains("delete"), normal.contains("compact"));
+            }
+            "retention.ms" => self.retention_ms = number.max(-1),
+            "retention.bytes" => self.retention_bytes = number.max(-1),
+            "delete.retention.ms" => self.delete_retention_ms = number,
+            "min.compaction.lag.ms" => self.min_compaction_lag_ms = number,
+            "max.compaction.lag.ms" => self.max_compaction_lag_ms = number,
+            "min.cleanable.dirty.ratio" => {
+                self.min_cleanable_dirty_ratio = normal.parse().unwrap_or_default()
+            }
+            "compression.type" => {
+                self.compression.codec = CODECS.iter().position(|codec| *codec == normal).map(|id| id as u8);
+            }
+            "compression.gzip.level" => self.compression.gzip_level = number as i32,
+            "compression.lz4.level" => self.compression.lz4_level = number as i32,
+            "compression.zstd.level" => self.compression.zstd_level = number as i32,
             _ => {}
         }
     }

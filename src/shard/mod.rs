@@ -11,6 +11,7 @@ mod input;
 mod link;
 mod routes;
 mod server;
+mod stores;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -33,7 +34,7 @@ pub(crate) struct Shard<E: Env> {
     cluster_id: Arc<str>,
     budget: Budget,
     mailbox: Mailbox,
-    store: Rc<Store<E>>,
+    stores: stores::Stores<E>,
     routes: RefCell<routes::Routes>,
     links: Rc<link::Links>,
     sessions: fetch_session::Sessions,
@@ -73,7 +74,7 @@ impl<E: Env> Shard<E> {
             cluster_id,
             budget,
             mailbox,
-            store,
+            stores: stores::Stores::new(store),
         })
     }
 

@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use super::Shard;
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::log::{self, Partition};
+use crate::log::{self, Partition, Store};
 use crate::metadata::{Image, Topic};
 use crate::protocol::TopicRef;
 use crate::types::{LeaderEpoch, PartitionId};
@@ -29,13 +29,15 @@ impl Routes {
 }
 
 /// A partition that this shard leads, loaded.
-pub(super) struct Led {
+pub(super) struct Led<E: Env> {
+    /// The store of the data directory that holds the partition.
+    pub(super) store: Rc<Store<E>>,
     pub(super) partition: Rc<Partition>,
     pub(super) epoch: LeaderEpoch,
     pub(super) config: TopicConfig,
 }
 
-impl Led {
+impl<E: Env> Led<E> {
     /// Compares the leader epoch that a client believes in, if any, with the real one.
     pub(super) fn check_epoch(self, believed: i32) -> Result<Self, ResponseError> {
         match believed {
@@ -63,7 +65,7 @@ impl<E: Env> Shard<E> {
             for topic in image.removed_since(&routes.image) {
                 for (index, partition) in (0..).zip(&topic.partitions) {
                     if partition.leader() == (self.config.node_id, self.index) {
-                        self.store.delete(PartitionId { topic: topic.id, index });
+                        self.stores.delete(PartitionId { topic: topic.id, index });
                     }
                 }
             }
@@ -72,16 +74,21 @@ impl<E: Env> Shard<E> {
         routes.image.version()
     }
 
-    pub(super) async fn route(&self, topic: &TopicRef, index: i32) -> Result<Led, ResponseError> {
+    /// The settings in force for a topic.
+    pub(super) fn topic_config(&self, topic: &Topic) -> TopicConfig {
+        self.config.topic_config(&topic.overrides)
+    }
+
+    pub(super) async fn route(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
         let led = self.look_up(topic, index)?;
-        match self.store.load(&led.partition).await {
+        match led.store.load(&led.partition).await {
             Ok(()) => Ok(led),
             Err(log::Error::Deleted) => Err(ResponseError::UnknownTopicOrPartition),
             Err(_) => Err(ResponseError::KafkaStorageError),
         }
     }
 
-    fn look_up(&self, topic: &TopicRef, index: i32) -> Result<Led, ResponseError> {
+    fn look_up(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
         self.reconcile();
         let routes = &mut *self.routes.borrow_mut();
         let (topic, config) = match routes.topics.get(topic) {
@@ -93,7 +100,7 @@ impl<E: Env> Shard<E> {
                     }
                     TopicRef::Id(id) => routes.image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
                 }?;
-                let config = self.config.topic_config(&found.overrides);
+                let config = self.topic_config(found);
                 routes.topics.entry(topic.clone()).or_insert((found.clone(), config))
             }
         };
@@ -102,7 +109,8 @@ impl<E: Env> Shard<E> {
         if assigned.leader() != (self.config.node_id, self.index) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
-        let partition = self.store.partition(PartitionId { topic: topic.id, index });
-        Ok(Led { partition, epoch: assigned.leader_epoch, config: *config })
+        let id = PartitionId { topic: topic.id, index };
+        let store = self.stores.place(id).clone();
+        Ok(Led { partition: store.partition(id), store, epoch: assigned.leader_epoch, config: *config })
     }
 }

@@ -35,9 +35,9 @@ impl<E: Env> Shard<E> {
             race(all_gone(), self.env.sleep(GRACE)).await;
             self.links.advance_all(Phase::Closed);
             all_gone().await;
-            self.store.stop().await
+            self.stores.stop().await
         };
-        race(run, async { Err(self.store.failed().await) }).await
+        race(run, async { Err(self.stores.failed().await) }).await
     }
 
     async fn accept(self: &Rc<Self>, name: &Rc<str>, listener: &impl Listener) {

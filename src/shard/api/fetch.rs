@@ -119,7 +119,7 @@ async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool
     (readable_bytes, has_error)
 }
 
-async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led, Wanted), ResponseError>> {
+async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led<E>, Wanted), ResponseError>> {
     let wanted = slot.wanted?;
     let led = shard.route(&slot.topic, slot.index).await.and_then(|led| led.check_epoch(wanted.leader_epoch));
     Some(led.and_then(|led| {
@@ -144,7 +144,7 @@ async fn read<E: Env>(
         let Some(located) = locate(shard, slot).await else { continue };
         let outcome = async {
             let (led, wanted) = located?;
-            let records = room.fill(shard, &led, wanted).await?;
+            let records = room.fill(&led, wanted).await?;
             Ok((records, (led.partition.start_offset(), led.partition.durable_offset())))
         };
         let (error, records, offsets) = match outcome.await {
@@ -181,17 +181,12 @@ struct Room {
 }
 
 impl Room {
-    async fn fill<E: Env>(
-        &mut self,
-        shard: &Shard<E>,
-        led: &Led,
-        wanted: Wanted,
-    ) -> Result<Vec<Bytes>, ResponseError> {
+    async fn fill<E: Env>(&mut self, led: &Led<E>, wanted: Wanted) -> Result<Vec<Bytes>, ResponseError> {
         if self.left_bytes == 0 || wanted.offset >= led.partition.durable_offset() {
             return Ok(Vec::new());
         }
         let max_bytes = wanted.max_bytes.min(self.left_bytes);
-        let records = shard.store.read(&led.partition, wanted.offset, max_bytes).await;
+        let records = led.store.read(&led.partition, wanted.offset, max_bytes).await;
         let records = records.map_err(|error| error_code(&error))?;
         let size_bytes: usize = records.iter().map(Bytes::len).sum();
         if size_bytes > max_bytes && !self.is_first {

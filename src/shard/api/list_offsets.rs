@@ -59,13 +59,13 @@ async fn find<E: Env>(
     version: i16,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
     let led = shard.route(topic, asked.partition_index).await?;
-    let Led { partition, epoch, .. } = led.check_epoch(asked.current_leader_epoch)?;
+    let Led { store, partition, epoch, .. } = led.check_epoch(asked.current_leader_epoch)?;
     let found = match (asked.timestamp, version) {
         (LATEST, _) => Ok(Some((partition.durable_offset(), -1))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some((partition.start_offset(), -1))),
-        (MAX_TIMESTAMP, 7..) => shard.store.find_max_time(&partition).await,
+        (MAX_TIMESTAMP, 7..) => store.find_max_time(&partition).await,
         (LATEST_TIERED, 9..) => Ok(None),
-        (0.., _) => shard.store.find_time(&partition, asked.timestamp).await,
+        (0.., _) => store.find_time(&partition, asked.timestamp).await,
         _ => return Err(ResponseError::UnsupportedVersion),
     };
     // The defaults say that nothing was found.

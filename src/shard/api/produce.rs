@@ -51,11 +51,13 @@ pub(in crate::shard) async fn handle<E: Env>(
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
     let topics = produce.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
     for (topic, (index, range)) in topics.zip(produce.partitions) {
-        link.while_open(shard.store.room()).await.ok_or(End::Closed)?;
         let led = match produce.acks {
             -1..=1 => shard.route(topic, index).await,
             _ => Err(ResponseError::InvalidRequiredAcks),
         };
+        if let Ok(led) = &led {
+            link.while_open(led.store.room()).await.ok_or(End::Closed)?;
+        }
         let appended = led.map_err(|error| (error, None)).and_then(|led| {
             let (outcome, next) = append(shard, &led, index, take_batch(&mut frame, range), version)?;
             waits.push((outcomes.len(), led.partition, next));
@@ -86,7 +88,7 @@ fn take_batch(frame: &mut Frame, range: Range<usize>) -> BytesMut {
 
 fn append<E: Env>(
     shard: &Shard<E>,
-    led: &Led,
+    led: &Led<E>,
     index: i32,
     mut batch: BytesMut,
     version: i16,
@@ -115,7 +117,7 @@ fn append<E: Env>(
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms,
     };
-    let appended = shard.store.append(&led.partition, batch, how).map_err(refused)?;
+    let appended = led.store.append(&led.partition, batch, how).map_err(refused)?;
     let outcome = Outcome {
         index,
         error: None,
