@@ -5,6 +5,8 @@
 //! frame makes anything here panic, or allocate for more than it really holds.
 
 mod apis;
+#[allow(dead_code)]
+pub(crate) mod explain;
 pub(crate) mod fetch;
 mod output;
 pub(crate) mod produce;

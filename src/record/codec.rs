@@ -18,7 +18,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// A thread keeps its buffer and its zstd context for the next batch, unless they have grown past this.
 const KEPT_BYTES: usize = 4 << 20;
 
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers, which clients fill in inconsistently.
 const XERIAL_HEADER_BYTES: usize = 16;
 /// Snappy's densest element gives 64 bytes for 3.
@@ -40,12 +40,21 @@ pub(super) fn window_limit_bytes(compressed_bytes: usize) -> usize {
     (4 * compressed_bytes).max(16 << 20)
 }
 
+/// Numbered as in a batch's attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {
-    Gzip,
+    Gzip = 1,
     Snappy,
     Lz4,
     Zstd,
+}
+
+impl Codec {
+    /// Number 0 stands for no compression.
+    pub(crate) fn numbered(number: u8) -> Result<Option<Codec>, Damage> {
+        let codecs = [None, Some(Codec::Gzip), Some(Codec::Snappy), Some(Codec::Lz4), Some(Codec::Zstd)];
+        codecs.get(usize::from(number)).copied().ok_or(Damage::UnknownCodec(number))
+    }
 }
 
 impl fmt::Display for Codec {
@@ -61,7 +70,7 @@ impl fmt::Display for Codec {
 
 pub(super) struct Decompressed<'a> {
     decoder: Decoder<'a>,
-    output_limit_bytes: usize,
+    pub(super) output_limit_bytes: usize,
     /// `buffer[next..filled]` has been decompressed and not yet read.
     buffer: Vec<u8>,
     next: usize,
@@ -130,6 +139,15 @@ impl Source for Decompressed<'_> {
         }
         self.next += count;
         Ok(())
+    }
+
+    fn take(&mut self, max_bytes: usize) -> Result<&[u8], Damage> {
+        if self.is_exhausted()? {
+            return Err(Damage::MissingRecords);
+        }
+        let part = &self.buffer[self.next..][..max_bytes.min(self.filled - self.next)];
+        self.next += part.len();
+        Ok(part)
     }
 
     fn position(&self) -> usize {

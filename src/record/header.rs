@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use zerocopy::big_endian::{I16, I32, I64, U16, U32};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Damage;
 use super::codec::Codec;
@@ -18,12 +18,12 @@ pub(super) const MAGIC_AT: usize = offset_of!(Header, magic);
 pub(super) const LENGTH_FROM: usize = offset_of!(Header, leader_epoch);
 const CRC_FROM: usize = offset_of!(Header, attributes);
 
-const CODEC_MASK: u16 = 0b111;
+pub(super) const CODEC_MASK: u16 = 0b111;
 pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 pub(super) const TRANSACTIONAL: u16 = 1 << 4;
 pub(super) const CONTROL: u16 = 1 << 5;
 
-#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Clone, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(crate) struct Header {
     pub(super) base_offset: I64,
@@ -45,6 +45,20 @@ impl Header {
     /// Views the front of `bytes` as a header. Checks only that there are enough of them.
     pub(crate) fn parse(bytes: &[u8]) -> Option<&Header> {
         Header::ref_from_prefix(bytes).ok().map(|(header, _)| header)
+    }
+
+    /// That of a batch with no records, no times and no producer.
+    pub(super) fn blank() -> Header {
+        Header {
+            leader_epoch: I32::new(-1),
+            magic: MAGIC,
+            base_timestamp: I64::new(-1),
+            max_timestamp: I64::new(-1),
+            producer_id: I64::new(-1),
+            producer_epoch: I16::new(-1),
+            base_sequence: I32::new(-1),
+            ..Header::new_zeroed()
+        }
     }
 
     /// For batches whose size has been checked.
@@ -110,14 +124,20 @@ impl Header {
         self.attributes.get() & attribute != 0
     }
 
-    pub(super) fn codec(&self) -> Result<Option<Codec>, Damage> {
-        match self.attributes.get() & CODEC_MASK {
-            0 => Ok(None),
-            1 => Ok(Some(Codec::Gzip)),
-            2 => Ok(Some(Codec::Snappy)),
-            3 => Ok(Some(Codec::Lz4)),
-            4 => Ok(Some(Codec::Zstd)),
-            other => Err(Damage::UnknownCodec(other as u8)),
+    pub(crate) fn codec(&self) -> Result<Option<Codec>, Damage> {
+        Codec::numbered((self.attributes.get() & CODEC_MASK) as u8)
+    }
+
+    pub(super) fn offset_at(&self, delta: i32) -> Offset {
+        Offset(self.base_offset.get().wrapping_add(delta.into()))
+    }
+
+    /// The timestamp that consumers see on a record with this delta.
+    pub(super) fn timestamp_at(&self, delta_ms: i64) -> i64 {
+        if self.is_log_append_time() {
+            self.max_timestamp()
+        } else {
+            self.base_timestamp.get().wrapping_add(delta_ms)
         }
     }
 }

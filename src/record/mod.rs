@@ -4,9 +4,16 @@
 //! the fields that the broker owns. No input makes anything here panic, or exceed the limits in `codec`.
 
 mod admit;
+#[allow(dead_code)]
+mod build;
 mod codec;
+mod compress;
 mod header;
+#[allow(dead_code)]
+mod read;
 mod records;
+#[allow(dead_code)]
+mod sieve;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -15,6 +22,12 @@ mod tests;
 pub(crate) use admit::{Rejection, Rules, admit};
 pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, verify};
 pub(crate) use records::find_timestamp;
+#[allow(unused_imports)]
+pub(crate) use {
+    build::{Builder, recompress},
+    codec::Codec,
+    read::{Record, Records},
+};
 
 /// What is wrong with the bytes of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -20,11 +20,35 @@ pub(super) trait Source {
     /// How many bytes have been read or skipped.
     fn position(&self) -> usize;
     fn is_exhausted(&mut self) -> Result<bool, Damage>;
+    /// The next bytes that are at hand: at least one, and at most `max_bytes`.
+    fn take(&mut self, max_bytes: usize) -> Result<&[u8], Damage>;
+
+    /// Hands the next `count` bytes to `sink`.
+    fn copy(&mut self, mut count: usize, mut sink: impl FnMut(&[u8])) -> Result<(), Damage> {
+        while count > 0 {
+            let part = self.take(count)?;
+            count -= part.len();
+            sink(part);
+        }
+        Ok(())
+    }
 }
 
-struct Plain<'a> {
+pub(super) struct Plain<'a> {
     bytes: &'a [u8],
     position: usize,
+}
+
+impl<'a> Plain<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, position: 0 }
+    }
+
+    pub(super) fn slice(&mut self, count: usize) -> Option<&'a [u8]> {
+        let slice = self.bytes.get(self.position..)?.get(..count)?;
+        self.position += count;
+        Some(slice)
+    }
 }
 
 impl Source for Plain<'_> {
@@ -47,6 +71,70 @@ impl Source for Plain<'_> {
 
     fn is_exhausted(&mut self) -> Result<bool, Damage> {
         Ok(self.position == self.bytes.len())
+    }
+
+    fn take(&mut self, max_bytes: usize) -> Result<&[u8], Damage> {
+        let left_bytes = self.bytes.len().saturating_sub(self.position);
+        self.slice(max_bytes.min(left_bytes).max(1)).ok_or(Damage::MissingRecords)
+    }
+}
+
+/// Either source, for readers that stop between records.
+pub(super) enum Payload<'a> {
+    Plain(Plain<'a>),
+    Compressed(Box<Decompressed<'a>>),
+}
+
+impl<'a> Payload<'a> {
+    /// The records of the batch at the front of `bytes`.
+    pub(super) fn open(header: &Header, bytes: &'a [u8]) -> Result<Self, Damage> {
+        let payload = bytes.get(HEADER_BYTES..header.size_bytes()).ok_or(Damage::Incomplete)?;
+        Ok(match header.codec()? {
+            None => Self::Plain(Plain::new(payload)),
+            Some(codec) => Self::Compressed(Box::new(Decompressed::open(codec, payload)?)),
+        })
+    }
+
+    /// For a batch in the log. It was within the limit on output when it was admitted, and has only lost
+    /// records since. The limit follows the compressed size, so it may have fallen further than the output.
+    pub(super) fn open_stored(header: &Header, bytes: &'a [u8]) -> Result<Self, Damage> {
+        let mut payload = Self::open(header, bytes)?;
+        if let Self::Compressed(source) = &mut payload {
+            source.output_limit_bytes = usize::MAX;
+        }
+        Ok(payload)
+    }
+}
+
+macro_rules! either {
+    ($payload:expr, $method:ident($($argument:expr)?)) => {
+        match $payload {
+            Payload::Plain(source) => source.$method($($argument)?),
+            Payload::Compressed(source) => source.$method($($argument)?),
+        }
+    };
+}
+
+impl Source for Payload<'_> {
+    #[inline]
+    fn byte(&mut self) -> Result<u8, Damage> {
+        either!(self, byte())
+    }
+
+    fn skip(&mut self, count: usize) -> Result<(), Damage> {
+        either!(self, skip(count))
+    }
+
+    fn position(&self) -> usize {
+        either!(self, position())
+    }
+
+    fn is_exhausted(&mut self) -> Result<bool, Damage> {
+        either!(self, is_exhausted())
+    }
+
+    fn take(&mut self, max_bytes: usize) -> Result<&[u8], Damage> {
+        either!(self, take(max_bytes))
     }
 }
 
@@ -77,7 +165,7 @@ pub(super) fn walk<B>(
     visit: impl FnMut(Record) -> ControlFlow<B>,
 ) -> Result<Option<B>, Damage> {
     match header.codec()? {
-        None => walk_source(header, Plain { bytes: payload, position: 0 }, visit),
+        None => walk_source(header, Plain::new(payload), visit),
         Some(codec) => walk_source(header, Decompressed::open(codec, payload)?, visit),
     }
 }
@@ -125,17 +213,17 @@ fn skip_nullable(source: &mut impl Source) -> Result<(), Damage> {
 }
 
 #[inline(always)]
-fn length(source: &mut impl Source) -> Result<usize, Damage> {
+pub(super) fn length(source: &mut impl Source) -> Result<usize, Damage> {
     usize::try_from(varint(source)?).map_err(|_| Damage::Framing)
 }
 
 #[inline(always)]
-fn varint(source: &mut impl Source) -> Result<i32, Damage> {
+pub(super) fn varint(source: &mut impl Source) -> Result<i32, Damage> {
     i32::try_from(zigzag::<5>(source)?).map_err(|_| Damage::Framing)
 }
 
 #[inline(always)]
-fn varlong(source: &mut impl Source) -> Result<i64, Damage> {
+pub(super) fn varlong(source: &mut impl Source) -> Result<i64, Damage> {
     zigzag::<10>(source)
 }
 

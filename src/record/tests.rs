@@ -363,3 +363,63 @@ proptest! {
         prop_assert!(refusal(&with_payload(&real, &payload), &RULES).is_some());
     }
 }
+
+type Content = (i64, i64, Option<Bytes>, Option<Bytes>);
+
+fn decoded(batch: &[u8]) -> Vec<Content> {
+    let records = RecordBatchDecoder::decode(&mut Bytes::copy_from_slice(batch)).unwrap().records;
+    records.into_iter().map(|record| (record.offset, record.timestamp, record.key, record.value)).collect()
+}
+
+proptest! {
+    #[test]
+    fn what_is_read_and_built_again_in_any_codec_is_the_same(
+        records in any_records(), packing in select(PACKINGS), codec in 0..5u8, other in 0..5u8,
+    ) {
+        let batch = pack(&records, packing);
+        let mut reader = Records::open(&batch).unwrap();
+        let mut builder = Builder::new(Codec::numbered(codec).unwrap());
+        while let Some(record) = reader.next().unwrap() {
+            builder.push(record.timestamp_ms, record.key, record.value, &record.headers);
+        }
+        let built = builder.finish();
+        let mut again = super::recompress(&built, Codec::numbered(other).unwrap(), Some(1)).unwrap();
+        prop_assert_eq!(admit(&mut again, &RULES), Ok(()));
+        prop_assert_eq!(decoded(&built), decoded(&batch));
+        prop_assert_eq!(decoded(&again), decoded(&batch));
+    }
+
+    #[test]
+    fn a_sieved_batch_has_the_chosen_records_at_their_offsets(
+        records in any_records(), packing in select(PACKINGS), choices: u64,
+    ) {
+        let batch = pack(&records, packing);
+        let chosen = |offset: i64| (choices | 1) >> (offset % 64) & 1 == 1;
+        let (mut keys, mut sieve) = (sieve::Keys::open(&batch).unwrap(), sieve::Sieve::open(&batch).unwrap());
+        for record in &records {
+            let mut key = Vec::new();
+            let outline = keys.next(|part| key.extend_from_slice(part)).unwrap().unwrap();
+            prop_assert_eq!(outline.has_key.then_some(&key[..]), record.key.as_deref());
+            prop_assert_eq!((outline.offset.0, outline.is_tombstone), (record.offset, record.value.is_none()));
+            sieve.pass(chosen(record.offset)).unwrap();
+        }
+        let sieved = sieve.finish();
+        let mut expected = decoded(&batch);
+        expected.retain(|record| chosen(record.0));
+        let header = verify(&sieved).unwrap();
+        prop_assert_eq!(header.next_offset().0, records.len() as i64);
+        prop_assert_eq!(header.max_timestamp(), expected.iter().fold(-1, |max, record| record.1.max(max)));
+        prop_assert_eq!(decoded(&sieved), expected);
+    }
+}
+
+#[test]
+fn records_larger_than_every_buffer_pass_through_each_codec() {
+    let value: Vec<u8> = (0..200_000u32).map(|index| (index % 251) as u8).collect();
+    let plain = batch(&[(1, &value), (2, &value)], None);
+    for number in 0..5 {
+        let packed = super::recompress(&plain, Codec::numbered(number).unwrap(), None).unwrap();
+        assert_eq!(decoded(&packed), decoded(&plain));
+        assert_eq!(Records::open(&packed).unwrap().next().unwrap().unwrap().value, Some(&value[..]));
+    }
+}
