@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::BrokerConfig;
+use super::dynamic::{self, value_in};
 use super::table::{self, Effect, Setting};
 
 // Kafka's codes for where a value comes from.
 const FROM_TOPIC: i8 = 1;
+const FROM_BROKER: i8 = 2;
+const FROM_CLUSTER: i8 = 3;
 const FROM_BROKER_FILE: i8 = 4;
 const FROM_DEFAULT: i8 = 5;
 
@@ -28,19 +31,41 @@ pub(crate) struct Described {
 impl BrokerConfig {
     /// The broker's own settings, and the defaults that it gives to topics.
     pub(crate) fn describe_broker(&self) -> Vec<Described> {
+        let is_set = |setting: &&Setting| self.in_force(setting).is_some();
+        let mut all = Vec::new();
+        for setting in table::all().chain(table::DYNAMIC_WITHOUT_EFFECT.iter().filter(is_set)) {
+            let Some(&(key, _)) = setting.keys.first() else { continue };
+            all.push(Described { read_only: dynamic::find(key).is_none(), ..self.describe(setting, key) });
+            if let Some((other, value)) = self.given.as_written(setting).filter(|(other, _)| *other != key) {
+                let entry = described(
+                    setting,
+                    other,
+                    Some(value.clone()),
+                    vec![synonym(other, value, FROM_BROKER_FILE)],
+                );
+                all.push(Described { read_only: true, ..entry });
+            }
+        }
+        all
+    }
+
+    /// What was set at run time for all brokers.
+    pub(crate) fn describe_cluster(&self) -> Vec<Described> {
         let describe = |setting: &Setting| {
-            Some(described(setting, setting.keys.first()?.0, self.sources(setting), true))
+            let (key, value) = (setting.keys[0].0, value_in(&self.altered.cluster, setting)?);
+            Some(described(setting, key, Some(value.clone()), vec![synonym(key, value, FROM_CLUSTER)]))
         };
-        table::all().filter_map(describe).collect()
+        table::dynamic().filter_map(describe).collect()
     }
 
     pub(crate) fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<Described> {
         let describe = |setting: &Setting| {
-            let mut sources = self.sources(setting);
+            let mut entry = self.describe(setting, setting.name);
             if let Some(value) = overrides.get(setting.name).and_then(|value| setting.kind.normalise(value)) {
-                sources.insert(0, (setting.name.to_owned(), Some(value), FROM_TOPIC));
+                (entry.value, entry.source) = (Some(value.clone()), FROM_TOPIC);
+                entry.synonyms.insert(0, synonym(setting.name, value, FROM_TOPIC));
             }
-            described(setting, setting.name, sources, false)
+            entry
         };
         table::TOPIC.iter().map(describe).collect()
     }
@@ -62,20 +87,21 @@ impl BrokerConfig {
             .join(" ")
     }
 
-    /// The value given at the start, then the default. Never empty.
-    fn sources(&self, setting: &Setting) -> Vec<Synonym> {
+    /// The setting as the broker has it, under `name`.
+    fn describe(&self, setting: &Setting, name: &'static str) -> Described {
         let key = setting.keys.first().map_or(setting.name, |(key, _)| key);
-        match (self.given.get(setting.name), setting.default) {
-            (Some(value), default) => {
-                let given = (key.to_owned(), Some(value.to_owned()), FROM_BROKER_FILE);
-                let default = default.map(|value| (key.to_owned(), Some(value.to_owned()), FROM_DEFAULT));
-                [given].into_iter().chain(default).collect()
-            }
-            (None, default) => {
-                let value = default.map(str::to_owned).or_else(|| self.computed_default(setting.name));
-                vec![(key.to_owned(), value, FROM_DEFAULT)]
-            }
+        let sources = [
+            value_in(&self.altered.broker, setting).map(|value| synonym(key, value, FROM_BROKER)),
+            value_in(&self.altered.cluster, setting).map(|value| synonym(key, value, FROM_CLUSTER)),
+            self.given.as_written(setting).map(|(key, value)| synonym(key, value, FROM_BROKER_FILE)),
+            setting.default.map(|value| synonym(key, value.to_owned(), FROM_DEFAULT)),
+        ];
+        let value = self.in_force(setting).or_else(|| self.computed_default(setting.name));
+        let mut synonyms: Vec<Synonym> = sources.into_iter().flatten().collect();
+        if synonyms.is_empty() {
+            synonyms.push((key.to_owned(), value.clone(), FROM_DEFAULT));
         }
+        described(setting, name, value, synonyms)
     }
 
     fn computed_default(&self, name: &str) -> Option<String> {
@@ -88,10 +114,18 @@ impl BrokerConfig {
     }
 }
 
-fn described(setting: &Setting, name: &'static str, synonyms: Vec<Synonym>, read_only: bool) -> Described {
-    let (_, value, source) = synonyms[0].clone();
-    let config_type = setting.kind.wire_type();
-    Described { name, value, source, config_type, read_only, documentation: setting.help, synonyms }
+fn synonym(key: &str, value: String, source: i8) -> Synonym {
+    (key.to_owned(), Some(value), source)
+}
+
+fn described(
+    setting: &Setting,
+    name: &'static str,
+    value: Option<String>,
+    synonyms: Vec<Synonym>,
+) -> Described {
+    let (source, config_type) = (synonyms[0].2, setting.kind.wire_type());
+    Described { name, value, source, config_type, read_only: false, documentation: setting.help, synonyms }
 }
 
 /// Every key that has an effect, with its default and its meaning.

@@ -157,6 +157,12 @@ impl Given {
         self.0.get(name).map(|value| value.normal.as_str())
     }
 
+    /// The key that the user gave for `setting`, and the value in that key's unit.
+    pub(super) fn as_written(&self, setting: &Setting) -> Option<(&'static str, String)> {
+        let value = self.0.get(setting.name)?;
+        Some((setting.keys[value.rank].0, setting.kind.normalise(&value.entry.text)?))
+    }
+
     /// The user's value, or else the default, or else nothing.
     pub(super) fn text(&self, name: &str) -> &str {
         let default =

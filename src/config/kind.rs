@@ -34,7 +34,11 @@ impl Kind {
             Kind::Fraction => (0.0..=1.0).contains(&text.parse::<f64>().ok()?).then(|| text.to_owned()),
             Kind::OneOf(choices) => among(choices, text),
             Kind::AnyOf(choices) => {
-                Some(items(text).map(|item| among(choices, item)).collect::<Option<Vec<_>>>()?.join(","))
+                let mut chosen = Vec::new();
+                for item in items(text).map(|item| among(choices, item)) {
+                    chosen.extend(Some(item?).filter(|item| !chosen.contains(item)));
+                }
+                Some(chosen.join(","))
             }
             Kind::Replicas => (text == "*" || items(text).all(is_replica)).then(list),
             Kind::List => Some(list()),
@@ -77,7 +81,7 @@ impl fmt::Display for Kind {
 }
 
 /// The members of a comma-separated list.
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

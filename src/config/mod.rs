@@ -4,6 +4,7 @@
 //! warning, and whatever would be unsafe to ignore is refused.
 
 mod describe;
+mod dynamic;
 mod given;
 mod kind;
 mod listeners;
@@ -18,15 +19,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::given::{Given, Remarks};
-use self::kind::items;
-use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES};
+use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES, Setting};
 #[allow(unused_imports)]
 pub(crate) use self::{
     describe::{Described, settings_help},
+    dynamic::{check_broker_setting, default_broker_list},
+    kind::items,
     listeners::ListenerConfig,
     machine::usable_cpus,
     table::Effect,
-    topic::{TopicConfig, check_topic_setting},
+    topic::{TopicConfig, check_topic_setting, default_topic_list},
 };
 use crate::types::{BrokerId, Durability};
 
@@ -34,6 +36,9 @@ const DEFAULT_SHARD_MEMORY_BYTES: u64 = 1 << 30;
 const DEFAULT_SHARD_CONNECTIONS: usize = 10_000;
 /// Stands for "never", and is still safe to add to a clock's reading.
 const LONGEST_IDLE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// The most that a string can hold in the older versions of DescribeConfigs.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
 /// Names the setting, where it was set, the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +79,16 @@ pub(crate) struct BrokerConfig {
     pub(crate) cleaner_backoff: Duration,
     /// For each shard. None leaves the size to the shard's budget.
     pub(crate) cleaner_buffer_bytes: Option<usize>,
+    pub(crate) policies: Policies,
     topic_defaults: TopicConfig,
     given: Given,
+    altered: dynamic::Altered,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Policies {
+    pub(crate) min_replication_factor: usize,
+    pub(crate) max_partition_replicas: Option<usize>,
 }
 
 impl BrokerConfig {
@@ -94,7 +107,7 @@ impl BrokerConfig {
         };
         let shard_port_stride = given.parsed("shard.port.stride");
         let unless_negative = |name| usize::try_from(given.parsed::<i64>(name)).ok();
-        let config = BrokerConfig {
+        let mut config = BrokerConfig {
             node_id: BrokerId(given.parsed("node.id")),
             listeners: listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?,
             log_dir: log_dir(&given)?,
@@ -113,8 +126,6 @@ impl BrokerConfig {
             socket_request_max_bytes: given.parsed("socket.request.max.bytes"),
             socket_send_buffer_bytes: unless_negative("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: unless_negative("socket.receive.buffer.bytes"),
-            max_connections: for_each_shard(&given, "max.connections", shards)
-                .unwrap_or(DEFAULT_SHARD_CONNECTIONS),
             connections_max_idle: unless_negative("connections.max.idle.ms")
                 .map_or(LONGEST_IDLE, |idle_ms| Duration::from_millis(idle_ms as u64).min(LONGEST_IDLE)),
             fetch_max_bytes: given.parsed("fetch.max.bytes"),
@@ -124,22 +135,54 @@ impl BrokerConfig {
             rack: rack(&given)?,
             retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
             cleaner_enable: given.parsed("log.cleaner.enable"),
-            cleaner_backoff: interval(&given, "log.cleaner.backoff.ms"),
-            cleaner_buffer_bytes: for_each_shard(&given, "log.cleaner.dedupe.buffer.size", shards),
-            topic_defaults: TopicConfig::defaults(&given),
             given,
+            altered: dynamic::Altered::default(),
+            // These are derived below.
+            max_connections: 0,
+            cleaner_backoff: Duration::ZERO,
+            cleaner_buffer_bytes: None,
+            policies: Policies::default(),
+            topic_defaults: TopicConfig::default(),
         };
+        config.derive_dynamic();
+        config
+            .topic_defaults
+            .check()
+            .map_err(|cause| ConfigError(format!("the defaults for topics: {cause}")))?;
+        remarks.warnings.extend(config.unreachable_message_size(config.topic_defaults.max_message_bytes));
         Ok((config, remarks.into_warnings()))
+    }
+
+    /// A larger request closes its connection.
+    pub(crate) fn max_request_bytes(&self) -> usize {
+        self.socket_request_max_bytes.min(self.memory_bytes as usize / usize::from(self.shards) / 8)
+    }
+
+    /// A warning, if a topic allows larger batches than a request can carry.
+    pub(crate) fn unreachable_message_size(&self, max_message_bytes: usize) -> Option<String> {
+        let limit = self.max_request_bytes();
+        (max_message_bytes > limit).then(|| {
+            format!(
+                "max.message.bytes is {max_message_bytes}, but a request has at most {limit} bytes: raise \
+                 socket.request.max.bytes, and memory to 8 times that size for each shard"
+            )
+        })
+    }
+}
+
+/// Checks a value that a client gives under `name`.
+fn check_value(setting: &Setting, name: &str, value: &str) -> Result<Effect, String> {
+    if value.len() > MAX_VALUE_BYTES {
+        return Err(format!("the value of {name} is over {MAX_VALUE_BYTES} bytes"));
+    }
+    match setting.kind.normalise(value) {
+        Some(_) => Ok(setting.effect),
+        None => Err(format!("{name}={}: expected {}", quoted(value), setting.kind)),
     }
 }
 
 fn interval(given: &Given, name: &str) -> Duration {
     Duration::from_millis(given.parsed(name)).min(LONGEST_IDLE)
-}
-
-/// One shard's share of a setting that has no default, rounded up.
-fn for_each_shard(given: &Given, name: &str, shards: u16) -> Option<usize> {
-    given.get(name).map(|_| given.parsed::<usize>(name).div_ceil(shards.into()))
 }
 
 /// A node that was meant to join others would otherwise start as a cluster of its own.
@@ -168,6 +211,10 @@ fn check_single_node(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigE
             return Err(given.error("controller.quorum.bootstrap.servers", "expected HOST:PORT"));
         }
         remarks.without_effect.insert("controller.quorum.bootstrap.servers".to_owned());
+    }
+    if given.parsed::<i16>("policy.min.replication.factor") > 1 {
+        let problem = "there is one broker, so no topic can be created: set it to 1";
+        remarks.warnings.push(given.error("policy.min.replication.factor", problem).0);
     }
     if given.parsed::<i16>("default.replication.factor") > 1 {
         let problem =

@@ -24,6 +24,13 @@ pub(super) struct Setting {
     pub(super) help: &'static str,
 }
 
+impl Setting {
+    /// Its default, if it is a list.
+    pub(super) fn default_list(&self) -> Option<&'static str> {
+        self.default.filter(|_| matches!(self.kind, AnyOf(_) | Replicas | List))
+    }
+}
+
 pub(super) const MAX_SHARDS: u16 = 512;
 pub(super) const MIN_SHARD_MEMORY_BYTES: u64 = 32 << 20;
 
@@ -87,6 +94,11 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("auto.create.topics.enable", 1)], Boolean, Some("true"),
         "Whether asking for a missing topic's metadata may create it."),
     broker(&[("delete.topic.enable", 1)], Boolean, Some("true"), "Whether topics may be deleted."),
+    broker(&[("policy.min.replication.factor", 1)], Integer(1, i16::MAX as i64), Some("1"),
+        "A new topic with a lower replication factor is refused."),
+    broker(&[("policy.max.partition.replicas", 1)], Integer(-1, INT), Some("-1"),
+        "The most partitions of all topics together, each counted once for every replica. With -1 there is no \
+         quota."),
     broker(&[("socket.request.max.bytes", 1)], Size(1, INT), Some("104857600"),
         "A larger request closes its connection. So does one above an eighth of a shard's memory."),
     broker(&[("socket.send.buffer.bytes", 1)], Size(-1, INT), Some("-1"),
@@ -170,6 +182,8 @@ pub(super) static TOPIC: &[Setting] = &[
         "The level when the broker compresses with lz4."),
     topic("compression.zstd.level", &[("compression.zstd.level", 1)], Integer(-131_072, 22), "3",
         "The level when the broker compresses with zstd."),
+    topic("delete.protection", &[("policy.delete.protection", 1)], Boolean, "false",
+        "Whether deleting the topic is refused. Kafka has no such setting."),
 
     inert("errors.deadletterqueue.group.enable", &[], Boolean, "false"),
     inert("file.delete.delay.ms", &[("log.segment.delete.delay.ms", 1)], Integer(0, LONG), "60000"),
@@ -196,6 +210,39 @@ pub(super) static TOPIC: &[Setting] = &[
     inert("segment.index.bytes", &[("log.index.size.max.bytes", 1)], Size(4, INT), "10485760"),
     inert("unclean.leader.election.enable", &[("unclean.leader.election.enable", 1)], Boolean, "false"),
 ];
+
+/// The broker's own settings that can change at run time. The defaults for topics all can.
+const DYNAMIC: [&str; 5] = [
+    "max.connections",
+    "log.cleaner.backoff.ms",
+    "log.cleaner.dedupe.buffer.size",
+    "policy.min.replication.factor",
+    "policy.max.partition.replicas",
+];
+
+const fn idle(keys: Keys, kind: Kind) -> Setting {
+    Setting { default: None, ..inert(keys[0].0, keys, kind, "") }
+}
+
+/// Kafka's throttles and thread counts, which tools set at run time and which are safe to ignore.
+#[rustfmt::skip]
+pub(super) static DYNAMIC_WITHOUT_EFFECT: &[Setting] = &[
+    idle(&[("leader.replication.throttled.rate", 1)], Size(0, LONG)),
+    idle(&[("follower.replication.throttled.rate", 1)], Size(0, LONG)),
+    idle(&[("replica.alter.log.dirs.io.max.bytes.per.second", 1)], Size(0, LONG)),
+    idle(&[("background.threads", 1)], Integer(1, INT)),
+    idle(&[("log.cleaner.threads", 1)], Integer(0, INT)),
+    idle(&[("num.io.threads", 1)], Integer(1, INT)),
+    idle(&[("num.network.threads", 1)], Integer(1, INT)),
+    idle(&[("num.recovery.threads.per.data.dir", 1)], Integer(1, INT)),
+    idle(&[("num.replica.fetchers", 1)], Integer(1, INT)),
+];
+
+/// The settings that AlterConfigs takes for a broker. Each has a key.
+pub(super) fn dynamic() -> impl Iterator<Item = &'static Setting> {
+    let own = BROKER.iter().filter(|setting| DYNAMIC.contains(&setting.name));
+    own.chain(TOPIC.iter().filter(|setting| !setting.keys.is_empty())).chain(DYNAMIC_WITHOUT_EFFECT)
+}
 
 /// Families of Kafka settings whose middle part is the user's choice.
 const KAFKA_PREFIXES: [&str; 4] = ["listener.name.", "config.providers.", "rsm.config.", "rlmm.config."];

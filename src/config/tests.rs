@@ -204,7 +204,7 @@ fn a_topics_overrides_lie_over_the_brokers_defaults() {
 fn a_topic_setting_is_honoured_exactly_when_it_changes_the_topics_config() {
     let (config, _) = load("", &[]).unwrap();
     for setting in table::TOPIC {
-        let changes = ["2000000", "LogAppendTime", "1", "compact", "lz4"]
+        let changes = ["2000000", "LogAppendTime", "1", "compact", "lz4", "true"]
             .iter()
             .any(|value| config.topic_config(&overrides(&[(setting.name, value)])) != config.topic_defaults);
         let effect = check_topic_setting(setting.name, setting.default.unwrap()).unwrap();

@@ -2,12 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::given::Given;
 use super::table::{self, Effect, Setting};
-use super::{BrokerConfig, quoted};
-
-/// The most that a string can hold in the older versions of DescribeConfigs.
-const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+use super::{BrokerConfig, check_value, quoted};
 
 /// The topic settings that corelog acts on.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,6 +27,7 @@ pub(crate) struct TopicConfig {
     pub(crate) max_compaction_lag_ms: i64,
     pub(crate) min_cleanable_dirty_ratio: f64,
     pub(crate) compression: Compression,
+    pub(crate) delete_protection: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,16 +43,22 @@ pub(crate) struct Compression {
 const CODECS: [&str; 5] = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
 impl TopicConfig {
-    pub(super) fn defaults(given: &Given) -> TopicConfig {
-        let mut config = TopicConfig::default();
-        for setting in table::TOPIC {
-            config.set(setting.name, given.text(setting.name));
+    /// Checks what the settings' own ranges cannot express. The error is the message for the user.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let (min_ms, max_ms) = (self.min_compaction_lag_ms, self.max_compaction_lag_ms);
+        if min_ms > max_ms {
+            return Err(format!(
+                "min.compaction.lag.ms ({min_ms}) is above max.compaction.lag.ms ({max_ms})"
+            ));
         }
-        config
+        if self.compression.gzip_level == 0 {
+            return Err("compression.gzip.level=0: expected 1 to 9, or -1".to_owned());
+        }
+        Ok(())
     }
 
     /// `normal` has passed the setting's check.
-    fn set(&mut self, name: &str, normal: &str) {
+    pub(super) fn set(&mut self, name: &str, normal: &str) {
         let number: i64 = normal.parse().unwrap_or_default();
         match name {
             "segment.bytes" => self.segment_bytes = number as u64,
@@ -82,6 +85,7 @@ impl TopicConfig {
             "compression.gzip.level" => self.compression.gzip_level = number as i32,
             "compression.lz4.level" => self.compression.lz4_level = number as i32,
             "compression.zstd.level" => self.compression.zstd_level = number as i32,
+            "delete.protection" => self.delete_protection = normal == "true",
             _ => {}
         }
     }
@@ -108,13 +112,16 @@ pub(crate) fn check_topic_setting(name: &str, value: &str) -> Result<Effect, Str
         let nearest = by_key.map_or_else(|| table::nearest(name, names), |setting| setting.name);
         return Err(format!("unknown topic setting {}; the nearest is {nearest}", quoted(name)));
     };
-    if value.len() > MAX_VALUE_BYTES {
-        return Err(format!("the value of {name} is over {MAX_VALUE_BYTES} bytes"));
+    // Its user would count on retention to move records, and it would delete them.
+    if name == "remote.storage.enable" && setting.kind.normalise(value).as_deref() == Some("true") {
+        return Err("remote.storage.enable=true: corelog has no tiered storage".to_owned());
     }
-    match setting.kind.normalise(value) {
-        Some(_) => Ok(setting.effect),
-        None => Err(format!("{name}={}: expected {}", quoted(value), setting.kind)),
-    }
+    check_value(setting, name, value)
+}
+
+/// What APPEND and SUBTRACT start from if a topic has no value for `name`. None if that is not a list.
+pub(crate) fn default_topic_list(name: &str) -> Option<&'static str> {
+    find(name)?.default_list()
 }
 
 fn find(name: &str) -> Option<&'static Setting> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use crate::metadata::{Registration, Topic};
-use crate::types::TopicId;
+use crate::types::{BrokerId, TopicId};
 
 /// Messages quote clients' text, and must fit the protocol's shortest string type.
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -17,6 +17,7 @@ pub(crate) enum Command {
     CreateTopics { topics: Vec<NewTopic>, validate_only: bool },
     CreatePartitions { topics: Vec<Growth>, validate_only: bool },
     DeleteTopics(Vec<TopicKey>),
+    AlterSettings { changes: Vec<Alteration>, validate_only: bool },
     AllocateProducerIds,
 }
 
@@ -53,6 +54,31 @@ pub(crate) enum TopicKey {
     Id(TopicId),
 }
 
+/// Something that has settings.
+#[derive(Clone, Debug)]
+pub(crate) enum Resource {
+    Topic(String),
+    /// None stands for every broker.
+    Broker(Option<BrokerId>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Alteration {
+    pub(crate) resource: Resource,
+    /// Whether the settings that `edits` does not name are deleted.
+    pub(crate) replaces_all: bool,
+    pub(crate) edits: Vec<(String, Edit)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Edit {
+    Set(String),
+    Delete,
+    /// Adds these comma-separated items to a list.
+    Append(String),
+    Subtract(String),
+}
+
 /// The topic as it was created, grown or deleted.
 pub(crate) type Outcome = Result<Arc<Topic>, Refusal>;
 
@@ -61,6 +87,8 @@ pub(crate) enum Reply {
     Registered,
     /// One for each topic of the command, in its order.
     Topics(Vec<Outcome>),
+    /// One for each resource of the command, in its order.
+    Settings(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
     /// The command as a whole could not be carried out.
     Refused(Refusal),
@@ -73,6 +101,14 @@ impl Reply {
             Self::Topics(outcomes) => outcomes,
             Self::Refused(refusal) => vec![Err(refusal); count],
             other => unreachable!("{other:?} in reply to a command about topics"),
+        }
+    }
+
+    pub(crate) fn into_settings(self, count: usize) -> Vec<Result<(), Refusal>> {
+        match self {
+            Self::Settings(outcomes) => outcomes,
+            Self::Refused(refusal) => vec![Err(refusal); count],
+            other => unreachable!("{other:?} in reply to a command about settings"),
         }
     }
 

@@ -3,15 +3,20 @@
 //! [`decide`] turns a command and an image into records and a reply. It has no state, clock or I/O, and takes
 //! its randomness as an argument. The reply may be sent only once the records are committed.
 
+mod alter;
 mod assignment;
 mod command;
 mod placement;
+mod policy;
 mod settings;
 mod topics;
 
+use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record, Registration};
 use crate::types::TopicId;
-pub(crate) use command::{Command, Growth, Layout, NewTopic, Outcome, Refusal, Reply, TopicKey};
+pub(crate) use command::{
+    Alteration, Command, Edit, Growth, Layout, NewTopic, Outcome, Refusal, Reply, Resource, TopicKey,
+};
 pub(crate) use settings::settings_without_effect;
 
 const MAX_TOPICS: usize = 100_000;
@@ -31,6 +36,8 @@ pub(crate) struct Decision {
 struct Draft {
     image: Image,
     records: Vec<Record>,
+    /// The controller's own settings, as they were in force when the command began.
+    config: BrokerConfig,
 }
 
 impl Draft {
@@ -42,8 +49,15 @@ impl Draft {
     }
 }
 
-pub(crate) fn decide(image: &Image, command: Command, random_id: &mut impl FnMut() -> TopicId) -> Decision {
-    let mut draft = Draft { image: image.clone(), records: Vec::new() };
+/// `config` is what the controller's process started with.
+pub(crate) fn decide(
+    image: &Image,
+    config: &BrokerConfig,
+    command: Command,
+    random_id: &mut impl FnMut() -> TopicId,
+) -> Decision {
+    let mut draft =
+        Draft { image: image.clone(), records: Vec::new(), config: image.config_in_force(config) };
     let (reply, validate_only) = match command {
         Command::Register(registration) => (register(&mut draft, registration), false),
         Command::CreateTopics { topics, validate_only } => {
@@ -55,6 +69,10 @@ pub(crate) fn decide(image: &Image, command: Command, random_id: &mut impl FnMut
             (Reply::Topics(outcomes.collect()), validate_only)
         }
         Command::DeleteTopics(keys) => (Reply::Topics(topics::delete(&mut draft, &keys)), false),
+        Command::AlterSettings { changes, validate_only } => {
+            let outcomes = changes.into_iter().map(|change| alter::alter(&mut draft, change));
+            (Reply::Settings(outcomes.collect()), validate_only)
+        }
         Command::AllocateProducerIds => {
             let block = image.next_producer_id()..image.next_producer_id() + PRODUCER_ID_BLOCK;
             draft.push(Record::ProducerIdsIssued { end: block.end });

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 
 use super::Refusal;
-use crate::config::{Effect, check_topic_setting};
+use crate::config::{BrokerConfig, Effect, check_topic_setting};
 use crate::metadata::{Topic, settings_bytes};
 
-/// One topic's names and values together. Any one value then fits the protocol's shortest string type.
-const MAX_TOPIC_SETTINGS_BYTES: usize = 32_000;
+/// One resource's names and values together. Any one value then fits the protocol's shortest string type.
+const MAX_RESOURCE_SETTINGS_BYTES: usize = 32_000;
 
 /// If a setting is given twice, the later value holds.
-pub(super) fn check(settings: Vec<(String, Option<String>)>) -> Result<BTreeMap<String, String>, Refusal> {
-    let invalid = |message: String| Refusal::new(ResponseError::InvalidConfig, message);
+pub(super) fn check(
+    config: &BrokerConfig,
+    settings: Vec<(String, Option<String>)>,
+) -> Result<BTreeMap<String, String>, Refusal> {
     let mut overrides = BTreeMap::new();
     for (name, value) in settings {
         let Some(value) = value else {
@@ -21,16 +23,32 @@ pub(super) fn check(settings: Vec<(String, Option<String>)>) -> Result<BTreeMap<
         };
         overrides.insert(name, value);
     }
-    let size_bytes = settings_bytes(&overrides);
-    if size_bytes > MAX_TOPIC_SETTINGS_BYTES {
-        return Err(invalid(format!(
-            "The topic's settings take {size_bytes} bytes, and the limit is {MAX_TOPIC_SETTINGS_BYTES}."
-        )));
-    }
-    for (name, value) in &overrides {
+    check_topic(config, &overrides)?;
+    Ok(overrides)
+}
+
+pub(super) fn check_topic(
+    config: &BrokerConfig,
+    overrides: &BTreeMap<String, String>,
+) -> Result<(), Refusal> {
+    check_size(overrides).map_err(invalid)?;
+    for (name, value) in overrides {
         check_topic_setting(name, value).map_err(invalid)?;
     }
-    Ok(overrides)
+    config.topic_config(overrides).check().map_err(invalid)
+}
+
+pub(super) fn check_size(settings: &BTreeMap<String, String>) -> Result<(), String> {
+    match settings_bytes(settings) {
+        ..=MAX_RESOURCE_SETTINGS_BYTES => Ok(()),
+        size_bytes => Err(format!(
+            "The settings take {size_bytes} bytes, and the limit is {MAX_RESOURCE_SETTINGS_BYTES}."
+        )),
+    }
+}
+
+fn invalid(message: String) -> Refusal {
+    Refusal::new(ResponseError::InvalidConfig, message)
 }
 
 /// The topic's settings that are stored and described, but change nothing.

@@ -7,19 +7,22 @@ use crate::types::{BrokerId, LeaderEpoch, ShardIndex};
 
 struct Cluster {
     image: Image,
+    config: BrokerConfig,
     random: fastrand::Rng,
 }
 
 impl Cluster {
     fn new(shards: u16) -> Self {
-        let mut cluster = Self { image: Image::default(), random: fastrand::Rng::with_seed(1) };
+        let (config, _) = BrokerConfig::load(None, &[]).unwrap();
+        let mut cluster = Self { image: Image::default(), config, random: fastrand::Rng::with_seed(1) };
         cluster.register(1, shards);
         cluster
     }
 
     /// Only the records change the image, as on the quorum.
     fn run(&mut self, command: Command) -> Reply {
-        let decision = decide(&self.image, command, &mut || TopicId(self.random.u128(..).to_be_bytes()));
+        let decision =
+            decide(&self.image, &self.config, command, &mut || TopicId(self.random.u128(..).to_be_bytes()));
         decision.records.into_iter().for_each(|record| self.image.replay(record).unwrap());
         assert!(self.image == decision.image);
         decision.reply
@@ -229,7 +232,7 @@ fn a_topic_id_is_never_reserved_taken_or_printed_with_a_leading_dash() {
     let mut ids =
         [TopicId([0; 16]), TopicId(1u128.to_be_bytes()), TopicId([0xf8; 16]), taken, good].into_iter();
     let command = Command::CreateTopics { topics: vec![counted("b", 1, 1)], validate_only: false };
-    let decision = decide(&cluster.image, command, &mut || ids.next().unwrap());
+    let decision = decide(&cluster.image, &cluster.config, command, &mut || ids.next().unwrap());
     assert_eq!(decision.image.topic_by_name("b").unwrap().id, good);
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use super::placement::Placer;
-use super::{Draft, Growth, Layout, NewTopic, Outcome, Refusal, TopicKey, assignment, settings};
+use super::{Draft, Growth, Layout, NewTopic, Outcome, Refusal, TopicKey, assignment, policy, settings};
 use super::{MAX_PARTITIONS, MAX_SETTINGS_BYTES, MAX_TOPICS};
 use crate::metadata::{Image, Partition, Record, Topic, name, settings_bytes};
 use crate::types::TopicId;
@@ -14,7 +14,7 @@ use crate::types::TopicId;
 pub(super) fn create(draft: &mut Draft, new: NewTopic, random_id: &mut impl FnMut() -> TopicId) -> Outcome {
     let image = &draft.image;
     check_new_name(image, &new.name)?;
-    let overrides = settings::check(new.settings)?;
+    let overrides = settings::check(&draft.config, new.settings)?;
     check_limit("topics", image.topics().len(), 1, MAX_TOPICS)?;
     let size_bytes = settings_bytes(&overrides);
     check_limit("bytes of topic settings", image.settings_bytes(), size_bytes, MAX_SETTINGS_BYTES)?;
@@ -31,7 +31,9 @@ pub(super) fn create(draft: &mut Draft, new: NewTopic, random_id: &mut impl FnMu
         }
     };
     let id = unused_id(image, random_id);
-    draft.push(Record::TopicSet(Topic { id, name: new.name, overrides, partitions }));
+    let topic = Topic { id, name: new.name, overrides, partitions };
+    policy::check_new(&draft.config.policies, image, &topic)?;
+    draft.push(Record::TopicSet(topic));
     find_by_id(&draft.image, id)
 }
 
@@ -48,6 +50,7 @@ pub(super) fn grow(draft: &mut Draft, growth: Growth) -> Outcome {
         return Err(Refusal::new(ResponseError::InvalidPartitions, message));
     }
     check_limit("partitions", image.partition_count(), added, MAX_PARTITIONS)?;
+    policy::check_quota(&draft.config.policies, image, &topic, added)?;
     let partitions = match growth.assignments {
         None => Placer::new(image, &topic.partitions).spread(added, topic.replication_factor()),
         Some(assignments) if assignments.len() == added => {
@@ -78,13 +81,14 @@ pub(super) fn delete(draft: &mut Draft, keys: &[TopicKey]) -> Vec<Outcome> {
             let message = format!("The request gives both the name and the id of topic '{}'.", topic.name);
             return Err(Refusal::new(ResponseError::InvalidRequest, message));
         }
+        policy::check_deletion(&draft.config, &topic)?;
         draft.push(Record::TopicDeleted(topic.id));
         Ok(topic)
     };
     found.into_iter().map(delete_one).collect()
 }
 
-fn find_by_name(image: &Image, name: &str) -> Outcome {
+pub(super) fn find_by_name(image: &Image, name: &str) -> Outcome {
     image.topic_by_name(name).map(Arc::clone).ok_or_else(|| Refusal::unknown_topic(name))
 }
 
@@ -135,7 +139,7 @@ fn check_partition_count(image: &Image, asked: i32) -> Result<usize, Refusal> {
     Ok(count)
 }
 
-fn check_limit(what: &str, held: usize, added: usize, limit: usize) -> Result<(), Refusal> {
+pub(super) fn check_limit(what: &str, held: usize, added: usize, limit: usize) -> Result<(), Refusal> {
     if held + added <= limit {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! The metadata at one moment. A clone costs a few reference counts and shares all that stays unchanged.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use super::{Partition, Record, Registration, Replica, Topic, name, settings_bytes};
+use crate::config::BrokerConfig;
 use crate::types::{BrokerId, TopicId};
 
 /// A record named a topic that the image lacks, so the two are not from the same log.
@@ -21,6 +23,7 @@ pub(crate) struct Image {
     version: u64,
     next_producer_id: i64,
     brokers: OrdMap<BrokerId, Arc<Registration>>,
+    broker_settings: Arc<BTreeMap<Option<BrokerId>, BTreeMap<String, String>>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     // The rest follows from `by_id`. It is kept so that no change has to visit every topic.
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -48,6 +51,17 @@ impl Image {
     /// In order of id.
     pub(crate) fn brokers(&self) -> impl Iterator<Item = &Registration> {
         self.brokers.values().map(Arc::as_ref)
+    }
+
+    /// What was set at run time for one broker, or for every broker.
+    pub(crate) fn broker_settings(&self, broker: Option<BrokerId>) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.broker_settings.get(&broker).unwrap_or(&NONE)
+    }
+
+    /// A broker's settings in force, given those that it started with.
+    pub(crate) fn config_in_force(&self, started: &BrokerConfig) -> BrokerConfig {
+        started.altered(self.broker_settings(Some(started.node_id)), self.broker_settings(None))
     }
 
     pub(crate) fn topic_by_name(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -91,6 +105,13 @@ impl Image {
         self.partition_count
     }
 
+    /// The replicas of all topics but the internal ones.
+    pub(crate) fn user_replica_count(&self) -> usize {
+        let internal = name::INTERNAL.iter().filter_map(|name| self.topic_by_name(name));
+        let internal: usize = internal.map(|topic| topic.partitions.len() * topic.replication_factor()).sum();
+        self.replicas_by_shard.values().sum::<usize>() - internal
+    }
+
     /// The length of all topics' overrides together.
     pub(crate) fn settings_bytes(&self) -> usize {
         self.settings_bytes
@@ -113,6 +134,14 @@ impl Image {
             }
             Record::TopicDeleted(id) => self.remove(id).ok_or(UnknownTopic(id))?,
             Record::ProducerIdsIssued { end } => self.next_producer_id = end,
+            Record::TopicSettingsSet { topic, mut overrides } => {
+                let added_bytes = settings_bytes(&overrides);
+                self.edit(topic, |topic| std::mem::swap(&mut topic.overrides, &mut overrides))?;
+                self.settings_bytes = self.settings_bytes + added_bytes - settings_bytes(&overrides);
+            }
+            Record::BrokerSettingsSet { broker, settings } => {
+                Arc::make_mut(&mut self.broker_settings).insert(broker, settings);
+            }
         }
         self.version += 1;
         Ok(())
@@ -179,7 +208,7 @@ impl BorshSerialize for Image {
     fn serialize<W: Write>(&self, writer: &mut W) -> io::Result<()> {
         let brokers: Vec<&Registration> = self.brokers().collect();
         let topics: Vec<&Topic> = self.topics().map(Arc::as_ref).collect();
-        (self.version, self.next_producer_id, brokers, topics).serialize(writer)
+        (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings).serialize(writer)
     }
 }
 
@@ -189,6 +218,11 @@ impl BorshDeserialize for Image {
             <(u64, i64, Vec<Registration>, Vec<Topic>)>::deserialize_reader(reader)?;
         let brokers = brokers.into_iter().map(|broker| (broker.id, Arc::new(broker))).collect();
         let mut image = Self { version, next_producer_id, brokers, ..Self::default() };
+        // An image ends its snapshot. One from before brokers had settings ends here.
+        let mut rest = Vec::new();
+        if reader.read_to_end(&mut rest)? > 0 {
+            image.broker_settings = Arc::new(borsh::from_slice(&rest)?);
+        }
         topics.into_iter().for_each(|topic| image.insert(topic));
         Ok(image)
     }
@@ -246,6 +280,9 @@ mod tests {
         image.replay(Record::PartitionsAdded { topic: id(2), partitions: vec![partition(3)] }).unwrap();
         image.replay(Record::TopicDeleted(id(2))).unwrap();
         image.replay(Record::ProducerIdsIssued { end: 2000 }).unwrap();
+        let settings = BTreeMap::from([("a".to_owned(), "b".to_owned())]);
+        image.replay(Record::TopicSettingsSet { topic: id(1), overrides: settings.clone() }).unwrap();
+        image.replay(Record::BrokerSettingsSet { broker: None, settings }).unwrap();
         let broker = Registration { id: BrokerId(1), rack: None, shards: 4, endpoints: vec![] };
         image.replay(Record::BrokerRegistered(broker)).unwrap();
         assert_eq!(borsh::from_slice::<Image>(&borsh::to_vec(&image).unwrap()).unwrap(), image);

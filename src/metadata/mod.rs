@@ -109,4 +109,14 @@ pub(crate) enum Record {
     ProducerIdsIssued {
         end: i64,
     },
+    /// All of a topic's own settings.
+    TopicSettingsSet {
+        topic: TopicId,
+        overrides: BTreeMap<String, String>,
+    },
+    /// All that is set at run time for one broker, or for every broker.
+    BrokerSettingsSet {
+        broker: Option<BrokerId>,
+        settings: BTreeMap<String, String>,
+    },
 }

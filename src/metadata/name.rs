@@ -2,6 +2,9 @@
 
 const MAX_NAME_BYTES: usize = 249;
 
+pub(super) const INTERNAL: [&str; 4] =
+    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"];
+
 /// Says what is wrong with `name`, if no topic may have it.
 pub(crate) fn check(name: &str) -> Result<(), String> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
@@ -20,10 +23,7 @@ pub(crate) fn check(name: &str) -> Result<(), String> {
 
 /// Whether Kafka keeps its own state in a topic of this name.
 pub(crate) fn is_internal(name: &str) -> bool {
-    matches!(
-        name,
-        "__consumer_offsets" | "__transaction_state" | "__share_group_state" | "__cluster_metadata"
-    )
+    INTERNAL.contains(&name)
 }
 
 /// Two names collide when this is equal for both, because Kafka's metric names write '.' as '_'.

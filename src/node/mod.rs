@@ -44,7 +44,12 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     let address = address(&listeners[0]);
 
     let (control_end, shard_ends) = mailbox::new(config.shards)?;
-    let quorum = Quorum::start(&data_dir.metadata_path(), registration(&config, &listeners), control_end)?;
+    let quorum = Quorum::start(
+        &data_dir.metadata_path(),
+        config.clone(),
+        registration(&config, &listeners),
+        control_end,
+    )?;
     data_dir.mark_initialised()?;
 
     let shards = usize::from(config.shards);

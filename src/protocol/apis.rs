@@ -26,6 +26,8 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(INIT_PRODUCER_ID) },
     Api { key: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, shape: Some(OFFSET_FOR_LEADER_EPOCH) },
     Api { key: ApiKey::DescribeConfigs, versions: 1..=4, shape: Some(DESCRIBE_CONFIGS) },
+    Api { key: ApiKey::AlterConfigs, versions: 0..=2, shape: Some(ALTER_CONFIGS) },
+    Api { key: ApiKey::IncrementalAlterConfigs, versions: 0..=1, shape: Some(INCREMENTAL_ALTER_CONFIGS) },
     Api { key: ApiKey::CreatePartitions, versions: 0..=3, shape: Some(CREATE_PARTITIONS) },
     Api { key: ApiKey::DescribeCluster, versions: 0..=2, shape: Some(DESCRIBE_CLUSTER) },
     Api { key: ApiKey::DescribeTopicPartitions, versions: 0..=0, shape: Some(DESCRIBE_TOPIC_PARTITIONS) },
@@ -157,6 +159,26 @@ const CONFIG_RESOURCE: &[Field] = &[
     field(INT8),         // resource_type
     field(Text),         // resource_name
     field(Array(&Text)), // configuration_keys
+];
+
+const ALTER_CONFIGS: &[Field] = &[
+    field(Array(&Struct(REPLACED_RESOURCE))), // resources
+    field(BOOL),                              // validate_only
+];
+const REPLACED_RESOURCE: &[Field] = &[
+    field(INT8),                                        // resource_type
+    field(Text),                                        // resource_name
+    field(Array(&Struct(&[field(Text), field(Text)]))), // configs
+];
+
+const INCREMENTAL_ALTER_CONFIGS: &[Field] = &[
+    field(Array(&Struct(EDITED_RESOURCE))), // resources
+    field(BOOL),                            // validate_only
+];
+const EDITED_RESOURCE: &[Field] = &[
+    field(INT8),                                                     // resource_type
+    field(Text),                                                     // resource_name
+    field(Array(&Struct(&[field(Text), field(INT8), field(Text)]))), // configs
 ];
 
 const CREATE_PARTITIONS: &[Field] = &[

@@ -18,6 +18,7 @@ use super::network::NoPeers;
 use super::state_machine::StateMachine;
 use super::store::Store;
 use super::{Change, Types};
+use crate::config::BrokerConfig;
 use crate::controller::{self, Command, Refusal, Reply};
 use crate::mailbox::{Caller, ControlEnd};
 use crate::metadata::{Image, Record, Registration};
@@ -26,7 +27,7 @@ use crate::types::TopicId;
 const MAX_COMMANDS_PER_ENTRY: usize = 64;
 /// The free space that must be left after a write.
 const RESERVE_BYTES: u64 = 8 << 20;
-/// Deleting topics is how a user empties a full disk, so it may use most of the reserve.
+/// Deleting topics and lowering retention are how a user empties a full disk, so they may use most of the reserve.
 const DELETION_RESERVE_BYTES: u64 = 1 << 20;
 /// A snapshot is due when the log has outgrown both this and the last snapshot, which keeps the total work
 /// linear in the number of changes.
@@ -40,6 +41,7 @@ pub(super) type FreeBytes = Box<dyn Fn() -> io::Result<u64>>;
 
 pub(super) struct Leader {
     raft: Raft<Types, StateMachine>,
+    config: BrokerConfig,
     mailboxes: ControlEnd,
     free_bytes: FreeBytes,
     /// Holds every committed record.
@@ -69,6 +71,7 @@ impl Leader {
     /// Loads the store, takes the lead at once, registers the broker and publishes the first image.
     pub(super) async fn start(
         store: Store,
+        config: BrokerConfig,
         registration: Registration,
         mailboxes: ControlEnd,
         free_bytes: FreeBytes,
@@ -79,9 +82,10 @@ impl Leader {
         take_lead(&raft, id).await?;
         // Committing any entry also commits those that a crash left undecided.
         let image = raft.write_blank().await?.data;
-        let records = controller::decide(&image, Command::Register(registration), &mut random_id).records;
+        let records =
+            controller::decide(&image, &config, Command::Register(registration), &mut random_id).records;
         // With no allowance a snapshot follows, so that restarts, which touch every partition, never pile up.
-        let mut leader = Self { raft, mailboxes, free_bytes, image, log_allowance_bytes: 0 };
+        let mut leader = Self { raft, config, mailboxes, free_bytes, image, log_allowance_bytes: 0 };
         leader.commit(records).await?;
         Ok(leader)
     }
@@ -110,9 +114,9 @@ impl Leader {
         let mut image = self.image.clone();
         let (mut records, mut replies, mut size_bytes) = (Vec::new(), Vec::new(), 0);
         for (command, caller) in commands {
-            let is_deletion = matches!(command, Command::DeleteTopics(_));
-            let reserve_bytes = if is_deletion { DELETION_RESERVE_BYTES } else { RESERVE_BYTES };
-            let decision = controller::decide(&image, command, &mut random_id);
+            let frees_space = matches!(command, Command::DeleteTopics(_) | Command::AlterSettings { .. });
+            let reserve_bytes = if frees_space { DELETION_RESERVE_BYTES } else { RESERVE_BYTES };
+            let decision = controller::decide(&image, &self.config, command, &mut random_id);
             let total_bytes = size_bytes + borsh::object_length(&decision.records)?;
             let needed_bytes = space_needed(total_bytes, reserve_bytes);
             if !decision.records.is_empty() && free_bytes < needed_bytes {

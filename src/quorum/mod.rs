@@ -19,6 +19,7 @@ use anyhow::{Context, anyhow};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::oneshot;
 
+use crate::config::BrokerConfig;
 use crate::mailbox::ControlEnd;
 use crate::metadata::{Image, Record, Registration};
 use leader::Leader;
@@ -44,11 +45,16 @@ pub(crate) struct Quorum {
 impl Quorum {
     /// Returns once the file at `path` is created or replayed, the broker is registered and every mailbox
     /// holds the image.
-    pub(crate) fn start(path: &Path, broker: Registration, mailboxes: ControlEnd) -> anyhow::Result<Self> {
+    pub(crate) fn start(
+        path: &Path,
+        config: BrokerConfig,
+        broker: Registration,
+        mailboxes: ControlEnd,
+    ) -> anyhow::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (report, started) = mpsc::sync_channel(1);
         let file = path.to_owned();
-        let run = move || match lead(&file, broker, mailboxes) {
+        let run = move || match lead(&file, config, broker, mailboxes) {
             Err(error) => drop(report.send(Err(error))),
             Ok((runtime, leader)) => {
                 drop(report.send(Ok(())));
@@ -89,7 +95,12 @@ fn runtime() -> io::Result<Runtime> {
         .build()
 }
 
-fn lead(path: &Path, broker: Registration, mailboxes: ControlEnd) -> anyhow::Result<(Runtime, Leader)> {
+fn lead(
+    path: &Path,
+    config: BrokerConfig,
+    broker: Registration,
+    mailboxes: ControlEnd,
+) -> anyhow::Result<(Runtime, Leader)> {
     let runtime = runtime()?;
     let store = Store::open(path)?;
     let file = std::fs::File::open(path)?;
@@ -97,7 +108,7 @@ fn lead(path: &Path, broker: Registration, mailboxes: ControlEnd) -> anyhow::Res
         let space = rustix::fs::fstatvfs(&file)?;
         Ok(space.f_bavail.saturating_mul(space.f_frsize))
     };
-    let leader = runtime.block_on(Leader::start(store, broker, mailboxes, Box::new(free_bytes)))?;
+    let leader = runtime.block_on(Leader::start(store, config, broker, mailboxes, Box::new(free_bytes)))?;
     Ok((runtime, leader))
 }
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::Quorum;
+use crate::config::BrokerConfig;
 use crate::mailbox::{self, Mailbox, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
 use crate::types::BrokerId;
@@ -21,6 +22,10 @@ pub(crate) fn registration(shards: u16) -> Registration {
     };
     let endpoints = vec![endpoint("PLAINTEXT", "inside", 9092), endpoint("OUTSIDE", "outside", 19092)];
     Registration { id: BrokerId(1), rack: Some("r".to_owned()), shards, endpoints }
+}
+
+pub(crate) fn default_config() -> BrokerConfig {
+    BrokerConfig::load(None, &[]).unwrap().0
 }
 
 pub(crate) struct TestShard {
@@ -56,7 +61,7 @@ pub(crate) struct TestQuorum {
 impl TestQuorum {
     pub(crate) fn start(directory: &Path, broker: Registration) -> anyhow::Result<Self> {
         let (control, mut ends) = mailbox::new(1)?;
-        let quorum = Quorum::start(&directory.join("metadata.redb"), broker, control)?;
+        let quorum = Quorum::start(&directory.join("metadata.redb"), default_config(), broker, control)?;
         Ok(Self { quorum: Some(quorum), shard: TestShard::new(ends.remove(0)) })
     }
 }

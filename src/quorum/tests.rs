@@ -110,7 +110,10 @@ fn with_leader(store: Store, test: impl FnOnce(&TestShard, &AtomicU64)) -> anyho
     let thread = thread::spawn(move || {
         runtime()?.block_on(async {
             let free_bytes = Box::new(move || Ok(reading.load(SeqCst)));
-            Leader::start(store, registration(2), control, free_bytes).await?.serve(stopped).await
+            Leader::start(store, super::testing::default_config(), registration(2), control, free_bytes)
+                .await?
+                .serve(stopped)
+                .await
         })
     });
     test(&TestShard::new(ends.remove(0)), &free_bytes);

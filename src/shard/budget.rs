@@ -22,6 +22,7 @@ pub(crate) struct Budget {
     /// The part of that which large requests and replies must leave to small ones.
     pub(super) network_reserve_bytes: usize,
     pub(super) session_bytes: usize,
+    /// What the limit on open files allows.
     pub(super) max_connections: usize,
     /// For the buffers of disk operations in flight.
     pub(crate) io_bytes: usize,
@@ -33,7 +34,7 @@ impl Budget {
     pub(crate) fn new(config: &BrokerConfig, open_files: u64) -> Self {
         let shards = usize::from(config.shards);
         let memory_bytes = config.memory_bytes as usize / shards;
-        let max_request_bytes = config.socket_request_max_bytes.min(memory_bytes / 8);
+        let max_request_bytes = config.max_request_bytes();
         let network_bytes = max_request_bytes + memory_bytes / 16;
         let io_bytes = (memory_bytes / 16).min(8 * MIB);
         // Fetch sessions, code, metadata and the allocator's spare pages.
@@ -47,7 +48,7 @@ impl Budget {
             network_bytes,
             network_reserve_bytes: memory_bytes / 64,
             session_bytes: memory_bytes / 32,
-            max_connections: config.max_connections.min(files.saturating_sub(segment_files)),
+            max_connections: files.saturating_sub(segment_files),
             io_bytes,
             storage_bytes: memory_bytes - network_bytes - io_bytes - other_bytes,
             segment_files,

@@ -30,7 +30,10 @@ pub(crate) use budget::Budget;
 pub(crate) struct Shard<E: Env> {
     env: E,
     index: ShardIndex,
+    /// As of the start. What can change at run time is read from `config_in_force`.
     config: Arc<BrokerConfig>,
+    /// With the version of the image that it follows from.
+    in_force: RefCell<(u64, Rc<BrokerConfig>)>,
     cluster_id: Arc<str>,
     budget: Budget,
     mailbox: Mailbox,
@@ -65,6 +68,7 @@ impl<E: Env> Shard<E> {
         Rc::new(Self {
             env,
             index,
+            in_force: RefCell::new((image.version(), Rc::new(image.config_in_force(&config)))),
             routes: RefCell::new(routes::Routes::new(image)),
             links: Rc::new(link::Links::new(&budget)),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
@@ -76,6 +80,14 @@ impl<E: Env> Shard<E> {
             mailbox,
             stores: stores::Stores::new(store),
         })
+    }
+
+    fn config_in_force(&self) -> Rc<BrokerConfig> {
+        let (image, mut in_force) = (self.mailbox.image(), self.in_force.borrow_mut());
+        if in_force.0 != image.version() {
+            *in_force = (image.version(), Rc::new(image.config_in_force(&self.config)));
+        }
+        in_force.1.clone()
     }
 
     /// Acts on what the control thread has sent. Called after each ring of the doorbell.

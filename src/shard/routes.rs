@@ -76,7 +76,7 @@ impl<E: Env> Shard<E> {
 
     /// The settings in force for a topic.
     pub(super) fn topic_config(&self, topic: &Topic) -> TopicConfig {
-        self.config.topic_config(&topic.overrides)
+        self.config_in_force().topic_config(&topic.overrides)
     }
 
     pub(super) async fn route(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {

@@ -40,6 +40,10 @@ impl<E: Env> Shard<E> {
         race(run, async { Err(self.stores.failed().await) }).await
     }
 
+    fn max_connections(&self) -> usize {
+        self.budget.max_connections.min(self.config_in_force().max_connections)
+    }
+
     async fn accept(self: &Rc<Self>, name: &Rc<str>, listener: &impl Listener) {
         let mut quiet_until = Duration::ZERO;
         let mut warn = |problem: String| {
@@ -50,7 +54,7 @@ impl<E: Env> Shard<E> {
         };
         loop {
             match listener.accept().await {
-                Ok(_) if self.links.len() >= self.budget.max_connections => {
+                Ok(_) if self.links.len() >= self.max_connections() => {
                     warn(format!(
                         "it has {}: raise max.connections or the limit on open files",
                         self.links.len()

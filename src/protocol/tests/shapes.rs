@@ -24,6 +24,8 @@ macro_rules! with_type {
             ApiKey::InitProducerId => $function::<InitProducerIdRequest>($($argument),*),
             ApiKey::OffsetForLeaderEpoch => $function::<OffsetForLeaderEpochRequest>($($argument),*),
             ApiKey::DescribeConfigs => $function::<DescribeConfigsRequest>($($argument),*),
+            ApiKey::AlterConfigs => $function::<AlterConfigsRequest>($($argument),*),
+            ApiKey::IncrementalAlterConfigs => $function::<IncrementalAlterConfigsRequest>($($argument),*),
             ApiKey::CreatePartitions => $function::<CreatePartitionsRequest>($($argument),*),
             ApiKey::DescribeCluster => $function::<DescribeClusterRequest>($($argument),*),
             ApiKey::DescribeTopicPartitions => $function::<DescribeTopicPartitionsRequest>($($argument),*),

@@ -10,12 +10,12 @@ use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::BrokerConfig;
-use crate::controller::{Command, Outcome, Refusal};
+use crate::controller::{Command, Outcome, Refusal, Reply, Resource};
 use crate::mailbox::Mailbox;
 use crate::metadata::name;
-use crate::types::BrokerId;
+use crate::types::{BrokerId, WireNodeId};
 
-/// The topics that one request may create, grow or delete.
+/// The topics that one request may create, grow, alter or delete.
 pub(super) const MAX_TOPICS_PER_CHANGE: usize = 10_000;
 
 // Bit sets of Kafka's ACL operation codes. With no authorizer, all that apply to a resource are allowed.
@@ -25,6 +25,7 @@ pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub(crate) struct Admin<'a> {
+    /// As it was in force when the request began.
     pub(crate) config: &'a BrokerConfig,
     pub(crate) cluster_id: &'a str,
     /// The name of the listener on which the request arrived.
@@ -45,6 +46,16 @@ impl Admin<'_> {
         topics: Vec<(K, Result<T, Refusal>)>,
         command: impl FnOnce(Vec<T>) -> Command,
     ) -> Vec<(K, Outcome)> {
+        self.change(topics, command, Reply::into_topics).await
+    }
+
+    /// As `change_topics`, for any command whose reply `split` turns into a given number of outcomes.
+    pub(super) async fn change<K, T, O>(
+        &self,
+        topics: Vec<(K, Result<T, Refusal>)>,
+        command: impl FnOnce(Vec<T>) -> Command,
+        split: fn(Reply, usize) -> Vec<Result<O, Refusal>>,
+    ) -> Vec<(K, Result<O, Refusal>)> {
         if topics.len() > MAX_TOPICS_PER_CHANGE {
             let message =
                 format!("A request changes at most {MAX_TOPICS_PER_CHANGE} topics: split this one.");
@@ -56,7 +67,7 @@ impl Admin<'_> {
             topics.into_iter().map(|(key, topic)| (key, topic.map(|topic| accepted.push(topic)))).collect();
         let mut outcomes = match accepted.len() {
             0 => Vec::new().into_iter(),
-            count => self.mailbox.call(command(accepted)).await.into_topics(count).into_iter(),
+            count => split(self.mailbox.call(command(accepted)).await, count).into_iter(),
         };
         let mut next = |()| outcomes.next().expect("the controller answers for every topic");
         checked.into_iter().map(|(key, checked)| (key, checked.and_then(&mut next))).collect()
@@ -79,6 +90,35 @@ pub(super) fn once_each<K: Eq + Hash, T>(
 
 pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+/// What a request about settings means by a resource's type and name.
+pub(super) fn resource(config: &BrokerConfig, kind: i8, name: &str) -> Result<Resource, Refusal> {
+    const TOPIC: i8 = 2;
+    const BROKER: i8 = 4;
+    match (kind, name) {
+        (TOPIC, "") => Err(invalid_request("Name a topic. The defaults for topics are broker settings.")),
+        (TOPIC, _) if name::check(name).is_err() => Err(missing_topic(name)),
+        (TOPIC, _) => Ok(Resource::Topic(name.to_owned())),
+        (BROKER, "") => Ok(Resource::Broker(None)),
+        (BROKER, _) => check_own_id(config.node_id, name).map(|()| Resource::Broker(Some(config.node_id))),
+        _ => {
+            Err(invalid_request(format!("Only topics and brokers have settings, not resource type {kind}.")))
+        }
+    }
+}
+
+fn check_own_id(own: BrokerId, name: &str) -> Result<(), Refusal> {
+    // One spelling only, or "01", "001" and so on would each be a resource.
+    let id = name.parse().ok().filter(|id: &i32| id.to_string() == name);
+    match id.and_then(WireNodeId::split).filter(|&(broker, _)| broker == own) {
+        Some((_, shard)) if shard.0 == 0 => Ok(()),
+        Some((_, shard)) => Err(invalid_request(format!(
+            "Node {} stands for shard {shard} of broker {own}. Settings belong to brokers: use {own}.",
+            WireNodeId::new(own, shard).get()
+        ))),
+        None => Err(invalid_request(format!("This is broker {own}, and the request names broker {name:?}."))),
+    }
 }
 
 /// Why no topic is found under `name`.

@@ -25,6 +25,7 @@ pub(crate) async fn handle(
         cx.change_topics(once_each(topics), |topics| Command::CreateTopics { topics, validate_only }).await;
     if !validate_only {
         warn_of_settings_without_effect(&outcomes);
+        warn_of_unreachable_message_size(cx.config, &outcomes);
     }
     let defaults = settings(cx.config, &BTreeMap::new());
     let results = outcomes.into_iter().map(|(name, outcome)| {
@@ -91,4 +92,18 @@ fn warn_of_settings_without_effect(outcomes: &[(TopicName, Outcome)]) {
     let others = if topics.len() > 1 { format!(" and {} more", topics.len() - 1) } else { String::new() };
     let names = Vec::from_iter(names).join(", ");
     tracing::warn!("topic {:?}{others}: these settings are stored but have no effect: {names}", first.name);
+}
+
+fn warn_of_unreachable_message_size(config: &BrokerConfig, outcomes: &[(TopicName, Outcome)]) {
+    let created = outcomes.iter().filter_map(|(_, outcome)| outcome.as_ref().ok());
+    let warning =
+        created.filter(|topic| topic.overrides.contains_key("max.message.bytes")).find_map(|topic| {
+            Some((
+                topic,
+                config.unreachable_message_size(config.topic_config(&topic.overrides).max_message_bytes)?,
+            ))
+        });
+    if let Some((topic, warning)) = warning {
+        tracing::warn!("topic {:?}: {warning}", topic.name);
+    }
 }

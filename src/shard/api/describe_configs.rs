@@ -12,13 +12,9 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::admin::{Admin, invalid_request, missing_topic, status};
-use crate::config::{BrokerConfig, Described};
-use crate::controller::Refusal;
-use crate::types::WireNodeId;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+use super::admin::{Admin, resource, status};
+use crate::config::Described;
+use crate::controller::{Refusal, Resource};
 
 /// A few bytes of request can ask for kilobytes of reply. This is room for 10,000 topics with synonyms.
 const MAX_REPLY_BYTES: usize = 128 << 20;
@@ -36,16 +32,14 @@ pub(crate) fn handle(
         settings.into_iter().map(|setting| entry(setting, &request)).collect()
     };
     let topic_defaults = LazyCell::new(|| entries(cx.config.describe_topic(&BTreeMap::new())));
-    let describe = |kind: i8, name: &str| match kind {
-        TOPIC => match image.topic_by_name(name) {
+    let describe = |kind: i8, name: &str| match resource(cx.config, kind, name)? {
+        Resource::Topic(name) => match image.topic_by_name(&name) {
             Some(topic) if topic.overrides.is_empty() => Ok(topic_defaults.clone()),
             Some(topic) => Ok(entries(cx.config.describe_topic(&topic.overrides))),
-            None => Err(missing_topic(name)),
+            None => Err(Refusal::unknown_topic(&name)),
         },
-        BROKER => describe_broker(cx.config, name).map(entries),
-        _ => {
-            Err(invalid_request(format!("Only topics and brokers have settings, not resource type {kind}.")))
-        }
+        Resource::Broker(Some(_)) => Ok(entries(cx.config.describe_broker())),
+        Resource::Broker(None) => Ok(entries(cx.config.describe_cluster())),
     };
     let mut reply_bytes = 0;
     let results = distinct(&request.resources).into_iter().map(|((kind, name), keys)| {
@@ -78,24 +72,6 @@ fn distinct(resources: &[DescribeConfigsResource]) -> LinkedHashMap<(i8, &StrByt
         }
     }
     distinct
-}
-
-fn describe_broker(config: &BrokerConfig, name: &str) -> Result<Vec<Described>, Refusal> {
-    // The empty name stands for the defaults that were changed at run time, and none can be.
-    if name.is_empty() {
-        return Ok(Vec::new());
-    }
-    let own = config.node_id;
-    // One spelling only, or "01", "001" and so on would each be described.
-    let id = name.parse().ok().filter(|id: &i32| id.to_string() == name);
-    match id.and_then(WireNodeId::split).filter(|&(broker, _)| broker == own) {
-        Some((_, shard)) if shard.0 == 0 => Ok(config.describe_broker()),
-        Some((_, shard)) => Err(invalid_request(format!(
-            "Node {} stands for shard {shard} of broker {own}. Settings belong to brokers: use {own}.",
-            WireNodeId::new(own, shard).get()
-        ))),
-        None => Err(invalid_request(format!("This is broker {own}, and the request names broker {name:?}."))),
-    }
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> Entry {

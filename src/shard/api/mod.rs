@@ -1,6 +1,7 @@
 //! The requests, one to a file, and the dispatch to all but Produce, which `connection` pipelines.
 
 mod admin;
+mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -45,7 +46,7 @@ async fn handle_rare<E: Env>(
 ) -> Result<BytesMut, Malformed> {
     let version = request.version;
     let admin = &Admin {
-        config: &shard.config,
+        config: &shard.config_in_force(),
         cluster_id: &shard.cluster_id,
         listener: &link.listener,
         mailbox: &shard.mailbox,
@@ -57,6 +58,7 @@ async fn handle_rare<E: Env>(
         };
     }
     match request.api {
+        ApiKey::AlterConfigs => reply!(alter_configs::handle(admin, request.decode()?).await),
         ApiKey::ApiVersions => protocol::api_versions(&request),
         ApiKey::CreatePartitions => {
             reply!(create_partitions::handle(admin, request.decode()?, version).await)
@@ -67,6 +69,9 @@ async fn handle_rare<E: Env>(
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
+        }
+        ApiKey::IncrementalAlterConfigs => {
+            reply!(alter_configs::handle_incremental(admin, request.decode()?).await)
         }
         ApiKey::InitProducerId => reply!(init_producer_id::handle(admin, request.decode()?, version).await),
         ApiKey::ListOffsets => reply!(list_offsets::handle(shard, request.decode()?, version).await),
