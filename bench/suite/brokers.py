@@ -1,0 +1,182 @@
+"""Kafka and corelog as processes. Leaving `running` ends the process and deletes its data."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from . import ROOT, SuiteError, protocol
+from .machine import pinned, wait_until
+
+KAFKA = ROOT / "tests/kafka/kafka"
+KAFKA_HEAP = "-Xms2G -Xmx2G -XX:+AlwaysPreTouch"
+SHARD_MEMORY_BYTES = 1 << 30
+
+
+class Broker(ABC):
+    process: subprocess.Popen[bytes]
+    started_at: float
+
+    def __init__(self, directory: Path, port: int, cpus: frozenset[int]) -> None:
+        self.directory, self.port, self.cpus = directory, port, cpus
+
+    @abstractmethod
+    def command(self) -> list[str]: ...
+
+    def launch(self) -> None:
+        self.started_at = time.monotonic()
+        with pinned(self.cpus), (self.directory / "output").open("ab") as output:
+            self.process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", *self.command()], stdout=output, stderr=output
+            )
+
+    def start(self) -> None:
+        """Returns at the first reply."""
+        self.launch()
+        wait_until("the broker's first reply", lambda: self.is_alive() and protocol.answers(self.port))
+
+    def is_alive(self) -> bool:
+        if self.process.poll() is not None:
+            raise SuiteError(f"the broker ended with status {self.process.returncode}")
+        return True
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        check_port_is_free(self.port)
+        self.directory.mkdir()
+        try:
+            self.start()
+            yield self
+        except SuiteError as error:
+            log = (self.directory / "output").read_text(errors="replace").splitlines()[-10:]
+            raise SuiteError(
+                "\n".join([str(error), f"The log of {self.directory.name} ends:", *log])
+            ) from None
+        finally:
+            if hasattr(self, "process"):
+                self.kill()
+            shutil.rmtree(self.directory)
+
+    def resident_bytes(self) -> int:
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    def cpu_seconds(self) -> float:
+        columns = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(columns[11]) + int(columns[12])) / os.sysconf("SC_CLK_TCK")
+
+
+class Corelog(Broker):
+    """One shard for each of its CPUs."""
+
+    def __init__(self, data: Path, port: int, cpus: frozenset[int], program: Path, durability: str) -> None:
+        super().__init__(data / "corelog", port, cpus)
+        self.program, self.durability = program, durability
+
+    def command(self) -> list[str]:
+        settings = [
+            f"listeners=PLAINTEXT://127.0.0.1:{self.port}",
+            f"log.dirs={self.directory}/data",
+            f"shards={len(self.cpus)}",
+            "shard.port.stride=1",
+            f"memory={SHARD_MEMORY_BYTES * len(self.cpus)}",
+            f"durability={self.durability}",
+        ]
+        return [str(self.program), "serve", *(word for pair in settings for word in ("--override", pair))]
+
+
+class Kafka(Broker):
+    def __init__(self, data: Path, port: int, cpus: frozenset[int]) -> None:
+        super().__init__(data / "kafka", port, cpus)
+
+    def command(self) -> list[str]:
+        controller = f"127.0.0.1:{self.port + 1}"
+        return [
+            *("env", f"JAVA_HOME={newest_jdk()}", f"KAFKA_HEAP_OPTS={KAFKA_HEAP}", "KAFKA_JIT_LEVEL=4"),
+            *(str(KAFKA), "serve", str(self.directory)),
+            f"listeners=PLAINTEXT://127.0.0.1:{self.port},CONTROLLER://{controller}",
+            f"controller.quorum.voters=1@{controller}",
+            "socket.send.buffer.bytes=-1",
+            "socket.receive.buffer.bytes=-1",
+        ]
+
+    def launch(self) -> None:
+        """The launcher formats the directory before it becomes the JVM, and that time is not Kafka's."""
+        check_port_is_free(self.port + 1)
+        super().launch()
+        name = Path(f"/proc/{self.process.pid}/comm")
+        wait_until("the JVM", lambda: self.is_alive() and name.read_text() == "java\n")
+        self.started_at = time.monotonic()
+
+
+class WarmKafka(Kafka):
+    """One JVM for all the rounds. It is frozen between its runs, so it takes nothing from corelog's."""
+
+    def command(self) -> list[str]:
+        return [
+            *super().command(),
+            # A frozen broker must not be fenced, and a run's files must go before the next run, not during it.
+            "broker.session.timeout.ms=86400000",
+            "log.segment.delete.delay.ms=250",
+            "log.initial.task.delay.ms=1000",
+        ]
+
+    def start(self) -> None:
+        super().start()
+        self.process.send_signal(signal.SIGSTOP)
+
+    @contextmanager
+    def awake(self) -> Iterator[Self]:
+        self.process.send_signal(signal.SIGCONT)
+        yield self
+        wait_until(
+            "Kafka to delete the run's files",
+            lambda: self.is_alive() and not any(self.directory.glob("data/corelog-bench-*")),
+        )
+        self.process.send_signal(signal.SIGSTOP)
+
+
+def check_port_is_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise SuiteError(f"cannot use port {port} ({error.strerror}): change --port") from None
+
+
+def jdk_version(home: Path) -> str:
+    release = home / "release"
+    found = (
+        re.search(r'^JAVA_VERSION="(.*)"', release.read_text(), re.MULTILINE) if release.exists() else None
+    )
+    return found[1] if found else "0"
+
+
+def newest_jdk() -> Path:
+    homes = [
+        Path(os.environ.get("JAVA_HOME") or "/usr/lib/jvm/default-java"),
+        *Path("/usr/lib/jvm").glob("*"),
+    ]
+    usable = [home for home in homes if (home / "bin/java").exists()]
+    if not usable:
+        raise SuiteError(
+            "Kafka needs a JDK, and there is none under /usr/lib/jvm: install one, or set JAVA_HOME"
+        )
+    return max(usable, key=lambda home: [int(part) for part in re.findall(r"\d+", jdk_version(home))])
+
+
+def install_kafka() -> str:
+    """Fetches the jars if need be, and says which Kafka they are."""
+    jars = Path(subprocess.check_output([KAFKA, "classpath"], text=True).strip()).parent
+    version = next(jars.glob("kafka-clients-*.jar")).stem.removeprefix("kafka-clients-")
+    return f"Apache Kafka {version} on JDK {jdk_version(newest_jdk())}"

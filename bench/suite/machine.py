@@ -1,0 +1,90 @@
+"""The machine: its two cores, its disk, and leaving both quiet between runs."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import SuiteError
+
+PATIENCE_SECONDS = 300
+SPARE_BYTES = 3e9
+
+
+@dataclass(frozen=True)
+class Cores:
+    broker: frozenset[int]
+    generator: frozenset[int]
+
+    @staticmethod
+    def choose() -> "Cores":
+        cpus = sorted(os.sched_getaffinity(0))
+        if len(cpus) < 2:
+            raise SuiteError("the broker and the generator need a CPU each, and only one is available")
+        topology = Path(f"/sys/devices/system/cpu/cpu{cpus[0]}/topology")
+        separate = [cpu for cpu in cpus[1:] if not same_core(topology, cpu)]
+        return Cores(frozenset(cpus[:1]), frozenset((separate or cpus[1:])[:1]))
+
+    def shared(self) -> "Cores":
+        """Both programs on both cores."""
+        return Cores(self.broker | self.generator, self.broker | self.generator)
+
+
+def same_core(topology: Path, cpu: int) -> bool:
+    siblings = "thread_siblings_list"
+    other = topology.parent.with_name(f"cpu{cpu}") / topology.name
+    return (topology / siblings).read_text() == (other / siblings).read_text()
+
+
+@contextmanager
+def pinned(cpus: frozenset[int]) -> Iterator[None]:
+    """Runs the block, and the processes that it starts, on these CPUs."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def wait_until(what: str, holds: Callable[[], bool]) -> None:
+    """Polls, at intervals that keep the error in a timed wait to about 2%."""
+    start = time.monotonic()
+    while not holds():
+        waited = time.monotonic() - start
+        if waited > PATIENCE_SECONDS:
+            raise SuiteError(f"gave up waiting for {what}")
+        time.sleep(max(0.0005, waited / 50))
+
+
+def file_system(directory: Path) -> str:
+    command = ["findmnt", "--noheadings", "--output", "FSTYPE", "--target", str(directory)]
+    return subprocess.check_output(command, text=True).split()[-1]
+
+
+def check_disk(directory: Path, gigabytes: float) -> None:
+    if file_system(directory) in ("tmpfs", "ramfs"):
+        raise SuiteError(f"{directory} is in memory, where a sync costs nothing: change --data-dir")
+    needed, free = gigabytes * 1e9 + SPARE_BYTES, shutil.disk_usage(directory).free
+    if free < needed:
+        raise SuiteError(
+            f"{directory} has {free / 1e9:.0f} GB free, and the suite needs {needed / 1e9:.0f} GB: "
+            "lower --max-gb or --restart-gb, or change --data-dir"
+        )
+
+
+def settle(directory: Path) -> None:
+    """Finishes the writeback and discards that the last run left, so that the next does not pay for them."""
+    device = directory.stat().st_dev
+    counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    for _ in range(20):
+        os.sync()
+        before = counters.read_text() if counters.exists() else None
+        time.sleep(0.25)
+        if before is None or counters.read_text() == before:
+            return
+    print("warning: something else is using the disk", flush=True)

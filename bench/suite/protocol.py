@@ -1,0 +1,51 @@
+"""The three Kafka requests that time a start, a creation and a recovery, for a broker of one node."""
+
+import socket
+import struct
+
+from . import SuiteError
+from .machine import PATIENCE_SECONDS
+
+LIST_OFFSETS, API_VERSIONS, CREATE_TOPICS = 2, 18, 19
+LATEST = -1
+
+
+def string(text: str) -> bytes:
+    return struct.pack(">h", len(text)) + text.encode()
+
+
+def call(port: int, api: int, version: int, body: bytes) -> bytes:
+    """The reply's body. Raises ConnectionError while the broker is not serving."""
+    request = struct.pack(">hhi", api, version, 0) + string("regenerate") + body
+    with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
+        connection.sendall(struct.pack(">i", len(request)) + request)
+        with connection.makefile("rb") as replies:
+            size = int.from_bytes(replies.read(4), "big")
+            reply = replies.read(size)
+    if not reply or len(reply) < size:
+        raise ConnectionError("the broker closed the connection")
+    return reply[4:]
+
+
+def answers(port: int) -> bool:
+    try:
+        return bool(call(port, API_VERSIONS, 0, b""))
+    except ConnectionError:
+        return False
+
+
+def create_topic(port: int, topic: str, partitions: int) -> None:
+    wanted = string(topic) + struct.pack(">ihii", partitions, 1, 0, 0)
+    body = struct.pack(">i", 1) + wanted + struct.pack(">i?", PATIENCE_SECONDS * 1000, False)
+    (error,) = struct.unpack_from(">h", call(port, CREATE_TOPICS, 2, body), 8 + len(string(topic)))
+    if error:
+        raise SuiteError(f"creating {partitions} partitions failed with error {error}")
+
+
+def count_records(port: int, topic: str, partitions: int) -> int | None:
+    """The sum of the end offsets, or None until every partition is served."""
+    head = struct.pack(">i", 1) + string(topic) + struct.pack(">i", partitions)
+    wanted = b"".join(struct.pack(">iq", index, LATEST) for index in range(partitions))
+    reply = call(port, LIST_OFFSETS, 1, struct.pack(">i", -1) + head + wanted)
+    ends = [end for _, error, _, end in struct.iter_unpack(">ihqq", reply[len(head) :]) if not error]
+    return sum(ends) if len(ends) == partitions else None
