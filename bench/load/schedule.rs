@@ -164,7 +164,7 @@ mod tests {
     fn a_late_request_keeps_its_intended_time() {
         let mut schedule = schedule("--rate 1000 --warmup 0s", 2, u64::MAX);
         let mut number = 1;
-        assert_eq!(claim_all(&mut schedule, &mut number, MS - 1), []);
+        assert!(claim_all(&mut schedule, &mut number, MS - 1).is_empty());
         assert_eq!(claim_all(&mut schedule, &mut number, 6 * MS), [MS, 3 * MS, 5 * MS]);
     }
 
@@ -190,7 +190,7 @@ mod tests {
         let mut number = 0;
         assert_eq!(claim_all(&mut schedule, &mut number, 500 * MS).len(), 5001);
         assert!(!schedule.is_finished(1999 * MS));
-        assert_eq!(claim_all(&mut schedule, &mut number, 2000 * MS), []);
+        assert!(claim_all(&mut schedule, &mut number, 2000 * MS).is_empty());
         assert_eq!(schedule.unsent(), 4999);
         assert_eq!(schedule.owed(number).map(|(_, count)| count).sum::<u64>(), 4999);
         assert!(schedule.missed_rate());
