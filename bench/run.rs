@@ -15,7 +15,8 @@ use crate::report::{self, files, table};
 use crate::settings::{self, Settings};
 use crate::{interrupt, load};
 
-pub(crate) const EXIT_STATUS_HELP: &str = "Exit status: 0 if every record was acknowledged and read once, in order; \
+pub(crate) const EXIT_STATUS_HELP: &str = "\
+    Exit status: 0 if every record was acknowledged and read once, in order; \
     1 if the run failed or the broker refused a batch; 2 for a bad flag; \
     3 for a lost, duplicated, reordered or corrupt record.";
 const INTEGRITY_STATUS: u8 = 3;

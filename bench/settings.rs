@@ -18,11 +18,11 @@ const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Workload {
-    /// 4 producers, 16 partitions, batches of 128 x 1 KiB, as fast as the broker takes them
+    /// 4 producers, 16 partitions, batches of 128 x 1 KiB, at full speed
     Bulk,
-    /// 50 producers, 16 partitions, one 100 B record a request, as fast as the broker takes them
+    /// 50 producers, 16 partitions, one 100 B record a request, at full speed
     Small,
-    /// 16 producers, 1,000 partitions, 32 batches of one 1 KiB record a request, as fast as the broker takes them
+    /// 16 producers, 1,000 partitions, 32 batches of one 1 KiB record a request, at full speed
     Keyed,
     /// 4 producers, 16 partitions, 2,500 requests a second of 8 x 1 KiB
     Latency,
@@ -173,7 +173,8 @@ impl Settings {
         );
         ensure!(
             request_bytes * u64::from(self.producers) * u64::from(self.in_flight) <= MAX_IN_FLIGHT_BYTES,
-            "the requests in flight would hold over {MAX_IN_FLIGHT_BYTES} bytes: lower --producers or --in-flight"
+            "the requests in flight would hold over {MAX_IN_FLIGHT_BYTES} bytes: \
+             lower --producers or --in-flight"
         );
         ensure!(
             u64::from(self.producers) * u64::from(self.partitions) <= MAX_STREAMS,

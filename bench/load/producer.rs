@@ -1,4 +1,4 @@
-//! One producer's connection to one node: it sends what is due while its window has room, and times the replies.
+//! One producer's connection to one node: it sends what is due and fits its window, and times the replies.
 
 use std::collections::VecDeque;
 
@@ -126,7 +126,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Enters what was never answered or never sent at the time it has waited, which is the least it would take.
+    /// Times what was never answered or never sent by its wait so far, which is the least it would take.
     pub(super) fn abandon(&self, shared: &mut Shared, now_ns: u64) {
         shared.tally.unanswered += self.flights.len() as u64;
         for &(partition, first) in &self.batches {

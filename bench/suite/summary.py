@@ -119,7 +119,7 @@ def workload_sections(summary: Summary) -> Iterable[str]:
             yield "![Latency by percentile](latency.svg)"
     if summary.two_shards:
         yield "## bulk on two shards"
-        yield "One run, in which two shards and the generator share both cores. Only its CPU per GB is comparable."
+        yield "One run, with the shards and the generator on both cores. Only its CPU per GB compares."
         yield figure_table({"corelog, two shards": [summary.two_shards]})
 
 
@@ -127,8 +127,8 @@ def footprint_section(summary: Summary) -> Iterable[str]:
     titles = {
         "start_seconds": "Start to first reply, empty, s",
         "create_seconds": "Creating 1,000 partitions until all answer, s",
-        "restart_seconds": f"Restart after kill -9 with {summary.settings['restart_gb']:g} GB in 1,000 partitions, "
-        "until all answer, s",
+        "restart_seconds": f"Restart after kill -9 with {summary.settings['restart_gb']:g} GB "
+        "in 1,000 partitions, until all answer, s",
         "idle_megabytes": "Resident memory, empty and idle, MB",
         "idle_cpu_percent": "CPU with 10,000 idle partitions, each written to before, % of a core",
     }
@@ -173,11 +173,12 @@ def method(summary: Summary) -> str:
         f"- {summary.corelog}, with one shard and `memory` of {SHARD_MEMORY_BYTES >> 30} GiB. It syncs every "
         "acknowledged record unless `durability=write` is named.\n"
         f"{kafka if summary.kafka else ''}"
-        f"- Rounds: {settings['rounds']:g}, with the brokers alternating. A run warms up for {settings['warmup']:g} s "
-        f"and is measured for {settings['duration']:g} s, or until it has sent {settings['max_gb']:g} GB.\n"
+        f"- Rounds: {settings['rounds']:g}, with the brokers alternating. A run warms up for "
+        f"{settings['warmup']:g} s and is measured for {settings['duration']:g} s, or until it has sent "
+        f"{settings['max_gb']:g} GB.\n"
         "- A cell is the median of the rounds, with their range. A ratio is taken within each round.\n"
-        f"- A full-speed run that sent under {STEADY_BYTES >> 30} GiB is marked as a burst. Writing that a broker "
-        "puts off until after its run is not counted.\n"
+        f"- A full-speed run that sent under {STEADY_BYTES >> 30} GiB is marked as a burst. Writing that "
+        "a broker puts off until after its run is not counted.\n"
         "- [The load generator](../docs/load-generator.md) defines the workloads, figures and other marks."
     )
 
@@ -185,7 +186,7 @@ def method(summary: Summary) -> str:
 def readme(summary: Summary) -> str:
     blocks = [
         "# Results",
-        f"`{summary.command}` wrote this directory on {summary.date}. [summary.json](summary.json) has every round.",
+        f"`{summary.command}` wrote this directory, and [summary.json](summary.json), on {summary.date}.",
         method(summary),
         "## Floors and goals",
         "Ratios are corelog's figure over that of Kafka as shipped, unless the row says otherwise.",
