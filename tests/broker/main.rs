@@ -3,4 +3,15 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod admin;
+mod bad_input;
+mod clients;
+mod crashes;
+mod fetch;
+mod framing;
+mod idempotence;
 mod layers;
+mod produce;
+mod routing;
+mod storage;
+mod wire;

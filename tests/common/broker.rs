@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
@@ -55,6 +56,22 @@ impl Broker {
 
     /// Starts the broker again after `kill` or `stop`. Earlier settings stay unless given anew.
     pub(crate) fn restart(&mut self, settings: &[&str]) {
+        self.spawn(settings);
+        let (process, stdout) = (self.process.as_mut().unwrap(), self.dir.path().join("stdout"));
+        wait_until("the broker to be ready", || {
+            assert_eq!(process.try_wait().unwrap(), None, "the broker did not start");
+            fs::read_to_string(&stdout).unwrap().contains("corelog ready on")
+        });
+    }
+
+    /// Starts the broker and kills it after a delay, however far its recovery has come.
+    pub(crate) fn crash_while_starting(&mut self, settings: &[&str], delay: Duration) {
+        self.spawn(settings);
+        std::thread::sleep(delay);
+        self.kill();
+    }
+
+    fn spawn(&mut self, settings: &[&str]) {
         assert!(self.process.is_none(), "the broker is still running");
         for setting in settings {
             self.settings.retain(|old| old.split('=').next() != setting.split('=').next());
@@ -63,12 +80,8 @@ impl Broker {
         let stdout = self.dir.path().join("stdout");
         let stderr = File::options().create(true).append(true).open(self.dir.path().join("stderr")).unwrap();
         let mut command = self.command();
-        command.stdout(File::create(&stdout).unwrap()).stderr(stderr);
-        let process = self.process.insert(command.spawn().expect("start setpriv, from util-linux"));
-        wait_until("the broker to be ready", || {
-            assert_eq!(process.try_wait().unwrap(), None, "the broker did not start");
-            fs::read_to_string(&stdout).unwrap().contains("corelog ready on")
-        });
+        command.stdout(File::create(stdout).unwrap()).stderr(stderr);
+        self.process = Some(command.spawn().expect("start setpriv, from util-linux"));
     }
 
     fn command(&self) -> Command {
