@@ -136,13 +136,20 @@ fn the_java_consumer_reads_all_that_the_perf_producer_wrote_with_its_defaults() 
 }
 
 #[test]
-fn the_console_producer_creates_its_topic() {
+fn the_console_producer_creates_its_topic_and_the_console_consumer_reads_a_partition() {
     let server = Server::start();
     let topic = unique("console");
     let finished = run(tool(&server.address, "console-producer --topic").arg(&topic), b"one\ntwo\n");
     assert!(finished.status.success(), "{finished:?}");
-    let stored = Topic::find(&server.address, &topic).partition(0).read_from(0);
-    assert_eq!(Vec::from_iter(stored.iter().flat_map(Batch::values)), ["one", "two"]);
+    let line = "console-consumer --partition 0 --offset earliest --max-messages 2 --topic";
+    assert_eq!(output(tool(&server.address, line).arg(&topic)), "one\ntwo\n");
+}
+
+#[test]
+fn a_consumer_that_needs_a_group_is_told_so_and_does_not_hang() {
+    let broker = Broker::start(&[]);
+    let finished = run(&mut tool(&broker.address(), "console-consumer --topic t --group g"), b"");
+    assert!(finished.stderr.contains("does not support JOIN_GROUP"), "{finished:?}");
 }
 
 #[test]

@@ -14,11 +14,12 @@ use crate::wire::batch::{Batch, CRC};
 use crate::wire::{Connection, FETCH, OK, PRODUCE, Server, Topic, frame, name, request_bytes};
 
 /// The served APIs, each with the lowest version that Kafka 4.1 advertises.
-const MINIMUMS: [(ApiKey, i16); 13] = [
+const MINIMUMS: [(ApiKey, i16); 14] = [
     (ApiKey::Produce, 0),
     (ApiKey::Fetch, 4),
     (ApiKey::ListOffsets, 1),
     (ApiKey::Metadata, 0),
+    (ApiKey::FindCoordinator, 0),
     (ApiKey::ApiVersions, 0),
     (ApiKey::CreateTopics, 2),
     (ApiKey::DeleteTopics, 1),
@@ -152,15 +153,18 @@ fn pipelined_produces_are_appended_in_arrival_order() {
 }
 
 #[test]
-fn a_produce_is_appended_while_the_reply_before_it_is_outstanding() {
+fn pipelined_produces_share_commits() {
     let broker = Broker::start(&[]);
-    let topic = Topic::create(&broker.address(), "t", 1, &[]);
-    let mut partition = topic.partition(0);
-    let batch = Batch::of("wakes the fetch that is ahead of it");
-    partition.connection.send(FETCH, &partition.fetch_request(0).with_min_bytes(1).with_max_wait_ms(30_000));
-    partition.connection.send(PRODUCE, &partition.produce_request(&batch));
-    assert_eq!(partition.fetched().records.unwrap().len(), batch.0.len());
-    assert_eq!(partition.produced().base_offset, 0);
+    let mut partition = Topic::create(&broker.address(), "t", 1, &[]).partition(0);
+    let request = partition.produce_request(&Batch::of("x"));
+    partition.append(&Batch::of("opens the partition"));
+    let written_before = broker.written_bytes();
+    let requests = (2..1002).flat_map(|id| request_bytes(PRODUCE, id, &request));
+    partition.connection.stream.write_all(&requests.collect::<Vec<u8>>()).unwrap();
+    (1..=1000).for_each(|offset| assert_eq!(partition.produced().base_offset, offset));
+    // A commit writes at least one block, so a broker that awaited each would write 1000 of them.
+    let blocks = (broker.written_bytes() - written_before) / 4096;
+    assert!((1..500).contains(&blocks), "{blocks} blocks were written");
 }
 
 #[test]

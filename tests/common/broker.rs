@@ -146,6 +146,12 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(self.dir.path().join("stderr")).unwrap_or_default()).into_owned()
     }
 
+    /// What this run of the broker has written to storage.
+    pub(crate) fn written_bytes(&self) -> u64 {
+        let counters = fs::read_to_string(format!("/proc/{}/io", self.pid())).unwrap();
+        counters.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap().parse().unwrap()
+    }
+
     /// The most resident memory that this run of the broker has had.
     pub(crate) fn peak_rss_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();

@@ -4,8 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use bytes::{BufMut, Bytes};
-use kafka_protocol::records::RecordBatchDecoder;
+use bytes::BufMut;
 
 pub(crate) const BASE_OFFSET: Range<usize> = 0..8;
 pub(crate) const LENGTH: Range<usize> = 8..12;
@@ -156,12 +155,6 @@ impl Batch {
     /// As a producer sends it: without the fields that the broker fills in.
     pub(crate) fn unstamped(self) -> Batch {
         self.overwrite(BASE_OFFSET, 0).overwrite(LEADER_EPOCH, -1)
-    }
-
-    /// Decodes the records, and checks the CRC.
-    pub(crate) fn values(&self) -> Vec<Bytes> {
-        let decoded = RecordBatchDecoder::decode(&mut Bytes::from(self.0.clone())).unwrap();
-        decoded.records.into_iter().map(|record| record.value.unwrap()).collect()
     }
 
     /// The whole batches at the front of `bytes`. Kafka may end a reply with part of one.

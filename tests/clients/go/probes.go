@@ -19,6 +19,7 @@ var probes = map[kmsg.Key]func(s *session, version int16, good bool) (got, want 
 	kmsg.DescribeConfigs:         probeDescribeConfigs,
 	kmsg.DescribeTopicPartitions: probeDescribeTopicPartitions,
 	kmsg.Fetch:                   probeFetch,
+	kmsg.FindCoordinator:         probeFindCoordinator,
 	kmsg.InitProducerID:          probeInitProducerID,
 	kmsg.ListOffsets:             probeListOffsets,
 	kmsg.Metadata:                probeMetadata,
@@ -107,6 +108,17 @@ func probeFetch(s *session, version int16, good bool) (got, want int16) {
 		log.Fatalf("Fetch v%d (good: %t): records are %#v", version, good, reply.RecordBatches)
 	}
 	return reply.ErrorCode, unless(good, kerr.OffsetOutOfRange)
+}
+
+func probeFindCoordinator(s *session, version int16, good bool) (got, want int16) {
+	request := kmsg.NewPtrFindCoordinatorRequest()
+	request.CoordinatorKey, request.CoordinatorKeys = "group", []string{"group"}
+	request.CoordinatorType = pick[int8](good, 0, 9)
+	reply := s.call(request, version).(*kmsg.FindCoordinatorResponse)
+	if version >= 4 {
+		reply.ErrorCode = reply.Coordinators[0].ErrorCode
+	}
+	return reply.ErrorCode, unless(good || version < 1, kerr.InvalidRequest)
 }
 
 func probeInitProducerID(s *session, version int16, good bool) (got, want int16) {
