@@ -21,6 +21,7 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::ListOffsets, versions: 1..=10, shape: Some(LIST_OFFSETS) },
     Api { key: ApiKey::Metadata, versions: 0..=13, shape: Some(METADATA) },
     Api { key: ApiKey::ApiVersions, versions: 0..=4, shape: Some(API_VERSIONS) },
+    Api { key: ApiKey::FindCoordinator, versions: 0..=6, shape: Some(FIND_COORDINATOR) },
     Api { key: ApiKey::CreateTopics, versions: 2..=7, shape: Some(CREATE_TOPICS) },
     Api { key: ApiKey::DeleteTopics, versions: 1..=6, shape: Some(DELETE_TOPICS) },
     Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(INIT_PRODUCER_ID) },
@@ -110,6 +111,12 @@ const METADATA: &[Field] = &[
 const API_VERSIONS: &[Field] = &[
     field(Text).since(3), // client_software_name
     field(Text).since(3), // client_software_version
+];
+
+const FIND_COORDINATOR: &[Field] = &[
+    field(Text).until(3),         // key
+    field(INT8).since(1),         // key_type
+    field(Array(&Text)).since(4), // coordinator_keys
 ];
 
 const CREATE_TOPICS: &[Field] = &[

@@ -19,6 +19,7 @@ macro_rules! with_type {
             ApiKey::ListOffsets => $function::<ListOffsetsRequest>($($argument),*),
             ApiKey::Metadata => $function::<MetadataRequest>($($argument),*),
             ApiKey::ApiVersions => $function::<ApiVersionsRequest>($($argument),*),
+            ApiKey::FindCoordinator => $function::<FindCoordinatorRequest>($($argument),*),
             ApiKey::CreateTopics => $function::<CreateTopicsRequest>($($argument),*),
             ApiKey::DeleteTopics => $function::<DeleteTopicsRequest>($($argument),*),
             ApiKey::InitProducerId => $function::<InitProducerIdRequest>($($argument),*),

@@ -8,6 +8,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
 mod fetch;
+mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -68,6 +69,7 @@ async fn handle_rare<E: Env>(
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }
+        ApiKey::FindCoordinator => reply!(find_coordinator::handle(admin, request.decode()?, version)),
         ApiKey::InitProducerId => reply!(init_producer_id::handle(admin, request.decode()?, version).await),
         ApiKey::ListOffsets => reply!(list_offsets::handle(shard, request.decode()?, version).await),
         ApiKey::Metadata => reply!(metadata::handle(admin, request.decode()?, version).await),
