@@ -20,7 +20,6 @@ use std::time::Duration;
 use self::given::{Given, Remarks};
 use self::kind::items;
 use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES};
-#[allow(unused_imports)]
 pub(crate) use self::{
     describe::{Described, settings_help},
     listeners::ListenerConfig,

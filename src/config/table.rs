@@ -94,11 +94,13 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("socket.receive.buffer.bytes", 1)], Size(-1, INT), Some("-1"),
         "SO_RCVBUF of client connections. With -1 the kernel sizes it."),
     broker(&[("max.connections", 1)], Integer(1, INT), None,
-        "Client connections, split evenly among shards and rounded up. By default 10000 a shard."),
+        "Client connections, split evenly among shards and rounded up. By default 10000 a shard. The limit on open \
+         files may lower it."),
     broker(&[("connections.max.idle.ms", 1)], Integer(-1, LONG), Some("600000"),
         "A connection that is idle for this long is closed. With -1 none is."),
     broker(&[("fetch.max.bytes", 1)], Size(1024, INT), Some("57671680"),
-        "The most record bytes in a fetch response. The first batch is sent even if it is larger."),
+        "The most record bytes in a fetch response, up to 16 MiB or 1/32 of a shard's memory. The first \
+         batch is sent even if it is larger."),
     broker(&[("max.incremental.fetch.session.cache.slots", 1)], Integer(0, INT), Some("1000"),
         "Incremental fetch sessions that each shard keeps."),
     broker(&[("producer.id.expiration.ms", 1)], Integer(1, INT), Some("86400000"),
