@@ -154,11 +154,9 @@ impl<E: Env> Segments<E> {
     /// Gives back the current file's preallocation, syncs it and closes it.
     async fn finish_file(&self, partition: &Partition) -> Result<()> {
         let (file, base) = self.current_file(partition).await?;
-        let (size_bytes, allocated_bytes) = {
-            let cursor = &partition.inner.borrow().cursor;
-            (cursor.size_bytes, cursor.allocated_bytes)
-        };
-        if allocated_bytes != size_bytes {
+        let size_bytes = partition.inner.borrow().cursor.size_bytes;
+        // A reservation that failed may have grown the file beyond what the cursor knows.
+        if file.size().await? != size_bytes {
             file.truncate(size_bytes).await?;
             let cursor = &mut partition.inner.borrow_mut().cursor;
             (cursor.allocated_bytes, cursor.file_synced) = (size_bytes, false);
