@@ -26,21 +26,23 @@ const READ_BYTES: usize = 2 << 20;
 
 impl<E: Env> Frames<E> {
     pub(super) async fn open(env: &E, dir: &Path, names: &[String], checkpoint: &Checkpoint) -> Result<Self> {
-        let (mut files, mut firsts) = (BTreeMap::new(), BTreeMap::new());
-        for number in files::numbered(names, "journal") {
-            let file = Handle::open(env, files::journal_file(dir, number), Access::Read).await?;
-            if let Some((label, _)) = frame::peek(&file.read(0, BLOCK_BYTES).await?, checkpoint.journal_id) {
-                firsts.insert(label.sequence, number);
-            }
-            files.insert(number, file);
-        }
-        Ok(Self {
+        let mut frames = Self {
             journal_id: checkpoint.journal_id,
-            files,
-            firsts,
+            files: BTreeMap::new(),
+            firsts: BTreeMap::new(),
             next: checkpoint.place,
             held: Cell::new(None),
-        })
+        };
+        for number in files::numbered(names, "journal") {
+            let file = Handle::open(env, files::journal_file(dir, number), Access::Read).await?;
+            frames.files.insert(number, file);
+            // The frame must be whole: a damaged sequence number could make a new file pass for an old one.
+            let first = frames.frame_at(number, 0, |_| true).await?;
+            if let Some((label, _)) = first.and_then(|first| frame::peek(&first, frames.journal_id)) {
+                frames.firsts.insert(label.sequence, number);
+            }
+        }
+        Ok(frames)
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>> {
