@@ -3,6 +3,8 @@
 //! `io` implements these on io_uring and `sim` from a seed, so the same code runs on both. Nothing here
 //! is `Send`: every value stays on the thread that made it.
 
+#[cfg(test)]
+pub(crate) mod sim;
 pub(crate) mod wait;
 
 use std::io::{self, IoSlice};

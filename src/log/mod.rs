@@ -28,6 +28,8 @@ mod segments;
 mod space;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub(crate) use error::{Error, Refusal};
