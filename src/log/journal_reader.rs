@@ -17,9 +17,11 @@ pub(super) struct Frames<E: Env> {
     /// The file that each first frame is in, by that frame's sequence number.
     firsts: BTreeMap<u64, u32>,
     next: Place,
-    /// The last read: its file, position and bytes.
-    held: Cell<Option<(u32, u64, <E::File as File>::Data)>>,
+    held: Cell<Option<Held<E::File>>>,
 }
+
+/// The last read: its file, position and bytes.
+type Held<F> = (u32, u64, <F as File>::Data);
 
 /// No frame is larger.
 const READ_BYTES: usize = 2 << 20;
@@ -103,7 +105,7 @@ impl<E: Env> Frames<E> {
     /// Up to `len_bytes`: fewer where the file ends or is missing.
     async fn read(&self, number: u32, position: u64, len_bytes: usize) -> Result<Vec<u8>> {
         let Some(file) = self.files.get(&number) else { return Ok(Vec::new()) };
-        let covers = |(file, start, data): &(u32, u64, <E::File as File>::Data)| {
+        let covers = |(file, start, data): &Held<E::File>| {
             *file == number && *start <= position && position + len_bytes as u64 <= start + data.len() as u64
         };
         let (_, start, data) = match self.held.take().filter(covers) {

@@ -30,10 +30,12 @@ const READS_IN_FLIGHT: u32 = 4;
 /// Clients retry a failed read at once, so errors are logged no more often than this.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
+type SegmentKey = (PartitionId, Offset);
+
 pub(super) struct Reader {
     ahead: ReadAhead,
     reads: Gate,
-    indexes: RefCell<LruCache<(PartitionId, Offset), Rc<[Mark]>>>,
+    indexes: RefCell<LruCache<SegmentKey, Rc<[Mark]>>>,
     index_bytes: Cell<usize>,
     /// One index is loaded at a time, so two readers never rebuild the same file.
     index_loads: Gate,
