@@ -6,7 +6,7 @@ use tracing_subscriber::prelude::*;
 
 const VARIABLE: &str = "CORELOG_LOG";
 /// Their warnings are about their own internals, which an operator cannot act on.
-const QUIET: [&str; 2] = ["openraft", "glommio"];
+const QUIET: [&str; 1] = ["openraft"];
 
 pub(super) fn start() -> Result<()> {
     let text = std::env::var_os(VARIABLE).unwrap_or_default();

@@ -1,111 +1,166 @@
-//! Files with direct I/O. What io_uring does not do for glommio runs on its blocking threads.
+//! Files with direct I/O.
+#![allow(unsafe_code)]
 
+use std::ffi::CString;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
-use glommio::io::{Directory, DmaBuffer, DmaFile, OpenOptions, ReadResult};
+use io_uring::opcode;
+use io_uring::types::{Fd, FsyncFlags};
 
-use super::{Uring, plain};
+use super::Uring;
+use super::buffer::Buffer;
 use crate::env::{Access, Disk, File};
 
 pub(crate) struct UringFile {
-    direct: DmaFile,
-    /// For `Access::Buffered`. Its writes are plain system calls: io_uring hands a buffered write to a
-    /// worker thread on ext4, which costs more than the copy does.
-    buffered: Option<fs::File>,
+    env: Uring,
+    file: Arc<fs::File>,
+    access: Access,
+}
+
+impl UringFile {
+    fn fd(&self) -> Fd {
+        Fd(self.file.as_raw_fd())
+    }
+
+    async fn fsync(&self, flags: FsyncFlags) -> io::Result<()> {
+        let entry = opcode::Fsync::new(self.fd()).flags(flags).build();
+        // SAFETY: the operation owns the file.
+        unsafe { self.env.0.ring.run(entry, self.file.clone()) }.await.0.map(drop)
+    }
 }
 
 impl File for UringFile {
-    type Buffer = DmaBuffer;
-    type Data = ReadResult;
+    type Buffer = Buffer;
+    type Data = Buffer;
 
-    fn buffer(&self, len_bytes: usize) -> DmaBuffer {
-        self.direct.alloc_dma_buffer(len_bytes)
+    fn buffer(&self, len_bytes: usize) -> Buffer {
+        self.env.0.buffers.take(len_bytes)
     }
 
-    async fn write_at(&self, buffer: DmaBuffer, position: u64) -> io::Result<()> {
-        if let Some(file) = &self.buffered {
-            return file.write_all_at(buffer.as_bytes(), position);
+    async fn write_at(&self, buffer: Buffer, position: u64) -> io::Result<()> {
+        if self.access == Access::Buffered {
+            // On ext4 io_uring hands a buffered write to a worker thread, which costs more than the copy.
+            return self.file.write_all_at(&buffer, position);
         }
-        let len_bytes = buffer.len();
-        let written = self.direct.write_at(buffer, position).await.map_err(plain)?;
+        let len_bytes = u32::try_from(buffer.len()).map_err(io::Error::other)?;
+        let entry = opcode::Write::new(self.fd(), buffer.as_ptr(), len_bytes).offset(position).build();
+        // SAFETY: the operation owns the file and the buffer, whose memory is on the heap.
+        let written = unsafe { self.env.0.ring.run(entry, (self.file.clone(), buffer)) }.await.0?;
         // A direct write stops short only where the space or the allowed file size ends.
         if written == len_bytes { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
-    async fn read_at(&self, position: u64, len_bytes: usize) -> io::Result<ReadResult> {
-        self.direct.read_at_aligned(position, len_bytes).await.map_err(plain)
+    async fn read_at(&self, position: u64, len_bytes: usize) -> io::Result<Buffer> {
+        let wanted = u32::try_from(len_bytes).map_err(io::Error::other)?;
+        let mut buffer = self.buffer(len_bytes);
+        let entry =
+            opcode::Read::new(self.fd(), buffer.as_mut().as_mut_ptr(), wanted).offset(position).build();
+        // SAFETY: the operation owns the file and the buffer, whose memory is on the heap.
+        let (read, (_, mut buffer)) =
+            unsafe { self.env.0.ring.run(entry, (self.file.clone(), buffer)) }.await;
+        buffer.truncate(read? as usize);
+        Ok(buffer)
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.direct.fdatasync().await.map_err(plain)
+        self.fsync(FsyncFlags::DATASYNC).await
     }
 
     async fn allocate(&self, size_bytes: u64) -> io::Result<()> {
-        match self.direct.pre_allocate(size_bytes, false).await.map_err(plain) {
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                self.truncate(size_bytes.max(self.size().await?)).await
-            }
-            result => result,
+        let start = self.size().await?;
+        if start >= size_bytes {
+            return Ok(());
+        }
+        let entry = opcode::Fallocate::new(self.fd(), size_bytes - start).offset(start).build();
+        // SAFETY: the operation owns the file.
+        match unsafe { self.env.0.ring.run(entry, self.file.clone()) }.await.0 {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => self.truncate(size_bytes).await,
+            result => result.map(drop),
         }
     }
 
     async fn truncate(&self, size_bytes: u64) -> io::Result<()> {
-        self.direct.truncate(size_bytes).await.map_err(plain)
+        let file = self.file.clone();
+        self.env.blocking(move || file.set_len(size_bytes)).await
     }
 
     async fn size(&self) -> io::Result<u64> {
-        self.direct.file_size().await.map_err(plain)
+        Ok(self.file.metadata()?.len())
     }
 }
 
-async fn blocking<T: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> T + Send + 'static) -> T {
-    let path = path.to_owned();
-    glommio::executor().spawn_blocking(move || work(&path)).await
+impl Uring {
+    async fn open_with(&self, path: &Path, flags: i32, access: Access) -> io::Result<UringFile> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).flags(flags | libc::O_CLOEXEC);
+        // SAFETY: the operation owns the path, whose memory is on the heap.
+        let fd = unsafe { self.0.ring.run(entry.mode(0o666).build(), path) }.await.0?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let file = unsafe { fs::File::from_raw_fd(fd as i32) };
+        Ok(UringFile { env: self.clone(), file: Arc::new(file), access })
+    }
+
+    async fn with_path<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let path = path.to_owned();
+        self.blocking(move || work(&path)).await
+    }
 }
 
 impl Disk for Uring {
     type File = UringFile;
 
     async fn open(&self, path: &Path, access: Access) -> io::Result<UringFile> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(access != Access::Read).create(access != Access::Read);
-        if access == Access::DirectSynced {
-            options.custom_flags(libc::O_DSYNC);
+        let flags = match access {
+            Access::Read => libc::O_RDONLY | libc::O_DIRECT,
+            Access::Direct => libc::O_RDWR | libc::O_CREAT | libc::O_DIRECT,
+            Access::DirectSynced => libc::O_RDWR | libc::O_CREAT | libc::O_DIRECT | libc::O_DSYNC,
+            Access::Buffered => libc::O_RDWR | libc::O_CREAT,
+        };
+        match self.open_with(path, flags, access).await {
+            // Some file systems have no direct I/O.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                self.open_with(path, flags & !libc::O_DIRECT, access).await
+            }
+            result => result,
         }
-        let direct = options.dma_open(path).await.map_err(plain)?;
-        let buffered = (access == Access::Buffered).then(|| fs::File::options().write(true).open(path));
-        Ok(UringFile { direct, buffered: buffered.transpose()? })
     }
 
     async fn create_dir(&self, path: &Path) -> io::Result<()> {
-        match blocking(path, |path| fs::create_dir(path)).await {
+        match self.with_path(path, |path| fs::create_dir(path)).await {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             result => result,
         }
     }
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        Directory::open(path).await.map_err(plain)?.sync().await.map_err(plain)
+        self.open_with(path, libc::O_DIRECTORY, Access::Read).await?.fsync(FsyncFlags::empty()).await
     }
 
     async fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-        blocking(path, move |path| fs::read_dir(path)?.map(name).collect()).await
+        self.with_path(path, move |path| fs::read_dir(path)?.map(name).collect()).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let to = to.to_owned();
-        blocking(from, |from| fs::rename(from, to)).await
+        self.with_path(from, |from| fs::rename(from, to)).await
     }
 
     async fn remove_file(&self, path: &Path) -> io::Result<()> {
-        blocking(path, |path| fs::remove_file(path)).await
+        self.with_path(path, |path| fs::remove_file(path)).await
     }
 
     async fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        blocking(path, |path| fs::remove_dir(path)).await
+        self.with_path(path, |path| fs::remove_dir(path)).await
     }
 
     fn free_bytes(&self, path: &Path) -> io::Result<u64> {

@@ -1,63 +1,109 @@
-//! `env` on io_uring, through glommio. No other module names that crate or uses `unsafe`.
+//! `env` on io_uring: one ring and one executor for each thread. No other module uses `unsafe`.
 //!
-//! A glommio waker must never reach another thread, where dropping it can free its task twice. Threads
-//! signal a shard through a `Doorbell` instead.
+//! Disk operations and socket readiness go through the ring, so one system call submits the first and waits
+//! for both. Waking a task from another thread would not end that wait: threads use a `Doorbell`.
 
+mod blocking;
+mod buffer;
 mod disk;
 mod net;
+mod ring;
 mod timers;
 
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, SystemTime};
 
-use glommio::{GlommioError, LocalExecutorBuilder, Placement, PoolPlacement};
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
 
 use crate::env::{Clock, Env};
 pub(crate) use net::{Doorbell, TcpListener};
-use timers::Timers;
 
 /// How long tasks may run before completions and timers are looked at.
-const TIME_SLICE: Duration = Duration::from_micros(500);
-/// One may be busy deleting a large file, while the other serves renames and truncations.
-const BLOCKING_THREADS: usize = 2;
+const TIME_SLICE: Duration = Duration::from_micros(250);
 
 #[derive(Clone)]
-pub(crate) struct Uring {
-    timers: Rc<Timers>,
+pub(crate) struct Uring(Rc<Thread>);
+
+struct Thread {
+    ring: ring::Ring,
+    timers: timers::Timers,
+    buffers: Rc<buffer::Pool>,
+    helpers: blocking::Helpers,
+    spawned: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
+    slice_end: Cell<Duration>,
 }
 
-/// Pins this thread to `cpu` and runs `main` on an executor of its own, with `io_bytes` set aside for
-/// disk buffers.
-pub(crate) fn run<T>(cpu: usize, io_bytes: usize, main: impl AsyncFnOnce(Uring) -> T) -> io::Result<T> {
+/// Set when a task can run.
+#[derive(Default)]
+struct Runnable(AtomicBool);
+
+impl Wake for Runnable {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Finds out whether this process may use io_uring.
+pub(crate) fn probe() -> io::Result<()> {
+    io_uring::IoUring::new(1).map(drop)
+}
+
+/// Pins this thread to `cpu` and runs `main` with the tasks that it spawns, until `main` ends. Up to
+/// `io_bytes` of disk buffers are kept for reuse.
+pub(crate) fn run<T: 'static>(
+    cpu: usize,
+    io_bytes: usize,
+    main: impl AsyncFnOnce(Uring) -> T + 'static,
+) -> io::Result<T> {
     if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
         tracing::warn!("cannot pin a shard to CPU {cpu}: it runs wherever the kernel puts it");
     }
-    let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        .io_memory(io_bytes)
-        .preempt_timer(TIME_SLICE)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
-        .make()
-        .map_err(plain)?;
-    let output = executor.run(async {
-        let env = Uring { timers: Rc::default() };
-        let timers = env.timers.clone();
-        env.spawn(async move { timers.run().await });
-        main(env).await
-    });
-    // Dropping the executor would cancel suspended tasks, which glommio does not do safely.
-    std::mem::forget(executor);
-    Ok(output)
-}
+    let env = Uring(Rc::new(Thread {
+        ring: ring::Ring::new()?,
+        timers: timers::Timers::default(),
+        buffers: Rc::new(buffer::Pool::new(io_bytes)),
+        helpers: blocking::Helpers::start()?,
+        spawned: RefCell::default(),
+        slice_end: Cell::default(),
+    }));
+    let output = Rc::new(Cell::new(None));
+    let (main_env, main_output) = (env.clone(), output.clone());
+    env.spawn(async move { main_output.set(Some(main(main_env).await)) });
 
-/// The operating system's own error, which glommio's conversion would hide.
-fn plain(error: GlommioError<()>) -> io::Error {
-    error.raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
+    let (thread, runnable) = (&env.0, Arc::<Runnable>::default());
+    let waker = Waker::from(runnable.clone());
+    let mut tasks = FuturesUnordered::new();
+    loop {
+        thread.slice_end.set(env.now() + TIME_SLICE);
+        let is_idle = loop {
+            runnable.0.store(false, Ordering::Relaxed);
+            tasks.extend(thread.spawned.take());
+            let ended =
+                matches!(tasks.poll_next_unpin(&mut Context::from_waker(&waker)), Poll::Ready(Some(())));
+            let is_idle = !ended && !runnable.0.load(Ordering::Relaxed) && thread.spawned.borrow().is_empty();
+            if is_idle || env.now() >= thread.slice_end.get() {
+                break is_idle;
+            }
+        };
+        if let Some(output) = output.take() {
+            return Ok(output);
+        }
+        thread.ring.turn(if is_idle { thread.timers.time_to_next() } else { Some(Duration::ZERO) })?;
+        thread.timers.wake_due();
+    }
 }
 
 impl Clock for Uring {
     fn now(&self) -> Duration {
-        self.timers.now()
+        self.0.timers.now()
     }
 
     fn wall_ms(&self) -> i64 {
@@ -65,17 +111,25 @@ impl Clock for Uring {
     }
 
     fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()> {
-        self.timers.sleep_until(deadline)
+        self.0.timers.sleep_until(deadline)
     }
 }
 
 impl Env for Uring {
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        glommio::spawn_local(task).detach();
+        self.0.spawned.borrow_mut().push(Box::pin(task));
     }
 
     async fn yield_if_needed(&self) {
-        glommio::yield_if_needed().await;
+        let mut needed = self.now() >= self.0.slice_end.get();
+        poll_fn(|cx| {
+            if !std::mem::take(&mut needed) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
     }
 
     fn random(&self) -> u64 {
@@ -83,3 +137,6 @@ impl Env for Uring {
         high ^ low
     }
 }
+
+#[cfg(test)]
+mod tests;

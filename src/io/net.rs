@@ -1,24 +1,74 @@
-//! Sockets that were made elsewhere, taken over by this thread's executor.
+//! Non-blocking sockets. The ring says when one is ready, and the bytes move straight between the kernel and
+//! the caller's buffer, so a connection that waits holds none.
 #![allow(unsafe_code)]
 
-use std::io::{self, IoSlice};
-use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{self, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
-use futures_util::{AsyncRead, AsyncReadExt, AsyncWrite};
+use socket2::SockRef;
 
-use super::plain;
+use super::Uring;
+use super::ring::Readiness;
 use crate::env::{Listener, Stream};
 
-pub(crate) struct TcpListener(glommio::net::TcpListener);
+struct Socket<S: AsRawFd> {
+    env: Uring,
+    socket: S,
+    readable: Rc<Readiness>,
+    writable: Rc<Readiness>,
+}
+
+impl<S: AsRawFd> Socket<S> {
+    fn new(env: &Uring, socket: S) -> Self {
+        let writable = Rc::<Readiness>::default();
+        writable.ready.set(true);
+        Self { env: env.clone(), socket, readable: Rc::default(), writable }
+    }
+
+    fn poll_read<T>(&self, cx: &Context<'_>, read: impl FnMut(&S) -> io::Result<T>) -> Poll<io::Result<T>> {
+        self.poll(cx, &self.readable, libc::POLLIN | libc::POLLRDHUP, read)
+    }
+
+    fn poll<T>(
+        &self,
+        cx: &Context<'_>,
+        readiness: &Rc<Readiness>,
+        events: i16,
+        mut attempt: impl FnMut(&S) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        while readiness.ready.get() {
+            match attempt(&self.socket) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => readiness.ready.set(false),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return Poll::Ready(result),
+            }
+        }
+        readiness.waker.set(Some(cx.waker().clone()));
+        // A socket is nearly always writable, so that is asked one time at a time.
+        self.env.0.ring.watch(self.socket.as_raw_fd(), events, events != libc::POLLOUT, readiness);
+        Poll::Pending
+    }
+}
+
+impl<S: AsRawFd> Drop for Socket<S> {
+    fn drop(&mut self) {
+        self.env.0.ring.unwatch(&self.readable);
+        self.env.0.ring.unwatch(&self.writable);
+    }
+}
+
+pub(crate) struct TcpListener(Socket<net::TcpListener>);
 
 impl TcpListener {
-    pub(crate) fn new(listener: std::net::TcpListener) -> Self {
-        // SAFETY: the descriptor is a listening socket, and nothing else owns it.
-        Self(unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) })
+    pub(crate) fn new(env: &Uring, listener: net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self(Socket::new(env, listener)))
     }
 }
 
@@ -26,46 +76,48 @@ impl Listener for TcpListener {
     type Stream = TcpStream;
 
     async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let stream = self.0.accept().await.map_err(plain)?;
-        stream.set_nodelay(true).map_err(plain)?;
-        let peer = stream.peer_addr().map_err(plain)?;
-        Ok((TcpStream(stream), peer))
+        let (stream, peer) = poll_fn(|cx| self.0.poll_read(cx, net::TcpListener::accept)).await?;
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        Ok((TcpStream(Socket::new(&self.0.env, stream)), peer))
     }
 }
 
-pub(crate) struct TcpStream(glommio::net::TcpStream);
+pub(crate) struct TcpStream(Socket<net::TcpStream>);
 
 impl Stream for TcpStream {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
         let spare = buffer.spare_capacity_mut();
-        // SAFETY: the memory is the buffer's own, and an unbuffered glommio stream only passes it to recv(2),
-        // which writes to it and never reads it.
-        let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
-        let len_bytes = ready!(Pin::new(&mut self.0).poll_read(cx, spare))?;
+        let len_bytes = ready!(self.0.poll_read(cx, |socket| SockRef::from(socket).recv(spare)))?;
+        // A short read has drained the socket, and whatever comes next brings an event of its own.
+        if (1..spare.len()).contains(&len_bytes) && !self.0.readable.ended.get() {
+            self.0.readable.ready.set(false);
+        }
         // SAFETY: the kernel has filled that many bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + len_bytes) };
         Poll::Ready(Ok(len_bytes))
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        match slices {
-            [only] => Pin::new(&mut self.0).poll_write(cx, only),
-            _ => Pin::new(&mut self.0).poll_write_vectored(cx, slices),
-        }
+        self.0.poll(cx, &self.0.writable, libc::POLLOUT, |mut socket| match slices {
+            [only] => socket.write(only),
+            _ => socket.write_vectored(slices),
+        })
     }
 }
 
 /// How another thread wakes a shard: it writes to the other end of a socket pair, or closes it.
-pub(crate) struct Doorbell(glommio::net::UnixStream);
+pub(crate) struct Doorbell(Socket<UnixStream>);
 
 impl Doorbell {
-    pub(crate) fn new(socket: std::os::unix::net::UnixStream) -> Self {
-        // SAFETY: the descriptor is a connected socket, and nothing else owns it.
-        Self(unsafe { glommio::net::UnixStream::from_raw_fd(socket.into_raw_fd()) })
+    pub(crate) fn new(env: &Uring, socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self(Socket::new(env, socket)))
     }
 
     /// Waits for a ring. Returns false once the other end is closed.
     pub(crate) async fn rung(&mut self) -> bool {
-        self.0.read(&mut [0; 256]).await.is_ok_and(|rings| rings > 0)
+        let rings = poll_fn(|cx| self.0.poll_read(cx, |mut socket| socket.read(&mut [0; 256]))).await;
+        rings.is_ok_and(|rings| rings > 0)
     }
 }

@@ -1,4 +1,4 @@
-//! All of a thread's deadlines behind one glommio timer, since those slow down as they grow in number.
+//! A thread's deadlines. The nearest one bounds its wait on the ring.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -6,28 +6,17 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use crate::env::wait::{Signal, race};
-
 type Key = (Duration, u64);
 
 pub(super) struct Timers {
     start: Instant,
     sleepers: RefCell<BTreeMap<Key, Waker>>,
     next_id: Cell<u64>,
-    /// When `run` wakes next. A long poll that ends early leaves this alone, so the timer is rarely reset.
-    armed: Cell<Duration>,
-    rearm: Signal,
 }
 
 impl Default for Timers {
     fn default() -> Self {
-        Self {
-            start: Instant::now(),
-            sleepers: RefCell::default(),
-            next_id: Cell::new(0),
-            armed: Cell::new(Duration::MAX),
-            rearm: Signal::default(),
-        }
+        Self { start: Instant::now(), sleepers: RefCell::default(), next_id: Cell::new(0) }
     }
 }
 
@@ -40,17 +29,13 @@ impl Timers {
         Sleep { timers: self, key: (deadline, self.next_id.replace(self.next_id.get() + 1)) }
     }
 
-    pub(super) async fn run(&self) {
-        loop {
-            let now = self.now();
-            let next = {
-                let mut sleepers = self.sleepers.borrow_mut();
-                sleepers.extract_if(..=(now, u64::MAX), |_, _| true).for_each(|(_, waker)| waker.wake());
-                sleepers.first_key_value().map_or(now + Duration::from_secs(3600), |(key, _)| key.0)
-            };
-            self.armed.set(next);
-            race(self.rearm.wait_until(|| self.armed.get() < next), glommio::timer::sleep(next - now)).await;
-        }
+    pub(super) fn time_to_next(&self) -> Option<Duration> {
+        Some(self.sleepers.borrow().first_key_value()?.0.0.saturating_sub(self.now()))
+    }
+
+    pub(super) fn wake_due(&self) {
+        let due = ..=(self.now(), u64::MAX);
+        self.sleepers.borrow_mut().extract_if(due, |_, _| true).for_each(|(_, waker)| waker.wake());
     }
 }
 
@@ -63,15 +48,10 @@ impl Future for Sleep<'_> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (timers, deadline) = (self.timers, self.key.0);
-        if timers.now() >= deadline {
+        if self.timers.now() >= self.key.0 {
             return Poll::Ready(());
         }
-        timers.sleepers.borrow_mut().insert(self.key, cx.waker().clone());
-        if deadline < timers.armed.get() {
-            timers.armed.set(deadline);
-            timers.rearm.notify();
-        }
+        self.timers.sleepers.borrow_mut().insert(self.key, cx.waker().clone());
         Poll::Pending
     }
 }

@@ -36,4 +36,4 @@ pub(crate) use error::{Error, Refusal};
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
 pub(crate) use recovery::{Survey, recover, survey};
-pub(crate) use store::{Append, Appended, Store};
+pub(crate) use store::{Append, Store};

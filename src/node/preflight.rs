@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::BrokerConfig;
 
-/// The executor refuses to start with less.
+/// The rings count against this limit.
 const MIN_MEMLOCK_BYTES: u64 = 512 << 10;
 const MIN_PROCESS_FILES: u64 = 64;
 /// Rings, listeners and journal files, with room for a few segments and connections.
@@ -46,7 +46,7 @@ pub(crate) fn check(config: &BrokerConfig) -> Result<Limits> {
         memlock_bytes >> 10,
         MIN_MEMLOCK_BYTES >> 10
     );
-    if let Err(error) = io_uring::IoUring::new(1) {
+    if let Err(error) = crate::io::probe() {
         let sysctl = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
         bail!("io_uring is not available: {error}: {}", explain_io_uring(&error, sysctl.trim()));
     }

@@ -68,7 +68,8 @@ impl ShardThread {
     pub(super) fn spawn(self) -> Result<()> {
         let (index, events) = (self.index, self.events.clone());
         let main = move || {
-            let outcome = io::run(self.cpu, self.broker.budget.io_bytes, async |env| self.run(env).await);
+            let outcome =
+                io::run(self.cpu, self.broker.budget.io_bytes, async move |env| self.run(env).await);
             let outcome = outcome.context("cannot set up io_uring").and_then(|outcome| outcome);
             events.send(Event::ShardEnded(index, outcome))
         };
@@ -84,17 +85,17 @@ impl ShardThread {
         drop(self.startup);
         let shard = Shard::new(env.clone(), self.broker, self.index, mailbox, first_image, store);
 
-        let (postman, mut doorbell) = (shard.clone(), Doorbell::new(doorbell));
+        let (postman, mut doorbell) = (shard.clone(), Doorbell::new(&env, doorbell)?);
         env.spawn(async move {
             while doorbell.rung().await {
                 postman.collect_mail();
             }
         });
-        let listeners =
-            self.sockets.into_iter().map(|(name, socket)| (name.into(), TcpListener::new(socket)));
-        let mut stop = Doorbell::new(self.stop);
+        let listen = |(name, socket): (String, _)| Ok((name.into(), TcpListener::new(&env, socket)?));
+        let listeners = self.sockets.into_iter().map(listen).collect::<Result<_>>()?;
+        let mut stop = Doorbell::new(&env, self.stop)?;
         self.events.send(Event::ShardReady).ok().context("the process is ending")?;
-        let served = shard.serve(listeners.collect(), async { while stop.rung().await {} }).await;
+        let served = shard.serve(listeners, async { while stop.rung().await {} }).await;
         served.context("the disk has failed, and a restart recovers what was acknowledged")
     }
 }

@@ -19,8 +19,6 @@ const FIELDS_BYTES: usize = 40;
 #[derive(Debug)]
 pub(crate) struct Produce {
     pub(crate) acks: i16,
-    /// Whether the request has a transactional id.
-    pub(crate) transactional: bool,
     /// Each topic, with how many of `partitions` are its own.
     pub(crate) topics: SmallVec<[(TopicRef, usize); 1]>,
     /// Each partition's index, and where its records lie in the body. Null records are empty.
@@ -42,10 +40,10 @@ pub(crate) struct Outcome {
 #[inline]
 pub(crate) fn decode(request: &Request<'_>) -> Result<Produce, Malformed> {
     let mut reader = request.reader();
-    let transactional = reader.string()?.is_some();
+    let _transactional_id = reader.string()?;
     let acks = reader.i16()?;
     let _timeout_ms = reader.i32()?;
-    let mut produce = Produce { acks, transactional, topics: SmallVec::new(), partitions: SmallVec::new() };
+    let mut produce = Produce { acks, topics: SmallVec::new(), partitions: SmallVec::new() };
     for _ in 0..read_count(&mut reader)? {
         let topic = read_topic(&mut reader, request.version)?;
         let count = read_count(&mut reader)?;

@@ -68,7 +68,7 @@ fn edited(mut batch: BytesMut, edit: impl FnOnce(&mut Header)) -> BytesMut {
 
 fn refusal(batch: &[u8], rules: &Rules) -> Option<ResponseError> {
     let mut copy = batch.to_vec();
-    let Rejection { error, .. } = admit(&mut copy, rules).err()?;
+    let error = admit(&mut copy, rules).err()?.error;
     assert!(copy == batch, "a rejected batch was changed");
     Some(error)
 }

@@ -101,6 +101,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             if let Err(end) = handled.await {
                 return end;
             }
+            input.release();
             self.link.note_progress();
             self.shard.env.yield_if_needed().await;
         }

@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::io;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
 
@@ -33,27 +34,37 @@ pub(super) struct Input<'a, S> {
 }
 
 impl<S: Stream> Input<'_, S> {
+    /// Stops counting the last frame's memory, once that frame has been handled.
+    pub(super) fn release(&mut self) {
+        if self.buffer.len() <= PREFIX_BYTES {
+            self.grow(self.buffer.len());
+        }
+    }
+
     pub(super) async fn next(&mut self) -> Result<Frame, End> {
         loop {
+            let mut end = 0;
             if let Some(prefix) = self.buffer.first_chunk() {
                 let claimed = i32::from_be_bytes(*prefix);
                 let size_bytes = usize::try_from(claimed).ok().filter(|&bytes| bytes <= self.max_bytes);
                 let size_bytes = size_bytes.ok_or(End::Size { claimed, max_bytes: self.max_bytes })?;
-                if self.buffer.len() >= PREFIX_BYTES + size_bytes {
+                end = PREFIX_BYTES + size_bytes;
+                if self.buffer.len() >= end {
                     self.buffer.advance(PREFIX_BYTES);
                     return Ok(Frame { bytes: self.buffer.split_to(size_bytes), owns_buffer: false });
                 }
                 if size_bytes > SMALL_BYTES {
-                    return self.read_large(PREFIX_BYTES + size_bytes).await;
+                    return self.read_large(end).await;
                 }
             }
-            self.read_small().await?;
+            self.read_small(end + PREFIX_BYTES - self.buffer.len()).await?;
         }
     }
 
-    async fn read_small(&mut self) -> Result<(), End> {
-        self.buffer = BytesMut::from(&self.buffer[..]);
-        self.link.hold(Use::Input, self.buffer.len());
+    /// Reads at least one byte, and no more than `missing_bytes` if memory is scarce. Otherwise many
+    /// connections could each hold the start of a large frame, and none have room to finish it.
+    async fn read_small(&mut self, missing_bytes: usize) -> Result<(), End> {
+        self.grow(self.buffer.len());
         loop {
             self.link.room(SMALL_BYTES).await.ok_or(End::Closed)?;
             let mut waited = false;
@@ -62,21 +73,28 @@ impl<S: Stream> Input<'_, S> {
                 if std::mem::replace(&mut waited, true) {
                     return Poll::Ready(None);
                 }
-                let scratch = &mut *self.scratch.borrow_mut();
-                scratch.clear();
-                self.stream.borrow_mut().poll_read(cx, scratch).map(Some)
+                self.poll_append(cx, missing_bytes).map(Some)
             });
             match read.await {
+                Some(Ok(1..)) => return Ok(()),
                 None if self.link.phase() == Phase::Open => {}
-                None | Some(Ok(0) | Err(_)) => return Err(End::Closed),
-                Some(Ok(_)) => break,
+                _ => return Err(End::Closed),
             }
         }
-        let scratch = self.scratch;
-        let scratch = scratch.borrow();
-        self.grow(self.buffer.len() + scratch.len());
-        self.buffer.extend_from_slice(&scratch);
-        Ok(())
+    }
+
+    fn poll_append(&mut self, cx: &mut Context<'_>, missing_bytes: usize) -> Poll<io::Result<usize>> {
+        let (mut shared, mut own) = (self.scratch.borrow_mut(), None);
+        let scratch = if self.link.is_memory_scarce() {
+            own.insert(BytesMut::with_capacity(missing_bytes))
+        } else {
+            &mut *shared
+        };
+        scratch.clear();
+        let len_bytes = ready!(self.stream.borrow_mut().poll_read(cx, scratch))?;
+        self.grow(self.buffer.len() + len_bytes);
+        self.buffer.extend_from_slice(scratch);
+        Poll::Ready(Ok(len_bytes))
     }
 
     async fn read_large(&mut self, end: usize) -> Result<Frame, End> {

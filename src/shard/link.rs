@@ -44,6 +44,15 @@ pub(super) struct Link {
     /// Whether it has finished a request or a reply since the reaper last looked, and when it last had.
     progressed: Cell<bool>,
     progressed_at: Cell<Duration>,
+    waits_for: Cell<Cause>,
+}
+
+/// What keeps a connection from going on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Peer,
+    Memory(usize),
+    Disk,
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +100,7 @@ impl Links {
             phase_changed: Signal::default(),
             progressed: Cell::new(false),
             progressed_at: Cell::new(now),
+            waits_for: Cell::new(Cause::Peer),
         });
         self.open.borrow_mut().insert(link.id, link.clone());
         link
@@ -129,16 +139,25 @@ impl Links {
         let mut stalled: Vec<_> = open.values().filter(is_stalled).collect();
         stalled.sort_by_key(|link| std::cmp::Reverse(link.held_bytes()));
         let mut used_bytes = self.used_bytes.get();
-        for link in stalled {
-            let (peer, held_bytes) = (link.peer, link.held_bytes());
-            if link.phase.get() != Phase::Closed {
-                tracing::warn!("closing {peer}: it has stalled with {held_bytes} bytes that others wait for");
-                link.advance(Phase::Closed);
-            }
-            used_bytes -= held_bytes;
+        for link in stalled.iter().filter(|link| link.waits_for.get() == Cause::Peer) {
+            link.evict("it has stalled");
+            used_bytes -= link.held_bytes();
             if used_bytes <= self.large_limit_bytes / 4 {
                 break;
             }
+        }
+        // Those that wait for memory are not at fault, but one has to go if they wait for each other.
+        let need =
+            |link: &Link| if let Cause::Memory(bytes) = link.waits_for.get() { Some(bytes) } else { None };
+        stalled.retain(|link| need(link).is_some());
+        let mut held_bytes: usize = stalled.iter().map(|link| link.held_bytes()).sum();
+        let least_bytes = stalled.iter().filter_map(|link| need(link)).min().unwrap_or(0);
+        for link in stalled {
+            if held_bytes + least_bytes <= self.large_limit_bytes {
+                break;
+            }
+            link.evict("too many large requests are arriving at once for `memory`");
+            held_bytes -= link.held_bytes();
         }
     }
 }
@@ -197,7 +216,35 @@ impl Link {
         };
         match room() {
             Some(bytes) => Some(bytes),
-            None => self.while_open(links.freed.wait_for(room)).await,
+            None => self.excused(Cause::Memory(least_bytes), links.freed.wait_for(room)).await,
+        }
+    }
+
+    pub(super) fn is_memory_scarce(&self) -> bool {
+        self.links.used_bytes.get() > self.links.large_limit_bytes / 4
+    }
+
+    /// As `while_open`, for a wait that is the broker's doing and so is not held against the connection.
+    pub(super) async fn for_disk<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        self.excused(Cause::Disk, wait).await
+    }
+
+    async fn excused<T>(&self, cause: Cause, wait: impl Future<Output = T>) -> Option<T> {
+        self.waits_for.set(cause);
+        let outcome = self.while_open(wait).await;
+        self.waits_for.set(Cause::Peer);
+        self.note_progress();
+        outcome
+    }
+
+    fn evict(&self, why: &str) {
+        if self.phase.get() != Phase::Closed {
+            tracing::warn!(
+                "closing {}, which holds {} bytes that others wait for: {why}",
+                self.peer,
+                self.held_bytes()
+            );
+            self.advance(Phase::Closed);
         }
     }
 

@@ -97,9 +97,9 @@ fn the_import_scan_sees_groups_and_relative_paths() {
 }
 
 #[test]
-fn only_io_names_glommio() {
+fn only_io_drives_the_ring() {
     for file in source_files() {
-        let names_it = file.code.contains("glommio::") || file.code.contains("use glommio");
-        assert!(!names_it || file.module == "io", "src/{} names glommio", file.path);
+        let names_it = file.code.contains("io_uring::");
+        assert!(!names_it || file.module == "io", "src/{} names the io_uring crate", file.path);
     }
 }

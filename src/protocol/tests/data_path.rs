@@ -114,7 +114,7 @@ fn decode(body: &[u8], version: i16) -> Result<Produce, Malformed> {
 
 fn assert_same(ours: &Produce, body: &[u8], version: i16) {
     let theirs = ProduceRequest::decode(&mut &*body, version).unwrap();
-    assert_eq!((ours.acks, ours.transactional), (theirs.acks, theirs.transactional_id.is_some()));
+    assert_eq!(ours.acks, theirs.acks);
     let topics = theirs.topic_data.iter();
     let counted = topics.clone().map(|t| (topic_ref(&t.name, t.topic_id, version), t.partition_data.len()));
     assert_eq!(ours.topics[..], counted.collect::<Vec<_>>());
@@ -196,7 +196,8 @@ proptest! {
             body.splice(at..=at, noise.iter().copied());
             for body in [&body, &noise] {
                 // The crate also wants a transactional id to be UTF-8, which is never looked at here.
-                if let Ok(ours) = decode(body, version) && !ours.transactional {
+                let null: &[u8] = if version >= 9 { &[0] } else { &[0xff, 0xff] };
+                if let Ok(ours) = decode(body, version) && body.starts_with(null) {
                     assert_same(&ours, body, version);
                 }
             }

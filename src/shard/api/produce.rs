@@ -51,7 +51,7 @@ pub(in crate::shard) async fn handle<E: Env>(
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
     let topics = produce.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
     for (topic, (index, range)) in topics.zip(produce.partitions) {
-        link.while_open(shard.store.room()).await.ok_or(End::Closed)?;
+        link.for_disk(shard.store.room()).await.ok_or(End::Closed)?;
         let led = match produce.acks {
             -1..=1 => shard.route(topic, index).await,
             _ => Err(ResponseError::InvalidRequiredAcks),
