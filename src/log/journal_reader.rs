@@ -17,30 +17,34 @@ pub(super) struct Frames<E: Env> {
     /// The file that each first frame is in, by that frame's sequence number.
     firsts: BTreeMap<u64, u32>,
     next: Place,
-    /// The last read: its file, position and bytes.
-    held: Cell<Option<(u32, u64, <E::File as File>::Data)>>,
+    held: Cell<Option<Held<E::File>>>,
 }
+
+/// The last read: its file, position and bytes.
+type Held<F> = (u32, u64, <F as File>::Data);
 
 /// No frame is larger.
 const READ_BYTES: usize = 2 << 20;
 
 impl<E: Env> Frames<E> {
     pub(super) async fn open(env: &E, dir: &Path, names: &[String], checkpoint: &Checkpoint) -> Result<Self> {
-        let (mut files, mut firsts) = (BTreeMap::new(), BTreeMap::new());
-        for number in files::numbered(names, "journal") {
-            let file = Handle::open(env, files::journal_file(dir, number), Access::Read).await?;
-            if let Some((label, _)) = frame::peek(&file.read(0, BLOCK_BYTES).await?, checkpoint.journal_id) {
-                firsts.insert(label.sequence, number);
-            }
-            files.insert(number, file);
-        }
-        Ok(Self {
+        let mut frames = Self {
             journal_id: checkpoint.journal_id,
-            files,
-            firsts,
+            files: BTreeMap::new(),
+            firsts: BTreeMap::new(),
             next: checkpoint.place,
             held: Cell::new(None),
-        })
+        };
+        for number in files::numbered(names, "journal") {
+            let file = Handle::open(env, files::journal_file(dir, number), Access::Read).await?;
+            frames.files.insert(number, file);
+            // The frame must be whole: a damaged sequence number could make a new file pass for an old one.
+            let first = frames.frame_at(number, 0, |_| true).await?;
+            if let Some((label, _)) = first.and_then(|first| frame::peek(&first, frames.journal_id)) {
+                frames.firsts.insert(label.sequence, number);
+            }
+        }
+        Ok(frames)
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>> {
@@ -101,7 +105,7 @@ impl<E: Env> Frames<E> {
     /// Up to `len_bytes`: fewer where the file ends or is missing.
     async fn read(&self, number: u32, position: u64, len_bytes: usize) -> Result<Vec<u8>> {
         let Some(file) = self.files.get(&number) else { return Ok(Vec::new()) };
-        let covers = |(file, start, data): &(u32, u64, <E::File as File>::Data)| {
+        let covers = |(file, start, data): &Held<E::File>| {
             *file == number && *start <= position && position + len_bytes as u64 <= start + data.len() as u64
         };
         let (_, start, data) = match self.held.take().filter(covers) {

@@ -28,10 +28,12 @@ mod segments;
 mod space;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub(crate) use error::{Error, Refusal};
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
 pub(crate) use recovery::{Survey, recover, survey};
-pub(crate) use store::{Append, Appended, Store};
+pub(crate) use store::{Append, Store};

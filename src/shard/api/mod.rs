@@ -9,6 +9,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
 mod fetch;
+mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -70,6 +71,7 @@ async fn handle_rare<E: Env>(
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }
+        ApiKey::FindCoordinator => reply!(find_coordinator::handle(admin, request.decode()?, version)),
         ApiKey::IncrementalAlterConfigs => {
             reply!(alter_configs::handle_incremental(admin, request.decode()?).await)
         }

@@ -56,7 +56,7 @@ pub(in crate::shard) async fn handle<E: Env>(
             _ => Err(ResponseError::InvalidRequiredAcks),
         };
         if let Ok(led) = &led {
-            link.while_open(led.store.room()).await.ok_or(End::Closed)?;
+            link.for_disk(led.store.room()).await.ok_or(End::Closed)?;
         }
         let appended = led.map_err(|error| (error, None)).and_then(|led| {
             let (outcome, next) = append(shard, &led, index, take_batch(&mut frame, range), version)?;
