@@ -12,6 +12,7 @@ mod record;
 
 // Layer 2
 mod controller;
+mod group;
 
 // Layer 3
 mod log;

@@ -6,6 +6,7 @@
 mod describe;
 mod dynamic;
 mod given;
+mod group;
 mod kind;
 mod listeners;
 mod machine;
@@ -24,6 +25,7 @@ use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES, Setting};
 pub(crate) use self::{
     describe::{Described, settings_help},
     dynamic::{check_broker_setting, default_broker_list},
+    group::{Assignor, GroupConfig},
     kind::items,
     listeners::ListenerConfig,
     machine::usable_cpus,
@@ -80,6 +82,7 @@ pub(crate) struct BrokerConfig {
     /// For each shard. None leaves the size to the shard's budget.
     pub(crate) cleaner_buffer_bytes: Option<usize>,
     pub(crate) policies: Policies,
+    pub(crate) groups: GroupConfig,
     topic_defaults: TopicConfig,
     given: Given,
     altered: dynamic::Altered,
@@ -133,6 +136,7 @@ impl BrokerConfig {
             producer_id_expiration_ms: given.parsed("producer.id.expiration.ms"),
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
             rack: rack(&given)?,
+            groups: GroupConfig::read(&given, &mut remarks)?,
             retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
             cleaner_enable: given.parsed("log.cleaner.enable"),
             given,

@@ -14,10 +14,21 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 #[derive(Debug)]
 pub(crate) enum Command {
     Register(Registration),
-    CreateTopics { topics: Vec<NewTopic>, validate_only: bool },
-    CreatePartitions { topics: Vec<Growth>, validate_only: bool },
+    CreateTopics {
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    },
+    /// From the broker itself. Clients cannot create, grow or delete such a topic.
+    CreateInternalTopic(NewTopic),
+    CreatePartitions {
+        topics: Vec<Growth>,
+        validate_only: bool,
+    },
     DeleteTopics(Vec<TopicKey>),
-    AlterSettings { changes: Vec<Alteration>, validate_only: bool },
+    AlterSettings {
+        changes: Vec<Alteration>,
+        validate_only: bool,
+    },
     AllocateProducerIds,
 }
 

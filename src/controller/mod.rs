@@ -64,6 +64,9 @@ pub(crate) fn decide(
             let outcomes = topics.into_iter().map(|topic| topics::create(&mut draft, topic, random_id));
             (Reply::Topics(outcomes.collect()), validate_only)
         }
+        Command::CreateInternalTopic(topic) => {
+            (Reply::Topics(vec![topics::create_any(&mut draft, topic, random_id)]), false)
+        }
         Command::CreatePartitions { topics, validate_only } => {
             let outcomes = topics.into_iter().map(|growth| topics::grow(&mut draft, growth));
             (Reply::Topics(outcomes.collect()), validate_only)

@@ -12,6 +12,15 @@ use crate::metadata::{Image, Partition, Record, Topic, name, settings_bytes};
 use crate::types::TopicId;
 
 pub(super) fn create(draft: &mut Draft, new: NewTopic, random_id: &mut impl FnMut() -> TopicId) -> Outcome {
+    check_not_internal(&new.name)?;
+    create_any(draft, new, random_id)
+}
+
+pub(super) fn create_any(
+    draft: &mut Draft,
+    new: NewTopic,
+    random_id: &mut impl FnMut() -> TopicId,
+) -> Outcome {
     let image = &draft.image;
     check_new_name(image, &new.name)?;
     let overrides = settings::check(&draft.config, new.settings)?;
@@ -40,6 +49,7 @@ pub(super) fn create(draft: &mut Draft, new: NewTopic, random_id: &mut impl FnMu
 pub(super) fn grow(draft: &mut Draft, growth: Growth) -> Outcome {
     let image = &draft.image;
     let topic = find_by_name(image, &growth.name)?;
+    check_not_internal(&topic.name)?;
     let before = topic.partitions.len();
     let added = usize::try_from(growth.count).unwrap_or(0).saturating_sub(before);
     if added == 0 {
@@ -77,6 +87,7 @@ pub(super) fn delete(draft: &mut Draft, keys: &[TopicKey]) -> Vec<Outcome> {
         found.iter().flatten().map(|topic| topic.id).filter(|&id| !seen.insert(id)).collect();
     let delete_one = |outcome: Outcome| {
         let topic = outcome?;
+        check_not_internal(&topic.name)?;
         if twice.contains(&topic.id) {
             let message = format!("The request gives both the name and the id of topic '{}'.", topic.name);
             return Err(Refusal::new(ResponseError::InvalidRequest, message));
@@ -97,12 +108,16 @@ fn find_by_id(image: &Image, id: TopicId) -> Outcome {
     image.topic_by_id(id).map(Arc::clone).ok_or_else(unknown)
 }
 
+fn check_not_internal(topic: &str) -> Result<(), Refusal> {
+    if !name::is_internal(topic) {
+        return Ok(());
+    }
+    let message = format!("'{topic}' is reserved for the broker: clients cannot create, grow or delete it.");
+    Err(Refusal::new(ResponseError::InvalidRequest, message))
+}
+
 fn check_new_name(image: &Image, new: &str) -> Result<(), Refusal> {
     name::check(new).map_err(|message| Refusal::new(ResponseError::InvalidTopicException, message))?;
-    if name::is_internal(new) {
-        let message = format!("The name '{new}' is reserved for an internal topic: choose another.");
-        return Err(Refusal::new(ResponseError::InvalidRequest, message));
-    }
     match image.colliding_topic(new) {
         None => Ok(()),
         Some(topic) if topic.name == new => {

@@ -36,4 +36,6 @@ pub(crate) use error::{Error, Refusal};
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
 pub(crate) use recovery::{Survey, recover, survey};
+#[cfg(test)]
+use store::Appended;
 pub(crate) use store::{Append, Store};

@@ -1,5 +1,7 @@
 //! The one table of the APIs served: their versions, and the shapes of their requests.
 
+mod groups;
+
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
@@ -18,10 +20,26 @@ pub(super) struct Api {
 pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::Produce, versions: 3..=13, shape: None },
     Api { key: ApiKey::Fetch, versions: 4..=18, shape: Some(FETCH) },
+    Api { key: ApiKey::OffsetCommit, versions: 2..=9, shape: Some(groups::OFFSET_COMMIT) },
     Api { key: ApiKey::ListOffsets, versions: 1..=10, shape: Some(LIST_OFFSETS) },
     Api { key: ApiKey::Metadata, versions: 0..=13, shape: Some(METADATA) },
     Api { key: ApiKey::ApiVersions, versions: 0..=4, shape: Some(API_VERSIONS) },
-    Api { key: ApiKey::FindCoordinator, versions: 0..=6, shape: Some(FIND_COORDINATOR) },
+    Api { key: ApiKey::OffsetFetch, versions: 1..=9, shape: Some(groups::OFFSET_FETCH) },
+    Api { key: ApiKey::FindCoordinator, versions: 0..=6, shape: Some(groups::FIND_COORDINATOR) },
+    Api { key: ApiKey::JoinGroup, versions: 0..=9, shape: Some(groups::JOIN_GROUP) },
+    Api { key: ApiKey::Heartbeat, versions: 0..=4, shape: Some(groups::HEARTBEAT) },
+    Api { key: ApiKey::LeaveGroup, versions: 0..=5, shape: Some(groups::LEAVE_GROUP) },
+    Api { key: ApiKey::SyncGroup, versions: 0..=5, shape: Some(groups::SYNC_GROUP) },
+    Api { key: ApiKey::DescribeGroups, versions: 0..=6, shape: Some(groups::DESCRIBE_GROUPS) },
+    Api { key: ApiKey::ListGroups, versions: 0..=5, shape: Some(groups::LIST_GROUPS) },
+    Api { key: ApiKey::DeleteGroups, versions: 0..=2, shape: Some(groups::DELETE_GROUPS) },
+    Api { key: ApiKey::OffsetDelete, versions: 0..=0, shape: Some(groups::OFFSET_DELETE) },
+    Api {
+        key: ApiKey::ConsumerGroupHeartbeat,
+        versions: 0..=1,
+        shape: Some(groups::CONSUMER_GROUP_HEARTBEAT),
+    },
+    Api { key: ApiKey::ConsumerGroupDescribe, versions: 0..=1, shape: Some(groups::CONSUMER_GROUP_DESCRIBE) },
     Api { key: ApiKey::CreateTopics, versions: 2..=7, shape: Some(CREATE_TOPICS) },
     Api { key: ApiKey::DeleteTopics, versions: 1..=6, shape: Some(DELETE_TOPICS) },
     Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(INIT_PRODUCER_ID) },
@@ -113,12 +131,6 @@ const METADATA: &[Field] = &[
 const API_VERSIONS: &[Field] = &[
     field(Text).since(3), // client_software_name
     field(Text).since(3), // client_software_version
-];
-
-const FIND_COORDINATOR: &[Field] = &[
-    field(Text).until(3),         // key
-    field(INT8).since(1),         // key_type
-    field(Array(&Text)).since(4), // coordinator_keys
 ];
 
 const CREATE_TOPICS: &[Field] = &[

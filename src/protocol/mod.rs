@@ -21,9 +21,11 @@ mod writer;
 
 use kafka_protocol::messages::ApiKey;
 pub(crate) use output::Output;
+pub(crate) use reader::Reader;
 pub(crate) use request::Request;
 pub(crate) use response::{api_versions, encode_response};
 pub(crate) use topic::TopicRef;
+pub(crate) use writer::Writer;
 
 /// The largest body of any request but Produce.
 const MAX_BODY_BYTES: usize = 32 << 20;

@@ -2,7 +2,7 @@
 
 use super::{MAX_ELEMENTS, Malformed};
 
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     rest: &'a [u8],
     total_bytes: usize,
     /// Whether lengths are varints and structs end in tagged fields.
@@ -11,7 +11,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(bytes: &'a [u8], flexible: bool) -> Self {
+    pub(crate) fn new(bytes: &'a [u8], flexible: bool) -> Self {
         Self { rest: bytes, total_bytes: bytes.len(), flexible, elements_left: MAX_ELEMENTS }
     }
 
@@ -20,7 +20,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub(super) fn take(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
+    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
         let Some((taken, rest)) = self.rest.split_at_checked(count) else {
             return Err(Malformed::Truncated);
         };
@@ -29,7 +29,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let Some((taken, rest)) = self.rest.split_first_chunk() else {
             return Err(Malformed::Truncated);
         };
@@ -38,17 +38,17 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub(super) fn i16(&mut self) -> Result<i16, Malformed> {
+    pub(crate) fn i16(&mut self) -> Result<i16, Malformed> {
         self.array().map(i16::from_be_bytes)
     }
 
     #[inline]
-    pub(super) fn i32(&mut self) -> Result<i32, Malformed> {
+    pub(crate) fn i32(&mut self) -> Result<i32, Malformed> {
         self.array().map(i32::from_be_bytes)
     }
 
     #[inline]
-    pub(super) fn varint(&mut self) -> Result<u32, Malformed> {
+    pub(crate) fn varint(&mut self) -> Result<u32, Malformed> {
         let mut value = 0;
         for index in 0..5 {
             let [byte] = self.array()?;
@@ -65,14 +65,14 @@ impl<'a> Reader<'a> {
 
     /// The length of an array or of bytes, which is `None` for null and never more than what is left.
     #[inline]
-    pub(super) fn length(&mut self) -> Result<Option<usize>, Malformed> {
+    pub(crate) fn length(&mut self) -> Result<Option<usize>, Malformed> {
         let length = if self.flexible { i64::from(self.varint()?) - 1 } else { self.i32()?.into() };
         self.checked(length)
     }
 
     /// The bytes of a string, which are not yet known to be UTF-8.
     #[inline]
-    pub(super) fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
+    pub(crate) fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         let length = if self.flexible { i64::from(self.varint()?) - 1 } else { self.i16()?.into() };
         if length > i16::MAX.into() {
             return Err(Malformed::Field("a string of more than 32767 bytes"));
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
 
     /// The length of an array, charged to the request's limit.
     #[inline]
-    pub(super) fn count(&mut self) -> Result<Option<usize>, Malformed> {
+    pub(crate) fn count(&mut self) -> Result<Option<usize>, Malformed> {
         let count = self.length()?;
         self.spend(count.unwrap_or(0))?;
         Ok(count)

@@ -12,6 +12,8 @@ pub(crate) struct Request<'a> {
     pub(crate) api: ApiKey,
     pub(crate) version: i16,
     pub(crate) correlation_id: i32,
+    /// Not known to be UTF-8.
+    pub(crate) client_id: &'a [u8],
     /// Runs to the end of the frame.
     pub(crate) body: &'a [u8],
 }
@@ -27,9 +29,9 @@ impl<'a> Request<'a> {
         let Some(Api { key: api, versions, .. }) = Api::find(key) else {
             return Err(Malformed::Api(key));
         };
-        let mut request = Self { api: *api, version, correlation_id, body: &[] };
+        let mut request = Self { api: *api, version, correlation_id, client_id: &[], body: &[] };
         if versions.contains(&version) {
-            let _client_id = reader.string()?;
+            request.client_id = reader.string()?.unwrap_or_default();
             reader.flexible = request.is_flexible();
             reader.skip_tags()?;
             request.body = &frame[reader.position()..];

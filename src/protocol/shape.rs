@@ -15,6 +15,7 @@ pub(super) enum Kind {
     /// This many bytes.
     Fixed(usize),
     Text,
+    Bytes,
     Array(&'static Kind),
     Struct(&'static [Field]),
     /// A struct behind a byte that says whether it is there.
@@ -78,6 +79,7 @@ fn check_value(reader: &mut Reader<'_>, kind: Kind, version: i16) -> Result<(), 
     match kind {
         Kind::Fixed(size_bytes) => reader.take(size_bytes).map(drop),
         Kind::Text => reader.string().map(drop),
+        Kind::Bytes => reader.length().and_then(|length| reader.take(length.unwrap_or(0))).map(drop),
         Kind::Array(element) => {
             (0..reader.count()?.unwrap_or(0)).try_for_each(|_| check_value(reader, *element, version))
         }

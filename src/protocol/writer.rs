@@ -9,9 +9,9 @@ pub(super) const PREFIX_BYTES: usize = 4;
 
 /// How one version of one reply is laid out.
 #[derive(Clone, Copy)]
-pub(super) struct Writer {
-    pub(super) flexible: bool,
-    pub(super) topic_ids: bool,
+pub(crate) struct Writer {
+    pub(crate) flexible: bool,
+    pub(crate) topic_ids: bool,
 }
 
 impl Writer {
@@ -25,9 +25,9 @@ impl Writer {
 
     /// The length of an array or of bytes, with `None` for null.
     #[inline]
-    pub(super) fn length(self, out: &mut BytesMut, length: Option<usize>) {
+    pub(crate) fn length(self, out: &mut BytesMut, length: Option<usize>) {
         if self.flexible {
-            varint(out, length.map_or(0, |length| length + 1));
+            Self::varint(out, length.map_or(0, |length| length + 1));
         } else {
             out.put_i32(length.map_or(-1, |length| length as i32));
         }
@@ -35,7 +35,7 @@ impl Writer {
 
     /// Cuts `text` to the longest string that the protocol allows.
     #[inline]
-    pub(super) fn string(self, out: &mut BytesMut, text: Option<&str>) {
+    pub(crate) fn string(self, out: &mut BytesMut, text: Option<&str>) {
         let text = text.map(|text| &text[..text.floor_char_boundary(i16::MAX as usize)]);
         if self.flexible {
             self.length(out, text.map(str::len));
@@ -59,20 +59,20 @@ impl Writer {
 
     /// Says that there are no tagged fields.
     #[inline]
-    pub(super) fn end_struct(self, out: &mut BytesMut) {
+    pub(crate) fn end_struct(self, out: &mut BytesMut) {
         if self.flexible {
             out.put_u8(0);
         }
     }
-}
 
-#[inline]
-fn varint(out: &mut BytesMut, mut value: usize) {
-    while value >= 0x80 {
-        out.put_u8(value as u8 | 0x80);
-        value >>= 7;
+    #[inline]
+    pub(crate) fn varint(out: &mut BytesMut, mut value: usize) {
+        while value >= 0x80 {
+            out.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        out.put_u8(value as u8);
     }
-    out.put_u8(value as u8);
 }
 
 /// The prefix of a frame that has `frame_bytes` with it.

@@ -22,6 +22,8 @@ pub(crate) struct Budget {
     /// The part of that which large requests and replies must leave to small ones.
     pub(super) network_reserve_bytes: usize,
     pub(super) session_bytes: usize,
+    /// For groups, their members and their offsets.
+    pub(super) group_bytes: usize,
     /// What the limit on open files allows.
     pub(super) max_connections: usize,
     /// For the buffers of disk operations in flight.
@@ -39,6 +41,7 @@ impl Budget {
         let io_bytes = (memory_bytes / 16).min(8 * MIB);
         // Fetch sessions, code, metadata and the allocator's spare pages.
         let other_bytes = memory_bytes / 16 + 8 * MIB;
+        let group_bytes = memory_bytes / 16;
         let files =
             ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(SHARD_FILES);
         let segment_files = (files / 4).clamp(4, 16_384);
@@ -48,9 +51,10 @@ impl Budget {
             network_bytes,
             network_reserve_bytes: memory_bytes / 64,
             session_bytes: memory_bytes / 32,
+            group_bytes,
             max_connections: files.saturating_sub(segment_files),
             io_bytes,
-            storage_bytes: memory_bytes - network_bytes - io_bytes - other_bytes,
+            storage_bytes: memory_bytes - network_bytes - io_bytes - group_bytes - other_bytes,
             segment_files,
         }
     }

@@ -1,7 +1,7 @@
 //! One client connection: handles its requests in order, and sends the replies in the same order.
 //!
-//! A Produce is appended at once and answered when it is durable, so many can be under way. Any other
-//! request waits for those, and holds up the ones behind it, as in Kafka.
+//! A Produce or an OffsetCommit is appended at once and answered when it is durable, so many can be under
+//! way. Any other request waits for those, and holds up the ones behind it, as in Kafka.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
 use super::Shard;
-use super::api::{self, produce};
+use super::api::{self, offset_commit, produce};
 use super::input::{Frame, Input};
 use super::link::{Link, Phase, Use};
 use crate::env::wait::Signal;
@@ -42,10 +42,16 @@ pub(super) enum End {
     Unacknowledged(ResponseError),
 }
 
+/// A reply that waits for the disk.
+enum Waiting {
+    Produce(produce::Reply),
+    Commit(offset_commit::Reply),
+}
+
 #[derive(Default)]
 struct Replies {
-    /// Produce replies that wait for the disk, oldest first. They follow `output`.
-    waiting: VecDeque<produce::Reply>,
+    /// Replies that wait for the disk, oldest first. They follow `output`.
+    waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
     output: Output,
 }
@@ -112,10 +118,13 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         let request = Request::parse(&frame.bytes)?;
         if request.api == ApiKey::Produce {
             if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
-                let mut replies = self.replies.borrow_mut();
-                replies.waiting_bytes += reply.cost_bytes();
-                replies.waiting.push_back(reply);
+                self.replies.borrow_mut().push(Waiting::Produce(reply));
             }
+            return Ok(());
+        }
+        if request.api == ApiKey::OffsetCommit {
+            let reply = Box::pin(offset_commit::handle(self.shard, request)).await?;
+            self.replies.borrow_mut().push(Waiting::Commit(reply));
             return Ok(());
         }
         self.until(|replies| replies.waiting.is_empty()).await?;
@@ -167,18 +176,39 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     }
 }
 
+impl Waiting {
+    fn cost_bytes(&self) -> usize {
+        match self {
+            Self::Produce(reply) => reply.cost_bytes(),
+            Self::Commit(reply) => reply.cost_bytes(),
+        }
+    }
+
+    /// Appends the reply to `output` once it may be sent.
+    fn poll_release(&mut self, cx: &mut Context<'_>, output: &mut Output) -> Poll<()> {
+        match self {
+            Self::Produce(reply) => reply.poll_durable(cx).map(|()| reply.encode(output.buffer())),
+            Self::Commit(reply) => reply.poll_durable(cx).map(|()| reply.encode(output.buffer())),
+        }
+    }
+}
+
 impl Replies {
+    fn push(&mut self, reply: Waiting) {
+        self.waiting_bytes += reply.cost_bytes();
+        self.waiting.push_back(reply);
+    }
+
     fn backlog_bytes(&self) -> usize {
         self.waiting_bytes + self.output.len()
     }
 
-    /// Moves the Produce replies whose batches are durable to the output.
+    /// Moves the replies whose batches are durable to the output.
     fn release(&mut self, cx: &mut Context<'_>) {
         while let Some(reply) = self.waiting.front_mut() {
-            if reply.poll_durable(cx).is_pending() {
+            if reply.poll_release(cx, &mut self.output).is_pending() {
                 return;
             }
-            reply.encode(self.output.buffer());
             self.waiting_bytes -= reply.cost_bytes();
             self.waiting.pop_front();
         }

@@ -6,6 +6,7 @@
 mod api;
 mod budget;
 mod connection;
+mod coordinator;
 mod fetch_session;
 mod input;
 mod link;
@@ -42,6 +43,7 @@ pub(crate) struct Shard<E: Env> {
     links: Rc<link::Links>,
     sessions: fetch_session::Sessions,
     producer_ids: api::ProducerIds,
+    coordinator: coordinator::Coordinator,
     /// Every connection reads into this first, so an idle one needs no buffer.
     scratch: RefCell<BytesMut>,
 }
@@ -73,6 +75,7 @@ impl<E: Env> Shard<E> {
             links: Rc::new(link::Links::new(&budget)),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),
+            coordinator: coordinator::Coordinator::default(),
             scratch: RefCell::new(BytesMut::with_capacity(input::SMALL_BYTES)),
             config,
             cluster_id,
@@ -94,5 +97,6 @@ impl<E: Env> Shard<E> {
     pub(crate) fn collect_mail(&self) {
         self.mailbox.deliver();
         self.reconcile();
+        self.coordinator.wake_by(0);
     }
 }

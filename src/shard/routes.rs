@@ -12,7 +12,7 @@ use super::Shard;
 use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::log::{self, Partition, Store};
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, Topic, name};
 use crate::protocol::TopicRef;
 use crate::types::{LeaderEpoch, PartitionId};
 
@@ -35,6 +35,8 @@ pub(super) struct Led<E: Env> {
     pub(super) partition: Rc<Partition>,
     pub(super) epoch: LeaderEpoch,
     pub(super) config: TopicConfig,
+    /// Whether only the broker writes to the topic.
+    pub(super) internal: bool,
 }
 
 impl<E: Env> Led<E> {
@@ -110,7 +112,14 @@ impl<E: Env> Shard<E> {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         let id = PartitionId { topic: topic.id, index };
+        let internal = name::is_internal(&topic.name);
         let store = self.stores.place(id).clone();
-        Ok(Led { partition: store.partition(id), store, epoch: assigned.leader_epoch, config: *config })
+        Ok(Led {
+            partition: store.partition(id),
+            store,
+            epoch: assigned.leader_epoch,
+            config: *config,
+            internal,
+        })
     }
 }

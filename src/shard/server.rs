@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
 use super::link::Phase;
 use super::{Shard, connection};
@@ -35,6 +35,10 @@ impl<E: Env> Shard<E> {
             race(all_gone(), self.env.sleep(GRACE)).await;
             self.links.advance_all(Phase::Closed);
             all_gone().await;
+            self.coordinator.stop();
+        };
+        let run = async {
+            join(run, self.coordinate()).await;
             self.stores.stop().await
         };
         race(run, async { Err(self.stores.failed().await) }).await

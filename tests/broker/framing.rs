@@ -14,12 +14,24 @@ use crate::wire::batch::{Batch, CRC};
 use crate::wire::{Connection, FETCH, OK, PRODUCE, Server, Topic, frame, name, request_bytes};
 
 /// The served APIs, each with the lowest version that Kafka 4.1 advertises.
-const MINIMUMS: [(ApiKey, i16); 14] = [
+const MINIMUMS: &[(ApiKey, i16)] = &[
     (ApiKey::Produce, 0),
     (ApiKey::Fetch, 4),
     (ApiKey::ListOffsets, 1),
     (ApiKey::Metadata, 0),
+    (ApiKey::OffsetCommit, 2),
+    (ApiKey::OffsetFetch, 1),
     (ApiKey::FindCoordinator, 0),
+    (ApiKey::JoinGroup, 0),
+    (ApiKey::Heartbeat, 0),
+    (ApiKey::LeaveGroup, 0),
+    (ApiKey::SyncGroup, 0),
+    (ApiKey::DescribeGroups, 0),
+    (ApiKey::ListGroups, 0),
+    (ApiKey::DeleteGroups, 0),
+    (ApiKey::OffsetDelete, 0),
+    (ApiKey::ConsumerGroupHeartbeat, 0),
+    (ApiKey::ConsumerGroupDescribe, 0),
     (ApiKey::ApiVersions, 0),
     (ApiKey::CreateTopics, 2),
     (ApiKey::DeleteTopics, 1),
@@ -35,7 +47,7 @@ const MINIMUMS: [(ApiKey, i16); 14] = [
 fn versions_start_at_kafkas_minimums() {
     let server = Server::start();
     let advertised = server.connect().call(0, &ApiVersionsRequest::default()).api_keys;
-    for (key, minimum) in MINIMUMS {
+    for &(key, minimum) in MINIMUMS {
         let api = advertised.iter().find(|api| api.api_key == key as i16);
         assert_eq!(api.map(|api| api.min_version), Some(minimum), "{key:?}");
     }
@@ -43,7 +55,7 @@ fn versions_start_at_kafkas_minimums() {
 
 #[test]
 fn every_advertised_version_answers_success_and_failure_to_an_independent_codec() {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&["group.initial.rebalance.delay.ms=0"]);
     let mut advertised = Connection::open(&broker.address()).call(0, &ApiVersionsRequest::default()).api_keys;
     let keys = advertised.iter().map(|api| api.api_key.to_string());
     let checked = output(command(installed("go-clients")).args(["versions", &broker.address()]).args(keys));

@@ -9,6 +9,7 @@ mod clients;
 mod crashes;
 mod fetch;
 mod framing;
+mod groups;
 mod idempotence;
 mod layers;
 mod produce;

@@ -20,7 +20,7 @@ fn versions(api: ApiKey) -> RangeInclusive<i16> {
 }
 
 fn request(api: ApiKey, version: i16, body: &[u8]) -> Request<'_> {
-    Request { api, version, correlation_id: CORRELATION_ID, body }
+    Request { api, version, correlation_id: CORRELATION_ID, client_id: &[], body }
 }
 
 fn encoded(message: &impl Encodable, version: i16) -> Vec<u8> {

@@ -17,9 +17,21 @@ macro_rules! with_type {
         match $api {
             ApiKey::Fetch => $function::<FetchRequest>($($argument),*),
             ApiKey::ListOffsets => $function::<ListOffsetsRequest>($($argument),*),
+            ApiKey::OffsetCommit => $function::<OffsetCommitRequest>($($argument),*),
+            ApiKey::OffsetFetch => $function::<OffsetFetchRequest>($($argument),*),
+            ApiKey::FindCoordinator => $function::<FindCoordinatorRequest>($($argument),*),
+            ApiKey::JoinGroup => $function::<JoinGroupRequest>($($argument),*),
+            ApiKey::Heartbeat => $function::<HeartbeatRequest>($($argument),*),
+            ApiKey::LeaveGroup => $function::<LeaveGroupRequest>($($argument),*),
+            ApiKey::SyncGroup => $function::<SyncGroupRequest>($($argument),*),
+            ApiKey::DescribeGroups => $function::<DescribeGroupsRequest>($($argument),*),
+            ApiKey::ListGroups => $function::<ListGroupsRequest>($($argument),*),
+            ApiKey::DeleteGroups => $function::<DeleteGroupsRequest>($($argument),*),
+            ApiKey::OffsetDelete => $function::<OffsetDeleteRequest>($($argument),*),
+            ApiKey::ConsumerGroupHeartbeat => $function::<ConsumerGroupHeartbeatRequest>($($argument),*),
+            ApiKey::ConsumerGroupDescribe => $function::<ConsumerGroupDescribeRequest>($($argument),*),
             ApiKey::Metadata => $function::<MetadataRequest>($($argument),*),
             ApiKey::ApiVersions => $function::<ApiVersionsRequest>($($argument),*),
-            ApiKey::FindCoordinator => $function::<FindCoordinatorRequest>($($argument),*),
             ApiKey::CreateTopics => $function::<CreateTopicsRequest>($($argument),*),
             ApiKey::DeleteTopics => $function::<DeleteTopicsRequest>($($argument),*),
             ApiKey::InitProducerId => $function::<InitProducerIdRequest>($($argument),*),
@@ -90,6 +102,7 @@ impl Sampler {
             Kind::Fixed(1) => vec![count % 2],
             Kind::Fixed(size) => (0..size).map(|_| self.random.u8(..)).collect(),
             Kind::Text => [length(2), vec![b'x'; count.into()]].concat(),
+            Kind::Bytes => [length(4), vec![0xff; count.into()]].concat(),
             Kind::Array(element) => {
                 [length(4), (0..count).flat_map(|_| self.value(*element)).collect()].concat()
             }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::admin::{Admin, TOPIC_OPERATIONS, broker_ids, missing_topic, topic_name};
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, Topic, name};
 
 pub(crate) fn handle(
     cx: &Admin<'_>,
@@ -84,6 +84,7 @@ fn describe(topic: &Topic, indexes: Range<usize>) -> ResponseTopic {
     ResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.into())
+        .with_is_internal(name::is_internal(&topic.name))
         .with_partitions(indexes.map(describe_partition).collect())
         .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }

@@ -137,6 +137,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.into())
+        .with_is_internal(name::is_internal(&topic.name))
         .with_partitions((0..).zip(&topic.partitions).map(describe_partition).collect())
 }
 

@@ -1,4 +1,4 @@
-//! The requests, one to a file, and the dispatch to all but Produce, which `connection` pipelines.
+//! The requests, one to a file, and the dispatch to all but Produce and OffsetCommit, which `connection` pipelines.
 
 mod admin;
 mod alter_configs;
@@ -9,7 +9,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
 mod fetch;
-mod find_coordinator;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -25,6 +25,7 @@ use crate::env::Env;
 use crate::protocol::{self, Malformed, Output, Request};
 use admin::Admin;
 pub(super) use admin::ProducerIds;
+pub(super) use groups::offset_commit;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -71,7 +72,6 @@ async fn handle_rare<E: Env>(
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }
-        ApiKey::FindCoordinator => reply!(find_coordinator::handle(admin, request.decode()?, version)),
         ApiKey::IncrementalAlterConfigs => {
             reply!(alter_configs::handle_incremental(admin, request.decode()?).await)
         }
@@ -81,6 +81,6 @@ async fn handle_rare<E: Env>(
         ApiKey::OffsetForLeaderEpoch => {
             reply!(offset_for_leader_epoch::handle(shard, request.decode()?).await)
         }
-        other => Err(Malformed::Api(other as i16)),
+        _ => groups::handle(shard, link, admin, request).await,
     }
 }

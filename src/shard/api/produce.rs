@@ -93,6 +93,12 @@ fn append<E: Env>(
     mut batch: BytesMut,
     version: i16,
 ) -> Result<(Outcome, Offset), Failure> {
+    if led.internal {
+        return Err((
+            ResponseError::InvalidTopicException,
+            Some("only the broker writes to this topic".into()),
+        ));
+    }
     let (config, now_ms) = (&led.config, shard.env.wall_ms());
     let rules = Rules {
         max_bytes: config.max_message_bytes,

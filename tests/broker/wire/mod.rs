@@ -2,9 +2,11 @@
 
 pub(crate) mod batch;
 mod connection;
+mod group;
 mod topic;
 
 pub(crate) use connection::{Connection, frame, request_bytes};
+pub(crate) use group::{ClassicMember, Consumer, Group};
 pub(crate) use topic::{EARLIEST, FETCH, LATEST, PRODUCE, Partition, Topic, creatable, name, unique};
 
 use crate::common::broker::Broker;
@@ -20,10 +22,15 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start() -> Server {
+        Server::with(&[])
+    }
+
+    /// A reference Kafka must have been given the same settings.
+    pub(crate) fn with(settings: &[&str]) -> Server {
         if let Ok(address) = std::env::var("REFERENCE_KAFKA") {
             return Server { address, _broker: None };
         }
-        let broker = Broker::start(&[]);
+        let broker = Broker::start(settings);
         Server { address: broker.address(), _broker: Some(broker) }
     }
 

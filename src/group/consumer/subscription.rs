@@ -1,0 +1,95 @@
+//! What a member subscribes to, and the topics that this comes to. Members with equal subscriptions share one.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use kafka_protocol::protocol::StrBytes;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::metadata::Image;
+use crate::types::TopicId;
+
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+
+/// Topics in order of id, each with its number of partitions.
+pub(in crate::group) type Topics = Rc<[(TopicId, i32)]>;
+
+#[derive(Debug, Default)]
+pub(in crate::group) struct Subscription {
+    /// Sorted and distinct.
+    names: Vec<StrBytes>,
+    pattern: Option<StrBytes>,
+    text_bytes: usize,
+    /// The topics as of one version of the metadata.
+    resolved: RefCell<Option<(u64, Topics)>>,
+}
+
+impl PartialEq for Subscription {
+    fn eq(&self, other: &Self) -> bool {
+        self.names == other.names && self.pattern == other.pattern
+    }
+}
+
+/// With this, comparing two `Rc`s to one subscription looks no further.
+impl Eq for Subscription {}
+
+impl Subscription {
+    /// An empty pattern is none.
+    pub(in crate::group) fn new(mut names: Vec<StrBytes>, pattern: Option<StrBytes>) -> Self {
+        names.sort();
+        names.dedup();
+        let text_bytes = names.iter().chain(&pattern).map(|text| 96 + text.len()).sum();
+        Self {
+            names,
+            pattern: pattern.filter(|text| !text.is_empty()),
+            text_bytes,
+            resolved: RefCell::default(),
+        }
+    }
+
+    pub(in crate::group) fn names(&self) -> &[StrBytes] {
+        &self.names
+    }
+
+    pub(in crate::group) fn pattern(&self) -> Option<&StrBytes> {
+        self.pattern.as_ref()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        let topics = self.resolved.borrow().as_ref().map_or(0, |(_, topics)| size_of_val(&**topics));
+        size_of::<Self>() + self.text_bytes + topics
+    }
+
+    pub(super) fn topics(&self, image: &Image) -> Topics {
+        let mut resolved = self.resolved.borrow_mut();
+        resolved.take_if(|(version, _)| *version != image.version());
+        resolved.get_or_insert_with(|| (image.version(), self.resolve(image))).1.clone()
+    }
+
+    fn resolve(&self, image: &Image) -> Topics {
+        let mut found: Vec<_> = self.names.iter().filter_map(|name| image.topic_by_name(name)).collect();
+        if let Some(Ok(pattern)) = self.pattern.as_deref().map(compile) {
+            found.extend(image.topics().filter(|topic| pattern.is_match(topic.name.as_bytes())));
+        }
+        let mut topics: Vec<_> =
+            found.into_iter().map(|topic| (topic.id, topic.partitions.len() as i32)).collect();
+        topics.sort_unstable();
+        topics.dedup();
+        topics.into()
+    }
+}
+
+/// A pattern must match the whole of a name. The error says what is wrong with it.
+pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
+    }
+    let build = |pattern: &str, unicode| {
+        RegexBuilder::new(pattern).unicode(unicode).size_limit(MAX_COMPILED_BYTES).build()
+    };
+    // Names are ASCII, and `\w` for all of Unicode is large. Only classes such as `\pL` need it.
+    let build = |pattern: &str| build(pattern, false).or_else(|_| build(pattern, true));
+    // On its own first, or `a)(b` would pass.
+    build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| error.to_string())
+}

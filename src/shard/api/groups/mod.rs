@@ -1,0 +1,76 @@
+//! The requests about groups. Each finds the group's host and runs one of `crate::group`'s operations there.
+
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_groups;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+pub(in crate::shard) mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync_group;
+
+use bytes::BytesMut;
+use hashlink::LinkedHashSet;
+use kafka_protocol::messages::{ApiKey, GroupId};
+
+use super::admin::Admin;
+use crate::env::Env;
+use crate::group::Client;
+use crate::protocol::{self, Malformed, Request};
+use crate::shard::Shard;
+use crate::shard::link::Link;
+
+/// Kafka's ACL operation codes for read, delete and describe. With no authorizer, all are allowed.
+const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+
+pub(super) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    admin: &Admin<'_>,
+    request: Request<'_>,
+) -> Result<BytesMut, Malformed> {
+    let version = request.version;
+    let client = || Client {
+        id: client_id(request.client_id).into(),
+        host: format!("/{}", link.peer.ip().to_canonical()).into(),
+    };
+    macro_rules! reply {
+        ($response:expr) => {
+            protocol::encode_response(request.correlation_id, version, &$response.await)
+        };
+    }
+    match request.api {
+        ApiKey::ConsumerGroupDescribe => reply!(consumer_group_describe::handle(shard, request.decode()?)),
+        ApiKey::ConsumerGroupHeartbeat => {
+            reply!(consumer_group_heartbeat::handle(shard, request.decode()?, version, client()))
+        }
+        ApiKey::DeleteGroups => reply!(delete_groups::handle(shard, request.decode()?)),
+        ApiKey::DescribeGroups => reply!(describe_groups::handle(shard, request.decode()?, version)),
+        ApiKey::FindCoordinator => reply!(find_coordinator::handle(admin, request.decode()?, version)),
+        ApiKey::Heartbeat => reply!(heartbeat::handle(shard, request.decode()?)),
+        ApiKey::JoinGroup => reply!(join_group::handle(shard, link, request.decode()?, version, client())),
+        ApiKey::LeaveGroup => reply!(leave_group::handle(shard, request.decode()?, version)),
+        ApiKey::ListGroups => reply!(list_groups::handle(shard, request.decode()?)),
+        ApiKey::OffsetDelete => reply!(offset_delete::handle(shard, request.decode()?)),
+        ApiKey::OffsetFetch => reply!(offset_fetch::handle(shard, request.decode()?, version)),
+        ApiKey::SyncGroup => reply!(sync_group::handle(shard, link, request.decode()?)),
+        other => Err(Malformed::Api(other as i16)),
+    }
+}
+
+/// Leaves out what is not UTF-8: a replacement character could make it too long to store.
+fn client_id(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| chunk.valid()).collect()
+}
+
+/// Each group is answered once however often it is named, which bounds the reply.
+fn distinct(groups: Vec<GroupId>) -> LinkedHashSet<GroupId> {
+    let mut distinct = LinkedHashSet::new();
+    groups.into_iter().for_each(|group| drop(distinct.replace(group)));
+    distinct
+}

@@ -1,0 +1,68 @@
+//! OffsetCommit: appends at once, and is answered when that is durable. As with Produce, the connection takes
+//! its next commits meanwhile, so they share a write to the disk.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+
+use crate::env::Env;
+use crate::group::refused_commit;
+use crate::protocol::{self, Malformed, Request};
+use crate::shard::Shard;
+use crate::shard::coordinator::Written;
+
+pub(in crate::shard) struct Reply {
+    correlation_id: i32,
+    version: i16,
+    response: OffsetCommitResponse,
+    written: Option<Written>,
+    cost_bytes: usize,
+}
+
+pub(in crate::shard) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    header: Request<'_>,
+) -> Result<Reply, Malformed> {
+    let (request, version) = (header.decode::<OffsetCommitRequest>()?, header.version);
+    let committed = async {
+        shard
+            .host_of(&request.group_id)
+            .await?
+            .propose(|groups, cx| Ok(groups.commit(cx, &request, version)))
+            .await
+    };
+    let (response, written) = match committed.await {
+        Ok((response, written)) => (response, Some(written)),
+        Err(error) => (refused_commit(&request, error), None),
+    };
+    let first = response.topics.first().and_then(|topic| topic.partitions.first());
+    if first.is_some_and(|partition| partition.error_code == ResponseError::InvalidCommitOffsetSize.code()) {
+        shard.warn_of_group_limit(&request.group_id);
+    }
+    let topics = response.topics.iter().map(|topic| 128 + topic.name.len() + 32 * topic.partitions.len());
+    let cost_bytes = size_of::<Reply>() + topics.sum::<usize>();
+    Ok(Reply { correlation_id: header.correlation_id, version, response, written, cost_bytes })
+}
+
+impl Reply {
+    pub(in crate::shard) fn cost_bytes(&self) -> usize {
+        self.cost_bytes
+    }
+
+    pub(in crate::shard) fn poll_durable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(written) = &self.written
+            && let Err(error) = ready!(written.poll_durable(cx))
+        {
+            let partitions = self.response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+            partitions.for_each(|partition| partition.error_code = error.code());
+        }
+        Poll::Ready(())
+    }
+
+    pub(in crate::shard) fn encode(&self, out: &mut BytesMut) {
+        let frame = protocol::encode_response(self.correlation_id, self.version, &self.response);
+        out.extend_from_slice(&frame.expect("the reply has only what its request had"));
+    }
+}
