@@ -35,6 +35,9 @@ pub(crate) use self::{
 use crate::types::{BrokerId, Durability};
 
 const DEFAULT_SHARD_MEMORY_BYTES: u64 = 1 << 30;
+const MAX_LOG_DIRS: usize = 64;
+/// What a shard needs more for each data directory after the first.
+const MIN_DIRECTORY_MEMORY_BYTES: u64 = 16 << 20;
 const DEFAULT_SHARD_CONNECTIONS: usize = 10_000;
 /// Stands for "never", and is still safe to add to a clock's reading.
 const LONGEST_IDLE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -53,7 +56,8 @@ pub(crate) struct BrokerConfig {
     pub(crate) node_id: BrokerId,
     /// Those for clients. There is at least one.
     pub(crate) listeners: Vec<ListenerConfig>,
-    pub(crate) log_dir: PathBuf,
+    /// There is at least one.
+    pub(crate) log_dirs: Vec<PathBuf>,
     pub(crate) shards: u16,
     pub(crate) shard_port_stride: u16,
     pub(crate) durability: Durability,
@@ -113,7 +117,7 @@ impl BrokerConfig {
         let mut config = BrokerConfig {
             node_id: BrokerId(given.parsed("node.id")),
             listeners: listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?,
-            log_dir: log_dir(&given)?,
+            log_dirs: log_dirs(&given)?,
             shards,
             shard_port_stride,
             durability: if given.text("durability") == "write" {
@@ -248,14 +252,12 @@ fn check_http_listener(given: &Given, remarks: &mut Remarks) -> Result<(), Confi
     Ok(())
 }
 
-fn log_dir(given: &Given) -> Result<PathBuf, ConfigError> {
-    match items(given.text("log.dirs")).collect::<Vec<_>>()[..] {
-        [directory] => Ok(directory.into()),
-        [] => Err(given.error("log.dirs", "expected a directory")),
-        _ => Err(given.error(
-            "log.dirs",
-            "corelog uses one data directory: name one, on RAID or LVM for several disks",
-        )),
+fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, ConfigError> {
+    let paths: Vec<PathBuf> = items(given.text("log.dirs")).map(PathBuf::from).collect();
+    match paths.len() {
+        0 => Err(given.error("log.dirs", "expected a directory")),
+        1..=MAX_LOG_DIRS => Ok(paths),
+        _ => Err(given.error("log.dirs", format!("expected at most {MAX_LOG_DIRS} directories"))),
     }
 }
 
@@ -265,14 +267,18 @@ fn memory_bytes(
     machine_bytes: u64,
     remarks: &mut Remarks,
 ) -> Result<u64, ConfigError> {
-    let least_bytes = MIN_SHARD_MEMORY_BYTES * u64::from(shards);
+    let further = items(given.text("log.dirs")).skip(1).count() as u64;
+    let least_bytes = (MIN_SHARD_MEMORY_BYTES + MIN_DIRECTORY_MEMORY_BYTES * further) * u64::from(shards);
     let bytes = match given.get("memory") {
         Some(_) => given.parsed("memory"),
         None => (DEFAULT_SHARD_MEMORY_BYTES * u64::from(shards)).min(machine_bytes / 2).max(least_bytes),
     };
     if bytes < least_bytes {
-        let problem =
-            format!("{shards} shards need at least {}M: raise memory or lower shards", least_bytes >> 20);
+        let with = if further > 0 { format!(" with {} log.dirs", further + 1) } else { String::new() };
+        let problem = format!(
+            "{shards} shards{with} need at least {}M: raise memory or lower shards",
+            least_bytes >> 20
+        );
         return Err(given.error("memory", problem));
     }
     if bytes > machine_bytes {

@@ -74,7 +74,7 @@ pub(super) static BROKER: &[Setting] = &[
         "Where clients are told to find shard 0, as NAME://HOST:PORT. By default the listener's own address, \
          with the machine's host name for a wildcard."),
     broker(&[("log.dirs", 1), ("log.dir", 1)], List, Some("./data"),
-        "The data directory, made if missing. Only one is supported."),
+        "The data directories, one for each disk and at most 64. New ones are made if missing."),
     broker(&[("shards", 1)], Integer(1, MAX_SHARDS as i64), None,
         "Pinned threads, each with its own port and partitions. By default one for each CPU that the affinity \
          mask and the cgroup quota allow."),
@@ -84,8 +84,8 @@ pub(super) static BROKER: &[Setting] = &[
         "With sync, an acknowledged record is on stable storage. With write, the kernel has it: it survives \
          kill -9, but not a power cut."),
     broker(&[("memory", 1)], Size(MIN_SHARD_MEMORY_BYTES as i64, LONG), None,
-        "The budget for caches and buffers, split evenly among shards, which need 32 MiB each. By default 1 GiB \
-         a shard, up to half of the machine's or the cgroup's memory."),
+        "The budget for caches and buffers, split evenly among shards, which need 32 MiB each and 16 MiB \
+         more for each further data directory. By default 1 GiB a shard, up to half of the machine's or the cgroup's memory."),
     broker(&[("broker.rack", 1)], Text, None, "The rack reported to clients."),
     broker(&[("num.partitions", 1)], Integer(1, INT), Some("1"),
         "Partitions of a topic that is created without a count."),
@@ -211,13 +211,12 @@ pub(super) static TOPIC: &[Setting] = &[
         "How batches are stored. One that arrives with another codec is recompressed."),
     topic("compression.gzip.level", &[("compression.gzip.level", 1)], Integer(-1, 9), "-1",
         "The level when the broker compresses with gzip: 1 to 9, or -1 for 6."),
-    topic("compression.lz4.level", &[("compression.lz4.level", 1)], Integer(1, 17), "9",
-        "The level when the broker compresses with lz4."),
     topic("compression.zstd.level", &[("compression.zstd.level", 1)], Integer(-131_072, 22), "3",
         "The level when the broker compresses with zstd."),
     topic("delete.protection", &[("policy.delete.protection", 1)], Boolean, "false",
         "Whether deleting the topic is refused. Kafka has no such setting."),
 
+    inert("compression.lz4.level", &[("compression.lz4.level", 1)], Integer(1, 17), "9"),
     inert("errors.deadletterqueue.group.enable", &[], Boolean, "false"),
     inert("file.delete.delay.ms", &[("log.segment.delete.delay.ms", 1)], Integer(0, LONG), "60000"),
     inert("flush.messages", &[("log.flush.interval.messages", 1)], Integer(1, LONG), NEVER),

@@ -33,7 +33,7 @@ fn no_arguments_give_a_durable_broker_on_loopback() {
     let (config, warnings) = BrokerConfig::load(None, &[]).unwrap();
     assert_eq!(addresses(&config), ["PLAINTEXT 127.0.0.1 9092 as 127.0.0.1 9092"]);
     assert_eq!((config.node_id, config.durability), (BrokerId(1), Durability::Sync));
-    assert_eq!((config.log_dir, usize::from(config.shards)), ("./data".into(), usable_cpus().len()));
+    assert_eq!((config.log_dirs, usize::from(config.shards)), (vec!["./data".into()], usable_cpus().len()));
     assert_eq!((config.socket_send_buffer_bytes, config.max_connections), (None, 10_000));
     assert_eq!(warnings, [""; 0]);
 }
@@ -122,7 +122,7 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
         ("controller.quorum.bootstrap.servers=a:1,b:1", "single node"),
         ("process.roles=broker", "use broker,controller"),
         ("process.roles=controller", "use broker,controller"),
-        ("log.dirs=/a,/b", "one data directory"),
+        ("memory=64M\nshards=2\nlog.dirs=/a,/b", "with 2 log.dirs need at least 96M"),
         ("log.dirs=", "expected a directory"),
         ("log.dirs=/a # the fast disk", "line of its own"),
         ("log.dirs=\"/a\"", "without quotes"),
@@ -141,7 +141,7 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
 fn an_override_beats_the_file_and_a_clash_within_the_file_is_reported() {
     let file = "log.dirs=a\nshards=${N}\nlog.roll.ms=5\nlog.roll.hours=1\nnum.partitions=2\nnum.partitions=3";
     let (config, warnings) = load(file, &["log.dir=b", "shards=7", "shards=2"]).unwrap();
-    assert_eq!((config.log_dir.to_str(), config.shards, config.num_partitions), (Some("b"), 2, 3));
+    assert_eq!((config.log_dirs[0].to_str(), config.shards, config.num_partitions), (Some("b"), 2, 3));
     assert_eq!(config.topic_defaults.segment_ms, 5);
     let expected = [
         r#"f:4: "log.roll.hours" is ignored in favour of "log.roll.ms" at f:3"#,

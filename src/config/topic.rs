@@ -34,9 +34,19 @@ pub(crate) struct TopicConfig {
 pub(crate) struct Compression {
     /// The codec's number in a batch's attributes. None keeps the producer's.
     pub(crate) codec: Option<u8>,
-    pub(crate) gzip_level: i32,
-    pub(crate) lz4_level: i32,
-    pub(crate) zstd_level: i32,
+    gzip_level: i32,
+    zstd_level: i32,
+}
+
+impl Compression {
+    /// The level for `codec`, if that is gzip or zstd.
+    pub(crate) fn level(&self) -> i32 {
+        if self.is_zstd() { self.zstd_level } else { self.gzip_level }
+    }
+
+    pub(crate) fn is_zstd(&self) -> bool {
+        self.codec.is_some_and(|codec| CODECS[usize::from(codec)] == "zstd")
+    }
 }
 
 /// In the order of their numbers.
@@ -83,7 +93,6 @@ impl TopicConfig {
                 self.compression.codec = CODECS.iter().position(|codec| *codec == normal).map(|id| id as u8);
             }
             "compression.gzip.level" => self.compression.gzip_level = number as i32,
-            "compression.lz4.level" => self.compression.lz4_level = number as i32,
             "compression.zstd.level" => self.compression.zstd_level = number as i32,
             "delete.protection" => self.delete_protection = normal == "true",
             _ => {}

@@ -71,6 +71,8 @@ pub(crate) trait Disk {
     async fn remove_dir(&self, path: &Path) -> io::Result<()>;
     /// The space left on the file system that holds `path`.
     fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+    /// The size of the file system that holds `path`.
+    fn total_bytes(&self, path: &Path) -> io::Result<u64>;
 }
 
 pub(crate) trait Clock {

@@ -167,4 +167,9 @@ impl Disk for Uring {
         let stats = rustix::fs::statvfs(path)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
+
+    fn total_bytes(&self, path: &Path) -> io::Result<u64> {
+        let stats = rustix::fs::statvfs(path)?;
+        Ok(stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
 }

@@ -16,7 +16,7 @@ pub(super) const SEGMENT: &str = "log";
 pub(super) const STATE: &str = "state";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 
-pub(super) fn partitions_dir(root: &Path) -> PathBuf {
+pub(crate) fn partitions_dir(root: &Path) -> PathBuf {
     root.join("partitions")
 }
 

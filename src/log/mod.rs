@@ -30,9 +30,11 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod writer;
 
 pub(crate) use error::{Error, Refusal};
+pub(crate) use files::partitions_dir;
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
 pub(crate) use recovery::{Survey, recover, survey};

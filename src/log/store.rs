@@ -132,6 +132,10 @@ impl<E: Env> Store<E> {
         self.partitions.borrow_mut().entry(id).or_insert_with(|| Partition::new(id)).clone()
     }
 
+    pub(super) fn in_memory(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        self.partitions.borrow().get(&id).cloned()
+    }
+
     /// Puts the partition online, unless it is already.
     pub(crate) async fn load(&self, partition: &Rc<Partition>) -> Result<()> {
         if partition.is_online() {

@@ -1,10 +1,12 @@
 //! The only link between the shards and the control thread: commands go one way, images and replies the other.
+//! The shards also use it for a `census` among themselves.
 //!
 //! A shard's waker never leaves its thread. The control thread queues what it has to say and writes a byte to
 //! the shard's doorbell socket, and the shard then wakes its own tasks. An image is published before the
 //! reply that it reflects is sent, so a client never learns of a change that some shard cannot see yet.
 
 mod calls;
+mod census;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,14 +20,18 @@ use kafka_protocol::ResponseError;
 use tokio::sync::mpsc;
 
 use crate::controller::{Command, Refusal, Reply};
+use crate::env::wait::Signal;
 use crate::metadata::Image;
 use calls::{Calls, MAX_IN_FLIGHT};
+use census::Census;
+pub(crate) use census::Holding;
 
 struct Shared {
     /// The version of `image`, so that a shard takes the lock only after a change.
     version: AtomicU64,
     image: Mutex<Image>,
     closed: AtomicBool,
+    census: Census,
     /// By shard. They live as long as any end does, so a doorbell never reads as closed.
     bells: Vec<UnixStream>,
 }
@@ -54,7 +60,13 @@ pub(crate) fn new(shards: u16) -> io::Result<(ControlEnd, Vec<ShardEnd>)> {
         bells.push(bell);
         doorbells.push(doorbell);
     }
-    let shared = Arc::new(Shared { version: 0.into(), image: Mutex::default(), closed: false.into(), bells });
+    let shared = Arc::new(Shared {
+        version: 0.into(),
+        image: Mutex::default(),
+        closed: false.into(),
+        census: Census::new(shards),
+        bells,
+    });
     let (sender, commands) = mpsc::channel(usize::from(shards) * MAX_IN_FLIGHT);
     let ends = doorbells.into_iter().enumerate().map(|(shard, doorbell)| {
         let (reply_sender, replies) = std_mpsc::sync_channel(MAX_IN_FLIGHT);
@@ -128,7 +140,7 @@ impl ShardEnd {
     /// The shard must read the socket for as long as it runs, and call [`Mailbox::deliver`] after each read.
     pub(crate) fn open(self) -> (Mailbox, UnixStream) {
         let image = RefCell::new(Rc::new(self.link.shared.image()));
-        (Mailbox { link: self.link, image, calls: Calls::default() }, self.doorbell)
+        (Mailbox { link: self.link, image, calls: Calls::default(), rung: Signal::default() }, self.doorbell)
     }
 }
 
@@ -137,6 +149,7 @@ pub(crate) struct Mailbox {
     link: Link,
     image: RefCell<Rc<Image>>,
     calls: Calls,
+    rung: Signal,
 }
 
 impl Mailbox {
@@ -174,6 +187,7 @@ impl Mailbox {
         if closed {
             self.calls.close();
         }
+        self.rung.notify();
     }
 }
 

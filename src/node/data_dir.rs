@@ -1,4 +1,4 @@
-//! The data directory: its lock, and the identity file that says whose it is and in which format.
+//! One data directory: its lock, and the identity file that says whose it is and in which format.
 //!
 //! Nothing is written to a directory that is not empty or ours. A crash at any point of the first start
 //! leaves a directory that the next start accepts.
@@ -12,103 +12,127 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use crate::log::partitions_dir;
 use crate::types::BrokerId;
 
 const FORMAT_VERSION: u64 = 1;
-const IDENTITY: &str = "identity.json";
-const IDENTITY_DRAFT: &str = "identity.json.new";
-const METADATA: &str = "metadata.redb";
+pub(super) const IDENTITY: &str = "identity.json";
+pub(super) const IDENTITY_DRAFT: &str = "identity.json.new";
+pub(super) const METADATA: &str = "metadata.redb";
 /// What a directory may hold and still count as empty.
 const HARMLESS: [&str; 5] = [IDENTITY_DRAFT, "lost+found", ".snapshot", ".keep", ".gitkeep"];
 const ELSEWHERE: &str = "set log.dirs to a new or empty directory";
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Identity {
-    format_version: u64,
-    cluster_id: String,
-    node_id: i32,
-    /// The metadata file has been whole once, so its absence is a loss and not a first start.
-    initialised: bool,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub(super) format_version: u64,
+    pub(super) cluster_id: String,
+    pub(super) node_id: i32,
+    /// The directory has been whole once, so whatever it lacks is a loss and not a first start.
+    pub(super) initialised: bool,
+    /// Absent in the directory that holds the metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) extra: Option<Extra>,
 }
 
-#[derive(Debug)]
-pub(crate) struct DataDir {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Extra {
+    pub(super) id: String,
+    /// Where the directory with the metadata was last seen.
+    pub(super) metadata_in: String,
+}
+
+impl Identity {
+    /// For the first directory of a new cluster.
+    pub(super) fn new(node_id: BrokerId) -> Self {
+        let (format_version, node_id) = (FORMAT_VERSION, node_id.0);
+        Self { format_version, cluster_id: new_id(), node_id, initialised: false, extra: None }
+    }
+}
+
+pub(super) struct DataDir {
     root: PathBuf,
-    identity: Identity,
+    /// None while the directory is empty.
+    identity: Option<Identity>,
     /// The lock is on the directory itself, so there is no file to go stale or to be deleted.
     handle: File,
 }
 
 impl DataDir {
-    /// Creates the directory if need be, locks it until the result is dropped, and checks that it is ours.
-    pub(crate) fn open(path: &Path, node_id: BrokerId) -> Result<DataDir> {
+    /// Creates the directory if need be, locks it until the result is dropped, and checks that it is empty or
+    /// this node's.
+    pub(super) fn open(path: &Path, node_id: BrokerId) -> Result<DataDir> {
         let (root, handle) = create_and_lock(path)?;
-        let stored = read_identity(&root)?;
-        let is_new = stored.is_none();
-        if is_new {
-            check_empty(&root)?;
+        let identity = read_identity(&root)?;
+        match &identity {
+            None => check_empty(&root)?,
+            Some(identity) => check_ours(&root, identity, node_id)?,
         }
-        let identity = stored.unwrap_or_else(|| Identity {
-            format_version: FORMAT_VERSION,
-            cluster_id: new_cluster_id(),
-            node_id: node_id.0,
-            initialised: false,
-        });
-        ensure!(
-            identity.node_id == node_id.0,
-            "the data directory {root:?} belongs to node {owner}, and this is node {node_id}: \
-             set node.id={owner}, or {ELSEWHERE}",
-            owner = identity.node_id
-        );
         let dir = DataDir { root, identity, handle };
-        if is_new {
-            dir.store_identity().with_context(|| cannot_write(&dir.root))?;
-        }
-        dir.check_metadata()?;
         dir.warn_if_in_memory();
         Ok(dir)
     }
 
-    pub(crate) fn cluster_id(&self) -> &str {
-        &self.identity.cluster_id
+    pub(super) fn identity(&self) -> Option<&Identity> {
+        self.identity.as_ref()
+    }
+
+    pub(super) fn extra(&self) -> Option<&Extra> {
+        self.identity()?.extra.as_ref()
+    }
+
+    pub(super) fn holds_metadata(&self) -> bool {
+        self.identity().is_some_and(|identity| identity.extra.is_none())
     }
 
     /// An absolute path.
-    pub(crate) fn root(&self) -> &Path {
+    pub(super) fn root(&self) -> &Path {
         &self.root
     }
 
-    pub(crate) fn metadata_path(&self) -> PathBuf {
+    pub(super) fn metadata_path(&self) -> PathBuf {
         self.root.join(METADATA)
     }
 
-    /// Records that the metadata file is whole. It must be called before any client is served: until
-    /// then, the next start discards that file.
-    pub(crate) fn mark_initialised(&mut self) -> Result<()> {
-        if self.identity.initialised {
-            return Ok(());
+    pub(super) fn set_identity(&mut self, identity: Identity) -> Result<()> {
+        if self.identity() != Some(&identity) {
+            self.store(IDENTITY, &(serde_json::to_string_pretty(&identity)? + "\n"))?;
+            self.identity = Some(identity);
         }
-        self.identity.initialised = true;
-        let stored = self.handle.sync_all().and_then(|()| sync_ancestors(&self.root));
-        stored.and_then(|()| self.store_identity()).with_context(|| cannot_write(&self.root))
+        Ok(())
     }
 
-    fn store_identity(&self) -> io::Result<()> {
-        let draft = self.root.join(IDENTITY_DRAFT);
-        let mut file = File::create(&draft)?;
-        file.write_all((serde_json::to_string_pretty(&self.identity)? + "\n").as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, self.root.join(IDENTITY))?;
-        self.handle.sync_all()
+    pub(super) fn mark_initialised(&mut self) -> Result<()> {
+        let Some(identity) = self.identity.clone().filter(|identity| !identity.initialised) else {
+            return Ok(());
+        };
+        let made = fs::create_dir_all(partitions_dir(&self.root)).and_then(|()| self.handle.sync_all());
+        made.and_then(|()| sync_ancestors(&self.root)).with_context(|| cannot_write(&self.root))?;
+        self.set_identity(Identity { initialised: true, ..identity })
     }
 
-    fn check_metadata(&self) -> Result<()> {
+    /// Replaces a file atomically and durably. One that has this content needs no free space.
+    pub(super) fn store(&self, name: &str, content: &str) -> Result<()> {
+        let (path, draft) = (self.root.join(name), self.root.join(format!("{name}.new")));
+        let replace = || {
+            if fs::read(&path).ok().as_deref() != Some(content.as_bytes()) {
+                let mut file = File::create(&draft)?;
+                file.write_all(content.as_bytes())?;
+                file.sync_all()?;
+                fs::rename(&draft, &path)?;
+            }
+            self.handle.sync_all()
+        };
+        replace().with_context(|| cannot_write(&self.root))
+    }
+
+    pub(super) fn check_metadata(&self) -> Result<()> {
         let path = self.metadata_path();
         let size_bytes = match fs::metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             other => Some(other.with_context(|| format!("cannot read {path:?}"))?.len()),
         };
-        if self.identity.initialised {
+        if self.identity().is_some_and(|identity| identity.initialised) {
             ensure!(
                 size_bytes.is_some_and(|size_bytes| size_bytes > 0),
                 "{path:?}, which lists the topics, is missing or empty: restore it from a backup, or {ELSEWHERE}"
@@ -183,13 +207,29 @@ fn read_identity(root: &Path) -> Result<Option<Identity>> {
     serde_json::from_value(fields).map(Some).with_context(damaged)
 }
 
+fn check_ours(root: &Path, identity: &Identity, node_id: BrokerId) -> Result<()> {
+    let owner = identity.node_id;
+    ensure!(
+        owner == node_id.0,
+        "the data directory {root:?} belongs to node {owner}, and this is node {node_id}: \
+         set node.id={owner}, or {ELSEWHERE}"
+    );
+    let partitions = partitions_dir(root);
+    ensure!(
+        !identity.initialised || partitions.is_dir(),
+        "{partitions:?}, which holds the records, is missing: restore it from a backup, or create it to have \
+         its partitions start again empty"
+    );
+    Ok(())
+}
+
 fn check_empty(root: &Path) -> Result<()> {
     ensure!(
         !root.join("meta.properties").exists(),
         "the data directory {root:?} is Kafka's (it has meta.properties), and corelog has another format: {ELSEWHERE}"
     );
     ensure!(
-        !root.join(METADATA).exists(),
+        !root.join(METADATA).exists() && !partitions_dir(root).exists(),
         "the data directory {root:?} has corelog's files but no {IDENTITY}: restore that from a backup, or {ELSEWHERE}"
     );
     let cannot_list = || format!("cannot list the data directory {root:?}");
@@ -204,68 +244,11 @@ fn check_empty(root: &Path) -> Result<()> {
 }
 
 /// In Kafka's form. One that began with a dash would read as an option on a command line.
-fn new_cluster_id() -> String {
+pub(super) fn new_id() -> String {
     loop {
         let id = URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4().as_bytes());
         if !id.starts_with('-') {
             return id;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NODE: BrokerId = BrokerId(1);
-
-    fn initialise(path: &Path) -> String {
-        let mut dir = DataDir::open(path, NODE).unwrap();
-        fs::write(dir.metadata_path(), "topics").unwrap();
-        dir.mark_initialised().unwrap();
-        dir.cluster_id().to_owned()
-    }
-
-    fn refusal(path: &Path) -> String {
-        format!("{:#}", DataDir::open(path, NODE).unwrap_err())
-    }
-
-    #[test]
-    fn a_directory_keeps_its_cluster_id_and_its_metadata() {
-        let parent = tempfile::tempdir().unwrap();
-        let path = parent.path().join("made/on/demand");
-        let cluster_id = initialise(&path);
-        let dir = DataDir::open(&path, NODE).unwrap();
-        assert_eq!((dir.cluster_id(), cluster_id.len()), (cluster_id.as_str(), 22));
-        assert_eq!(fs::read(dir.metadata_path()).unwrap(), b"topics");
-    }
-
-    #[test]
-    fn a_crash_during_the_first_start_leaves_a_usable_directory() {
-        let root = tempfile::tempdir().unwrap();
-        fs::create_dir(root.path().join("lost+found")).unwrap();
-        fs::write(root.path().join(IDENTITY_DRAFT), "{\"format_ver").unwrap();
-        let metadata_path = DataDir::open(root.path(), NODE).unwrap().metadata_path();
-        fs::write(&metadata_path, "half a header").unwrap();
-        DataDir::open(root.path(), NODE).unwrap();
-        assert!(!metadata_path.exists());
-    }
-
-    #[test]
-    fn a_lost_or_damaged_file_is_not_taken_for_a_first_start() {
-        for (file, content, cause) in [
-            (METADATA, None, "missing or empty"),
-            (METADATA, Some(""), "missing or empty"),
-            (IDENTITY, None, "no identity.json"),
-            (IDENTITY, Some(""), "damaged"),
-            (IDENTITY, Some("{\"format_version\": 1}"), "damaged"),
-        ] {
-            let root = tempfile::tempdir().unwrap();
-            initialise(root.path());
-            let path = root.path().join(file);
-            content.map_or_else(|| fs::remove_file(&path), |content| fs::write(&path, content)).unwrap();
-            let message = refusal(root.path());
-            assert!(message.contains(cause) && message.contains("backup"), "{message}");
         }
     }
 }

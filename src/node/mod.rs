@@ -4,6 +4,7 @@
 //! the next start recovers.
 
 mod data_dir;
+mod data_dirs;
 mod ports;
 mod preflight;
 mod shard_thread;
@@ -23,7 +24,7 @@ use crate::metadata::{Endpoint, Registration};
 use crate::quorum::Quorum;
 use crate::shard::{Broker, Budget};
 use crate::types::ShardIndex;
-use data_dir::DataDir;
+use data_dirs::DataDirs;
 use ports::BoundListener;
 use shard_thread::{ShardThread, Startup};
 
@@ -39,25 +40,31 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     let (events, inbox) = mpsc::channel();
     forward_signals(events.clone())?;
     let limits = preflight::check(&config)?;
-    let mut data_dir = DataDir::open(&config.log_dir, config.node_id)?;
+    let mut data_dirs = DataDirs::open(&config.log_dirs, config.node_id)?;
     let mut listeners = ports::bind(&config)?;
     let address = address(&listeners[0]);
 
     let (control_end, shard_ends) = mailbox::new(config.shards)?;
     let quorum = Quorum::start(
-        &data_dir.metadata_path(),
+        &data_dirs.metadata_path(),
         config.clone(),
         registration(&config, &listeners),
         control_end,
     )?;
-    data_dir.mark_initialised()?;
+    data_dirs.mark_initialised()?;
 
     let shards = usize::from(config.shards);
     let budget = Budget::new(&config, limits.open_files);
-    let startup = Arc::new(Startup::new(shards, budget.storage(&config, data_dir.root().to_owned())));
-    let broker = Broker { config: Arc::new(config), cluster_id: data_dir.cluster_id().into(), budget };
-    // Shards that fail are not waited for, so the lock has to last until the process is gone.
-    std::mem::forget(data_dir);
+    let options = data_dirs.roots().into_iter().map(|root| budget.storage(&config, root)).collect();
+    let startup = Arc::new(Startup::new(shards, options));
+    let broker = Broker {
+        config: Arc::new(config),
+        cluster_id: data_dirs.cluster_id().into(),
+        log_dirs: data_dirs.roots().into(),
+        budget,
+    };
+    // Shards that fail are not waited for, so the locks have to last until the process is gone.
+    std::mem::forget(data_dirs);
 
     let mut keep_running = Vec::new();
     for ((index, mailbox), cpu) in (0..).zip(shard_ends).zip(config::usable_cpus().into_iter().cycle()) {

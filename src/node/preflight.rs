@@ -14,6 +14,8 @@ const MIN_MEMLOCK_BYTES: u64 = 512 << 10;
 const MIN_PROCESS_FILES: u64 = 64;
 /// Rings, listeners and journal files, with room for a few segments and connections.
 const MIN_SHARD_FILES: u64 = 96;
+/// What a shard needs more for each further data directory.
+const MIN_DIRECTORY_FILES: u64 = 40;
 const AMPLE_SHARD_FILES: u64 = 1024;
 const RAISE_MEMLOCK: &str =
     "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=`";
@@ -29,7 +31,8 @@ pub(crate) struct Limits {
 pub(crate) fn check(config: &BrokerConfig) -> Result<Limits> {
     let shards = u64::from(config.shards);
     let open_files = raise(Resource::Nofile);
-    let least_files = MIN_PROCESS_FILES + MIN_SHARD_FILES * shards;
+    let least_files = MIN_PROCESS_FILES
+        + (MIN_SHARD_FILES + MIN_DIRECTORY_FILES * (config.log_dirs.len() as u64 - 1)) * shards;
     ensure!(
         open_files >= least_files,
         "the limit on open files (nofile) is {open_files}, and shards={shards} needs at least {least_files}: {RAISE_FILES}"

@@ -1,53 +1,103 @@
 //! A shard's thread: takes its share of recovery, starts its storage, and serves.
 
+use std::iter::repeat;
 use std::net;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
+use std::path::PathBuf;
 use std::sync::{Arc, Barrier, OnceLock, mpsc};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Event;
 use crate::env::Env;
 use crate::io::{self, Doorbell, TcpListener, Uring};
 use crate::log::{self, Store, Survey};
 use crate::mailbox::ShardEnd;
-use crate::metadata::Image;
-use crate::shard::{Broker, Shard};
+use crate::metadata::{Image, Replica};
+use crate::shard::{Broker, Shard, Stores};
 use crate::types::{PartitionId, ShardIndex};
 
 /// What the shards share while they start. They have nothing else to do yet, so they may block on it.
 pub(super) struct Startup {
     shards: usize,
-    options: log::Options,
-    survey: OnceLock<Survey>,
+    /// For each data directory.
+    options: Vec<log::Options>,
+    /// Each with its directory's place in `options`.
+    journals: OnceLock<Vec<(usize, PathBuf)>>,
     recovered: Barrier,
+    partitions: OnceLock<Vec<(PartitionId, usize)>>,
 }
 
 impl Startup {
-    pub(super) fn new(shards: usize, options: log::Options) -> Self {
-        Self { shards, options, survey: OnceLock::new(), recovered: Barrier::new(shards) }
+    pub(super) fn new(shards: usize, options: Vec<log::Options>) -> Self {
+        let recovered = Barrier::new(shards);
+        Self { shards, options, journals: OnceLock::new(), recovered, partitions: OnceLock::new() }
     }
 
     /// Returns once every journal is replayed, since any shard may now own any partition.
-    async fn open_store(&self, env: &Uring, index: ShardIndex, image: &Image) -> Result<Rc<Store<Uring>>> {
-        let shard = usize::from(index.0);
-        if shard == 0 {
-            let survey = log::survey(env, &self.options.root).await?;
-            self.survey.get_or_init(|| survey);
-        }
-        let survey = self.survey.wait();
+    async fn open_stores(&self, env: &Uring, here: Replica, image: &Image) -> Result<Stores<Uring>> {
+        let shard = usize::from(here.1.0);
         let exists = |id: PartitionId| image.topic_by_id(id.topic).is_some();
-        for journal in survey.journals.iter().skip(shard).step_by(self.shards) {
+        if shard == 0 {
+            let surveys = self.survey(env).await?.into_iter().enumerate();
+            let journals = surveys.flat_map(|(place, survey)| repeat(place).zip(survey.journals));
+            self.journals.get_or_init(|| journals.collect());
+        }
+        for (place, journal) in self.journals.wait().iter().skip(shard).step_by(self.shards) {
             tracing::info!("recovering from an unclean stop: replaying {}", journal.display());
-            log::recover(env, &self.options, journal, &exists).await?;
+            log::recover(env, &self.options[*place], journal, &exists).await?;
         }
         self.recovered.wait();
-        let store = Store::start(env.clone(), self.options.clone(), index).await?;
-        let leftovers = survey.partitions.iter().skip(shard).step_by(self.shards).filter(|id| !exists(**id));
-        leftovers.for_each(|id| store.delete(*id));
-        Ok(store)
+        if shard == 0 {
+            // Only now, since a partition may have been in a journal alone.
+            let partitions = self.find_partitions(env, exists).await?;
+            self.partitions.get_or_init(|| partitions);
+        }
+        let partitions = self.partitions.wait();
+
+        let mut stores = Vec::new();
+        for options in &self.options {
+            stores.push(Store::start(env.clone(), options.clone(), here.1).await?);
+        }
+        let leftovers = partitions.iter().skip(shard).step_by(self.shards).filter(|(id, _)| !exists(*id));
+        leftovers.for_each(|&(id, place)| stores[place].delete(id));
+        let leader =
+            |id: PartitionId| Some(image.topic_by_id(id.topic)?.partitions.get(id.index as usize)?.leader());
+        Ok(Stores::new(
+            here.1,
+            stores,
+            partitions.iter().copied().filter(|&(id, _)| leader(id) == Some(here)),
+        ))
+    }
+
+    async fn survey(&self, env: &Uring) -> Result<Vec<Survey>> {
+        let mut surveys = Vec::new();
+        for options in &self.options {
+            surveys.push(log::survey(env, &options.root).await?);
+        }
+        Ok(surveys)
+    }
+
+    async fn find_partitions(
+        &self,
+        env: &Uring,
+        exists: impl Fn(PartitionId) -> bool,
+    ) -> Result<Vec<(PartitionId, usize)>> {
+        let surveys = self.survey(env).await?.into_iter().enumerate();
+        let mut found: Vec<_> =
+            surveys.flat_map(|(place, survey)| survey.partitions.into_iter().zip(repeat(place))).collect();
+        found.sort_unstable();
+        if let Some(twice) = found.windows(2).find(|pair| pair[0].0 == pair[1].0 && exists(pair[0].0)) {
+            let path = |(id, place): (PartitionId, usize)| {
+                log::partitions_dir(&self.options[place].root).join(id.to_string())
+            };
+            let (one, other) = (path(twice[0]), path(twice[1]));
+            bail!(
+                "a partition is in two data directories, as {one:?} and {other:?}: move the stale one away"
+            );
+        }
+        Ok(found)
     }
 }
 
@@ -81,9 +131,10 @@ impl ShardThread {
         let (mailbox, doorbell) = self.mailbox.open();
         // Other shards may serve before this one does, and it must see every deletion from here on.
         let first_image = mailbox.image();
-        let store = self.startup.open_store(&env, self.index, &first_image).await?;
+        let here = (self.broker.config.node_id, self.index);
+        let stores = self.startup.open_stores(&env, here, &first_image).await?;
         drop(self.startup);
-        let shard = Shard::new(env.clone(), self.broker, self.index, mailbox, first_image, store);
+        let shard = Shard::new(env.clone(), self.broker, self.index, mailbox, first_image, stores);
 
         let (postman, mut doorbell) = (shard.clone(), Doorbell::new(&env, doorbell)?);
         env.spawn(async move {

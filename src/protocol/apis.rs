@@ -47,6 +47,7 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::DescribeConfigs, versions: 1..=4, shape: Some(DESCRIBE_CONFIGS) },
     Api { key: ApiKey::AlterConfigs, versions: 0..=2, shape: Some(ALTER_CONFIGS) },
     Api { key: ApiKey::IncrementalAlterConfigs, versions: 0..=1, shape: Some(INCREMENTAL_ALTER_CONFIGS) },
+    Api { key: ApiKey::DescribeLogDirs, versions: 1..=4, shape: Some(DESCRIBE_LOG_DIRS) },
     Api { key: ApiKey::CreatePartitions, versions: 0..=3, shape: Some(CREATE_PARTITIONS) },
     Api { key: ApiKey::DescribeCluster, versions: 0..=2, shape: Some(DESCRIBE_CLUSTER) },
     Api { key: ApiKey::DescribeTopicPartitions, versions: 0..=0, shape: Some(DESCRIBE_TOPIC_PARTITIONS) },
@@ -198,6 +199,10 @@ const EDITED_RESOURCE: &[Field] = &[
     field(INT8),                                                     // resource_type
     field(Text),                                                     // resource_name
     field(Array(&Struct(&[field(Text), field(INT8), field(Text)]))), // configs
+];
+
+const DESCRIBE_LOG_DIRS: &[Field] = &[
+    field(Array(&Struct(&[field(Text), field(Array(&INT32))]))), // topics
 ];
 
 const CREATE_PARTITIONS: &[Field] = &[

@@ -10,6 +10,8 @@ const MIB: usize = 1 << 20;
 const PROCESS_FILES: usize = 48;
 /// For a shard's rings, listeners and journal, and the files that it has open for a moment.
 const SHARD_FILES: usize = 64;
+/// What each further data directory adds to that.
+const DIRECTORY_FILES: usize = 32;
 
 /// One shard's limits.
 #[derive(Clone, Copy)]
@@ -42,9 +44,10 @@ impl Budget {
         // Fetch sessions, code, metadata and the allocator's spare pages.
         let other_bytes = memory_bytes / 16 + 8 * MIB;
         let group_bytes = memory_bytes / 16;
-        let files =
-            ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(SHARD_FILES);
-        let segment_files = (files / 4).clamp(4, 16_384);
+        let directories = config.log_dirs.len();
+        let own_files = SHARD_FILES + DIRECTORY_FILES * (directories - 1);
+        let files = ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(own_files);
+        let segment_files = (files / 4).clamp(4 * directories, 16_384);
         Self {
             max_request_bytes,
             max_fetch_bytes: config.fetch_max_bytes.min(memory_bytes / 32).min(16 * MIB),
@@ -59,11 +62,13 @@ impl Budget {
         }
     }
 
+    /// For one of the data directories, which get equal shares.
     pub(crate) fn storage(&self, config: &BrokerConfig, root: PathBuf) -> Options {
+        let directories = config.log_dirs.len();
         Options {
-            max_open_files: self.segment_files,
+            max_open_files: self.segment_files / directories,
             producer_expiry_ms: config.producer_id_expiration_ms,
-            ..Options::new(root, config.durability, self.storage_bytes)
+            ..Options::new(root, config.durability, self.storage_bytes / directories)
         }
     }
 }

@@ -15,6 +15,7 @@ mod server;
 mod stores;
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -22,11 +23,12 @@ use bytes::BytesMut;
 
 use crate::config::BrokerConfig;
 use crate::env::Env;
-use crate::log::Store;
+use crate::env::wait::Gate;
 use crate::mailbox::Mailbox;
 use crate::metadata::Image;
 use crate::types::ShardIndex;
 pub(crate) use budget::Budget;
+pub(crate) use stores::Stores;
 
 pub(crate) struct Shard<E: Env> {
     env: E,
@@ -38,7 +40,10 @@ pub(crate) struct Shard<E: Env> {
     cluster_id: Arc<str>,
     budget: Budget,
     mailbox: Mailbox,
-    stores: stores::Stores<E>,
+    log_dirs: Arc<[PathBuf]>,
+    stores: Stores<E>,
+    /// One batch at a time is recompressed, which bounds the memory for that.
+    recompressing: Gate,
     routes: RefCell<routes::Routes>,
     links: Rc<link::Links>,
     sessions: fetch_session::Sessions,
@@ -53,20 +58,22 @@ pub(crate) struct Shard<E: Env> {
 pub(crate) struct Broker {
     pub(crate) config: Arc<BrokerConfig>,
     pub(crate) cluster_id: Arc<str>,
+    /// Absolute, in the order of `log.dirs`.
+    pub(crate) log_dirs: Arc<[PathBuf]>,
     pub(crate) budget: Budget,
 }
 
 impl<E: Env> Shard<E> {
-    /// `image` is the one that `store` is in step with.
+    /// `image` is the one that `stores` are in step with.
     pub(crate) fn new(
         env: E,
         broker: Broker,
         index: ShardIndex,
         mailbox: Mailbox,
         image: Rc<Image>,
-        store: Rc<Store<E>>,
+        stores: Stores<E>,
     ) -> Rc<Self> {
-        let Broker { config, cluster_id, budget } = broker;
+        let Broker { config, cluster_id, log_dirs, budget } = broker;
         Rc::new(Self {
             env,
             index,
@@ -81,7 +88,9 @@ impl<E: Env> Shard<E> {
             cluster_id,
             budget,
             mailbox,
-            stores: stores::Stores::new(store),
+            log_dirs,
+            stores,
+            recompressing: Gate::new(1),
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 
 use super::link::Phase;
-use super::{Shard, connection};
+use super::{Shard, api, connection};
 use crate::env::wait::race;
 use crate::env::{Env, Listener};
 use crate::log;
@@ -28,7 +28,12 @@ impl<E: Env> Shard<E> {
             let accept = async {
                 join_all(listeners.iter().map(|(name, listener)| self.accept(name, listener))).await;
             };
-            race(stop, race(accept, self.links.reap(&self.env, self.config.connections_max_idle))).await;
+            let census = self.mailbox.answer_censuses(async || api::holdings(self).await);
+            race(
+                race(stop, census),
+                race(accept, self.links.reap(&self.env, self.config.connections_max_idle)),
+            )
+            .await;
             drop(listeners);
             let all_gone = || self.links.changed.wait_until(|| self.links.len() == 0);
             self.links.advance_all(Phase::Draining);

@@ -280,6 +280,10 @@ impl Disk for Sim {
     fn free_bytes(&self, _: &Path) -> io::Result<u64> {
         Ok(self.0.drive.free_bytes() as u64)
     }
+
+    fn total_bytes(&self, _: &Path) -> io::Result<u64> {
+        Ok(self.0.drive.faults.get().capacity_bytes as u64)
+    }
 }
 
 pub(crate) struct SimFile {

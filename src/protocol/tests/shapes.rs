@@ -39,6 +39,7 @@ macro_rules! with_type {
             ApiKey::DescribeConfigs => $function::<DescribeConfigsRequest>($($argument),*),
             ApiKey::AlterConfigs => $function::<AlterConfigsRequest>($($argument),*),
             ApiKey::IncrementalAlterConfigs => $function::<IncrementalAlterConfigsRequest>($($argument),*),
+            ApiKey::DescribeLogDirs => $function::<DescribeLogDirsRequest>($($argument),*),
             ApiKey::CreatePartitions => $function::<CreatePartitionsRequest>($($argument),*),
             ApiKey::DescribeCluster => $function::<DescribeClusterRequest>($($argument),*),
             ApiKey::DescribeTopicPartitions => $function::<DescribeTopicPartitionsRequest>($($argument),*),

@@ -7,6 +7,7 @@ mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod groups;
@@ -26,6 +27,7 @@ use crate::protocol::{self, Malformed, Output, Request};
 use admin::Admin;
 pub(super) use admin::ProducerIds;
 pub(super) use groups::offset_commit;
+pub(super) use describe_log_dirs::holdings;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -69,6 +71,7 @@ async fn handle_rare<E: Env>(
         ApiKey::DeleteTopics => reply!(delete_topics::handle(admin, request.decode()?, version).await),
         ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
+        ApiKey::DescribeLogDirs => reply!(describe_log_dirs::handle(shard, link, request.decode()?).await),
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }

@@ -1,0 +1,26 @@
+//! How much a store holds and how much more it can take, found without loading a partition.
+
+use super::files;
+use super::state::State;
+use super::store::Store;
+use crate::env::Env;
+use crate::types::PartitionId;
+
+impl<E: Env> Store<E> {
+    /// The size of the partition's batches, whether they have reached their segments or not.
+    pub(crate) async fn stored_bytes(&self, id: PartitionId) -> u64 {
+        let total = |state: &State| state.segments.iter().map(|segment| segment.size_bytes).sum();
+        if let Some(partition) = self.in_memory(id).filter(|partition| partition.is_online()) {
+            return total(&partition.inner.borrow().state);
+        }
+        // It is at rest, so its state file is exact. Loading it is what reports a damaged one.
+        let state = files::restore(&self.segments.env, self.segments.dir(id).join(files::STATE)).await;
+        state.as_ref().map_or(0, total)
+    }
+
+    /// The free space that appends may use.
+    pub(crate) fn spare_bytes(&self) -> u64 {
+        let options = &self.segments.options;
+        self.segments.env.free_bytes(&options.root).unwrap_or(0).saturating_sub(options.reserve_bytes)
+    }
+}
