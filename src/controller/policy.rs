@@ -1,5 +1,5 @@
-//! The operator's optional rules for topics. Internal topics are exempt and count for nothing, so that no
-//! policy can keep consumer groups from working.
+//! The operator's optional rules for topics. Internal topics may always be created and count for nothing,
+//! so that no policy can keep consumer groups from working.
 
 use kafka_protocol::ResponseError;
 

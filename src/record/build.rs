@@ -1,11 +1,10 @@
-//! Makes batches: from records, or from another batch in a different codec.
+//! Makes batches from records.
 
 use bytes::{Bytes, BytesMut};
 
+use super::Header;
 use super::codec::Codec;
 use super::compress::{Compressor, varint};
-use super::records::{Payload, Source};
-use super::{Damage, Header, verify};
 
 /// Gathers records into a batch that has no producer and no offsets yet.
 pub(crate) struct Builder {
@@ -62,14 +61,4 @@ impl Builder {
     pub(crate) fn finish(self) -> BytesMut {
         Bytes::from(self.records.finish(&self.header)).into()
     }
-}
-
-/// The same batch in another codec. `level` is for gzip and zstd.
-pub(crate) fn recompress(batch: &[u8], codec: Option<Codec>, level: Option<i32>) -> Result<BytesMut, Damage> {
-    let header = verify(batch)?;
-    let (mut source, mut records) = (Payload::open(header, batch)?, Compressor::new(codec, level));
-    while !source.is_exhausted()? {
-        records.write(source.take(usize::MAX)?);
-    }
-    Ok(Bytes::from(records.finish(header)).into())
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use zstd::zstd_safe::CParameter;
 
 use super::codec::{Codec, XERIAL_MAGIC};
 use super::header::{CODEC_MASK, LENGTH_FROM, seal};
@@ -44,9 +45,7 @@ impl Compressor {
                 FrameInfo::new().block_size(BlockSize::Max64KB),
                 batch,
             )),
-            Some(Codec::Zstd) => {
-                Encoder::Zstd(zstd::Encoder::new(batch, level.unwrap_or(0)).expect(IN_MEMORY))
-            }
+            Some(Codec::Zstd) => Encoder::Zstd(zstd_encoder(batch, level.unwrap_or(0)).expect(IN_MEMORY)),
         };
         Self { codec, encoder, chunk: Vec::new() }
     }
@@ -66,6 +65,16 @@ impl Compressor {
     pub(super) fn write_varint(&mut self, value: i64) {
         let (bytes, len) = varint(value);
         self.write(&bytes[..len]);
+    }
+
+    /// The size of the batch so far, without what the codec still holds back.
+    pub(super) fn written_bytes(&self) -> usize {
+        match &self.encoder {
+            Encoder::Plain(batch) | Encoder::Snappy(batch) => batch.len(),
+            Encoder::Gzip(gzip) => gzip.get_ref().len(),
+            Encoder::Lz4(lz4) => lz4.get_ref().len(),
+            Encoder::Zstd(zstd) => zstd.get_ref().len(),
+        }
     }
 
     fn compress_chunk(&mut self) -> io::Result<()> {
@@ -104,6 +113,17 @@ impl Compressor {
         seal(&mut batch);
         batch
     }
+}
+
+/// Left to themselves, the higher levels take up to 800 MiB for a stream of unknown size. This keeps them to 5.
+fn zstd_encoder(batch: Vec<u8>, level: i32) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {
+    let mut encoder = zstd::Encoder::new(batch, level)?;
+    if level > zstd::DEFAULT_COMPRESSION_LEVEL {
+        for limit in [CParameter::WindowLog(20), CParameter::HashLog(18), CParameter::ChainLog(18)] {
+            encoder.set_parameter(limit)?;
+        }
+    }
+    Ok(encoder)
 }
 
 /// The zigzag encoding of `value`, and its length.

@@ -11,6 +11,7 @@ mod compress;
 mod header;
 #[allow(dead_code)]
 mod read;
+mod recompress;
 mod records;
 #[allow(dead_code)]
 mod sieve;
@@ -21,10 +22,13 @@ mod tests;
 
 pub(crate) use admit::{Rules, admit};
 pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, verify};
+pub(crate) use recompress::Recompression;
+#[cfg(test)]
+use recompress::tests::recompress;
 pub(crate) use records::find_timestamp;
 #[allow(unused_imports)]
 pub(crate) use {
-    build::{Builder, recompress},
+    build::Builder,
     codec::Codec,
     read::{Record, Records},
 };

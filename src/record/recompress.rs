@@ -66,3 +66,33 @@ fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Rejection> {
     );
     Err(Rejection { error: MessageTooLarge, message })
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::record::testing::batch;
+
+    pub(in crate::record) fn recompress(
+        batch: &[u8],
+        codec: Option<Codec>,
+        level: Option<i32>,
+    ) -> Result<BytesMut, Rejection> {
+        let mut work = Recompression::new(batch, codec, level.unwrap_or(1), usize::MAX)?;
+        while work.step()? {}
+        work.finish()
+    }
+
+    #[test]
+    fn the_work_ends_as_soon_as_the_result_passes_its_limit() {
+        let small = recompress(&batch(&[(0, &vec![0; 8 << 20])], None), Some(Codec::Zstd), None).unwrap();
+        let mut work = Recompression::new(&small, None, 0, 100_000).unwrap();
+        let refusal = (0..4).find_map(|_| work.step().err()).unwrap();
+        assert_eq!(refusal.error, MessageTooLarge);
+    }
+
+    #[test]
+    fn a_result_that_readers_would_refuse_for_its_expansion_is_refused() {
+        let large = batch(&[(0, &vec![0; 65 << 20])], None);
+        assert_eq!(recompress(&large, Some(Codec::Zstd), None).unwrap_err().error, MessageTooLarge);
+    }
+}

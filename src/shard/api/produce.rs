@@ -9,11 +9,12 @@ use bytes::{Buf, BytesMut};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
+use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::log::{Append, Partition, Refusal};
 use crate::protocol::produce::{self, Outcome};
 use crate::protocol::{Request, TopicRef};
-use crate::record::{self, Rules};
+use crate::record::{self, Codec, Header, Recompression, Rejection, Rules};
 use crate::shard::Shard;
 use crate::shard::connection::End;
 use crate::shard::input::Frame;
@@ -58,11 +59,19 @@ pub(in crate::shard) async fn handle<E: Env>(
         if let Ok(led) = &led {
             link.for_disk(led.store.room()).await.ok_or(End::Closed)?;
         }
-        let appended = led.map_err(|error| (error, None)).and_then(|led| {
-            let (outcome, next) = append(shard, &led, index, take_batch(&mut frame, range), version)?;
+        let appended = async {
+            let (led, mut batch) = (led.map_err(|error| (error, None))?, take_batch(&mut frame, range));
+            let now_ms = shard.env.wall_ms();
+            admit(&led, &mut batch, now_ms, version)?;
+            if let Some(codec) = led.config.compression.codec {
+                // Boxed, so that the usual way carries no room for a codec's state.
+                batch = Box::pin(recompress(shard, &led.config, codec, batch)).await.map_err(rejected)?;
+            }
+            let (outcome, next) = append(&led, index, batch, now_ms)?;
             waits.push((outcomes.len(), led.partition, next));
             Ok(outcome)
-        });
+        };
+        let appended = appended.await;
         outcomes.push(appended.unwrap_or_else(|failure| failed(index, failure)));
         if count > 1 {
             shard.env.yield_if_needed().await;
@@ -86,20 +95,14 @@ fn take_batch(frame: &mut Frame, range: Range<usize>) -> BytesMut {
     batch
 }
 
-fn append<E: Env>(
-    shard: &Shard<E>,
-    led: &Led<E>,
-    index: i32,
-    mut batch: BytesMut,
-    version: i16,
-) -> Result<(Outcome, Offset), Failure> {
+fn admit<E: Env>(led: &Led<E>, batch: &mut [u8], now_ms: i64, version: i16) -> Result<(), Failure> {
     if led.internal {
         return Err((
             ResponseError::InvalidTopicException,
             Some("only the broker writes to this topic".into()),
         ));
     }
-    let (config, now_ms) = (&led.config, shard.env.wall_ms());
+    let config = &led.config;
     let rules = Rules {
         max_bytes: config.max_message_bytes,
         now_ms,
@@ -108,7 +111,36 @@ fn append<E: Env>(
         after_max_ms: config.timestamp_after_max_ms,
         allow_zstd: version >= FIRST_WITH_ZSTD,
     };
-    record::admit(&mut batch, &rules).map_err(|rejection| (rejection.error, Some(rejection.message)))?;
+    record::admit(batch, &rules).map_err(rejected)
+}
+
+/// Gives the batch the topic's codec, unless it has it. Other tasks run between the steps.
+async fn recompress<E: Env>(
+    shard: &Shard<E>,
+    config: &TopicConfig,
+    codec: u8,
+    batch: BytesMut,
+) -> Result<BytesMut, Rejection> {
+    let codec = Codec::numbered(codec)?;
+    if Header::parse(&batch).is_some_and(|header| header.codec() == Ok(codec)) {
+        return Ok(batch);
+    }
+    let _turn = shard.recompressing.enter().await;
+    let max_bytes = config.max_message_bytes.min(shard.budget.max_request_bytes);
+    let mut work = Recompression::new(&batch, codec, config.compression.level(), max_bytes)?;
+    while work.step()? {
+        shard.env.yield_if_needed().await;
+    }
+    work.finish()
+}
+
+fn append<E: Env>(
+    led: &Led<E>,
+    index: i32,
+    batch: BytesMut,
+    now_ms: i64,
+) -> Result<(Outcome, Offset), Failure> {
+    let config = &led.config;
     if batch.len() as u64 > config.segment_bytes {
         let message = format!(
             "the batch has {} bytes, and the topic's segment.bytes is {}",
@@ -133,6 +165,10 @@ fn append<E: Env>(
         log_start_offset: led.partition.start_offset().0,
     };
     Ok((outcome, appended.next))
+}
+
+fn rejected(rejection: Rejection) -> Failure {
+    (rejection.error, Some(rejection.message))
 }
 
 fn refused(refusal: Refusal) -> Failure {
