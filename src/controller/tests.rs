@@ -283,3 +283,30 @@ fn a_message_that_quotes_a_huge_name_is_cut_short() {
     let refusal = Cluster::new(1).grow(&"é".repeat(40_000), 2, None).unwrap_err();
     assert!(refusal.message.len() < 1100);
 }
+
+#[test]
+fn the_partition_quota_counts_replicas() {
+    let mut cluster = Cluster::new(2);
+    cluster.register(2, 2);
+    let policies = ["policy.max.partition.replicas=11", "policy.min.replication.factor=2"].map(String::from);
+    cluster.config = BrokerConfig::load(None, &policies).unwrap().0;
+    let refusal = cluster.create(counted("t", 6, 2)).unwrap_err();
+    assert!(refusal.error == PolicyViolation && refusal.message.contains("6 x 2 = 12"), "{refusal:?}");
+    assert_eq!(error(cluster.create(manual(&[(0, &[1])]))), PolicyViolation);
+    cluster.create(counted("t", 5, 2)).unwrap();
+    assert_eq!(error(cluster.grow("t", 6, None)), PolicyViolation);
+}
+
+#[test]
+fn a_change_of_settings_that_changes_nothing_writes_nothing() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(counted("t", 1, 1)).unwrap();
+    let version = cluster.image.version();
+    for resource in [Resource::Topic("t".to_owned()), Resource::Broker(None)] {
+        let edits = vec![("compression.type".to_owned(), Edit::Set("lz4".to_owned()))];
+        let changes = vec![Alteration { resource, replaces_all: false, edits }; 2];
+        let reply = cluster.run(Command::AlterSettings { changes, validate_only: false });
+        assert_eq!(reply.into_settings(2), [Ok(()), Ok(())]);
+    }
+    assert_eq!(cluster.image.version(), version + 2);
+}
