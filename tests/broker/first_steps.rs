@@ -1,9 +1,12 @@
 //! What people do first, with Kafka's own tools: manage a topic, and use the console clients.
 
+use std::collections::BTreeMap;
 use std::process::Command;
+use std::thread;
 
 use crate::common::broker::Broker;
 use crate::common::programs::{kafka, output, run};
+use crate::common::wait_until;
 use crate::wire::Topic;
 use crate::wire::batch::Batch;
 
@@ -68,4 +71,39 @@ fn kafka_log_dirs_lists_each_partition_once_with_its_size() {
         let entry = format!(r#""partition":"a-{index}","size":{},"#, batch.0.len());
         assert_eq!(printed.matches(&entry).count(), 1, "{printed}");
     }
+}
+
+#[test]
+fn the_console_consumer_reads_from_the_beginning_what_was_written_with_any_acks_and_keys_keep_their_order() {
+    let broker = Broker::start(&["num.partitions=3", "group.initial.rebalance.delay.ms=0"]);
+    let keyed = "--topic a --reader-property parse.key=true --reader-property key.separator=,";
+    for (round, acks) in (0..).zip(["all", "1", "0"]) {
+        let lines: String = (round * 20..round * 20 + 20).map(|n| format!("k{},{n}\n", n % 5)).collect();
+        produce(&broker, &format!("{keyed} --command-property acks={acks}"), &lines);
+    }
+    assert_eq!(Topic::find(&broker.address(), "a").leaders.len(), 3);
+
+    let shown = "--formatter-property print.key=true --formatter-property print.partition=true";
+    let line = format!("console-consumer --topic a --from-beginning --max-messages 60 {shown}");
+    let printed = output(&mut tool(&broker, &line));
+    let mut by_place = BTreeMap::<&str, Vec<usize>>::new();
+    for (partition_and_key, value) in printed.lines().map(|line| line.rsplit_once('\t').unwrap()) {
+        by_place.entry(partition_and_key).or_default().push(value.parse().unwrap());
+    }
+    assert_eq!(by_place.len(), 5, "{printed}");
+    assert!(by_place.values().all(|values| values.len() == 12 && values.is_sorted()), "{printed}");
+}
+
+#[test]
+fn the_console_consumer_starts_at_the_end() {
+    let broker = Broker::start(&["group.initial.rebalance.delay.ms=0"]);
+    let mut partition = Topic::create(&broker.address(), "a", 1, &[]).partition(0);
+    partition.append(&Batch::of("before"));
+    let mut command = tool(&broker, "console-consumer --topic a --max-messages 1");
+    let consumer = thread::spawn(move || output(&mut command));
+    wait_until("the consumer to get a record", || {
+        partition.append(&Batch::of("after"));
+        consumer.is_finished()
+    });
+    assert_eq!(consumer.join().unwrap(), "after\n");
 }

@@ -87,7 +87,9 @@ fn the_manual_lists_exactly_the_versions_served() {
     let manual = include_str!("../../../docs/protocol.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| API |"));
     let listed: Vec<&str> = table.take_while(|line| line.starts_with('|')).skip(2).collect();
-    let served = APIS.iter().map(|api| {
+    let mut by_key: Vec<_> = APIS.iter().collect();
+    by_key.sort_by_key(|api| api.key as i16);
+    let served = by_key.iter().map(|api| {
         format!("| {:?} | {} | {} | {} |", api.key, api.key as i16, api.versions.start(), api.versions.end())
     });
     assert_eq!(listed, served.collect::<Vec<_>>());

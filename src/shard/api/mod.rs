@@ -26,8 +26,8 @@ use crate::env::Env;
 use crate::protocol::{self, Malformed, Output, Request};
 use admin::Admin;
 pub(super) use admin::ProducerIds;
-pub(super) use groups::offset_commit;
 pub(super) use describe_log_dirs::holdings;
+pub(super) use groups::offset_commit;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
