@@ -18,6 +18,7 @@ use futures_util::stream::FuturesOrdered;
 use super::error::{Context, Result};
 use super::files::{self, Handle};
 use super::frame::{self, ENTRY_HEAD_BYTES, HEAD_BYTES, Label};
+use super::options::Options;
 use super::partition::Partition;
 use super::segments::Segments;
 use crate::env::wait::Signal;
@@ -25,6 +26,8 @@ use crate::env::{Access, BLOCK_BYTES, Env, File};
 use crate::types::Durability;
 
 const WRITES_IN_FLIGHT: usize = 3;
+/// A commit may queue behind this much.
+const ZEROS_AT_ONCE_BYTES: usize = 512 << 10;
 
 /// Where a frame goes, unless it does not fit there and opens the next file.
 #[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
@@ -140,11 +143,29 @@ impl<E: Env> Journal<E> {
         };
         let file = Handle::open(&segments.env, files::journal_file(&self.dir, number), access).await?;
         file.allocate(segments.options.journal_file_bytes as u64).await?;
+        if access == Access::DirectSynced {
+            self.fill_with_zeros(&file, &segments.options).await?;
+        }
         files::sync_dir(&segments.env, &self.dir).await?;
         let mut inner = self.inner.borrow_mut();
         inner.files.push(Rc::new(file));
         inner.free.push(number);
         self.work.notify();
+        Ok(())
+    }
+
+    /// The first write to a reserved block also changes the file system's own journal, which doubles the
+    /// time of a commit. Zeros take that cost beforehand, for as long as the file is not about to be needed.
+    async fn fill_with_zeros(&self, file: &Handle<E>, options: &Options) -> Result<()> {
+        let step_bytes = options.transfer_bytes.min(ZEROS_AT_ONCE_BYTES);
+        for position in (0..options.journal_file_bytes).step_by(step_bytes) {
+            if self.inner.borrow().next.position as usize > options.journal_file_bytes / 4 {
+                break;
+            }
+            let mut zeros = file.file.buffer(step_bytes.min(options.journal_file_bytes - position));
+            zeros.as_mut().fill(0);
+            file.file.write_at(zeros, position as u64).await.at("write", &file.path)?;
+        }
         Ok(())
     }
 

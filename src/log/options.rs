@@ -53,7 +53,7 @@ impl Options {
             bypass_bytes: 256 * KIB,
             flush_bytes: 512 * KIB,
             transfer_bytes: (memory_bytes / 128).clamp(128 * KIB, MIB).next_multiple_of(BLOCK_BYTES),
-            journal_file_bytes: (checkpoint_bytes / 4).clamp(2 * MIB, 32 * MIB).next_multiple_of(MIB),
+            journal_file_bytes: (checkpoint_bytes / 4).clamp(2 * MIB, 16 * MIB).next_multiple_of(MIB),
             checkpoint_bytes,
             checkpoint_interval: Duration::from_secs(15),
             index_interval_bytes: 64 * KIB as u64,

@@ -136,6 +136,7 @@ impl<E: Env> Store<E> {
         if batches.is_empty() {
             batches = self.read_window(partition, offset, window_bytes).await?;
         }
+        self.segments.cache.grow(batches.iter().map(|batch| cost_bytes(batch.len())).sum());
         let rest = batches.split_off(batches.iter().take_while(within(max_bytes)).count());
         let next = header(batches.last().expect("a window has a batch")).next_offset();
         let (key, now) = ((partition.id, next), self.segments.env.now());

@@ -8,7 +8,7 @@ use crate::log::Options;
 const MIB: usize = 1 << 20;
 /// For the control thread, standard streams and the like.
 const PROCESS_FILES: usize = 48;
-/// For a shard's rings, listeners and journal, and the files that it has open for a moment.
+/// For a shard's ring and listeners, and the files that it has open for a moment.
 const SHARD_FILES: usize = 64;
 
 /// One shard's limits.
@@ -38,8 +38,10 @@ impl Budget {
         let io_bytes = (memory_bytes / 16).min(8 * MIB);
         // Fetch sessions, code, metadata and the allocator's spare pages.
         let other_bytes = memory_bytes / 16 + 8 * MIB;
-        let files =
-            ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(SHARD_FILES);
+        // The journal keeps a file open for every 16 MiB of it.
+        let journal_files = (memory_bytes / (16 * MIB)).min(100);
+        let files = ((open_files as usize).saturating_sub(PROCESS_FILES) / shards)
+            .saturating_sub(SHARD_FILES + journal_files);
         let segment_files = (files / 4).clamp(4, 16_384);
         Self {
             max_request_bytes,

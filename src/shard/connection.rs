@@ -87,6 +87,7 @@ pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl St
 impl<E: Env, S: Stream> Connection<'_, E, S> {
     async fn take_requests(&self) -> End {
         let mut input = Input {
+            env: &self.shard.env,
             stream: &self.stream,
             link: self.link,
             scratch: &self.shard.scratch,

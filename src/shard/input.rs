@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 
 use super::connection::End;
 use super::link::{Link, Phase, Use};
-use crate::env::Stream;
+use crate::env::wait::race;
+use crate::env::{Clock, Stream};
 
 /// Frames up to this size are read together and share a buffer. A larger one gets its own.
 pub(super) const SMALL_BYTES: usize = 64 << 10;
@@ -17,6 +19,8 @@ const PREFIX_BYTES: usize = 4;
 /// A large frame's buffer starts at no more than this, and grows fourfold. It covers what clients send by
 /// default, so that many of them cannot each hold a part and wait for the rest.
 const FIRST_STEP_BYTES: usize = (1 << 20) + SMALL_BYTES;
+/// A sender that is silent for this long early in a frame gives back the room for the rest.
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// A request without its length prefix.
 pub(super) struct Frame {
@@ -25,7 +29,8 @@ pub(super) struct Frame {
     pub(super) owns_buffer: bool,
 }
 
-pub(super) struct Input<'a, S> {
+pub(super) struct Input<'a, E, S> {
+    pub(super) env: &'a E,
     pub(super) stream: &'a RefCell<S>,
     pub(super) link: &'a Link,
     pub(super) scratch: &'a RefCell<BytesMut>,
@@ -33,7 +38,7 @@ pub(super) struct Input<'a, S> {
     pub(super) buffer: BytesMut,
 }
 
-impl<S: Stream> Input<'_, S> {
+impl<E: Clock, S: Stream> Input<'_, E, S> {
     /// Stops counting the last frame's memory, once that frame has been handled.
     pub(super) fn release(&mut self) {
         if self.buffer.len() <= PREFIX_BYTES {
@@ -107,9 +112,20 @@ impl<S: Stream> Input<'_, S> {
                 self.link.room(more_bytes).await.ok_or(End::Closed)?;
                 self.grow(capacity_bytes);
             }
-            let read = poll_fn(|cx| self.stream.borrow_mut().poll_read(cx, &mut self.buffer));
-            if !matches!(self.link.while_open(read).await, Some(Ok(1..))) {
-                return Err(End::Closed);
+            let may_shrink = self.buffer.len() < FIRST_STEP_BYTES.min(capacity_bytes - 1);
+            let pause = if may_shrink { PAUSE } else { Duration::from_secs(3600) };
+            let read = poll_fn(|cx| self.stream.borrow_mut().poll_read(cx, &mut self.buffer).map(Some));
+            let paused = async {
+                self.env.sleep(pause).await;
+                None
+            };
+            match self.link.while_open(race(read, paused)).await {
+                Some(Some(Ok(1..))) => {}
+                Some(None) => {
+                    capacity_bytes = self.buffer.len() + 1;
+                    self.grow(capacity_bytes);
+                }
+                _ => return Err(End::Closed),
             }
         }
         let rest = BytesMut::from(&self.buffer[end..]);
