@@ -11,7 +11,8 @@ use crate::env::Clock;
 use crate::env::sim::Sim;
 use crate::log::error::Result;
 use crate::log::partition::header;
-use crate::log::{Append, Appended, Options, Partition, Refusal, Store, files};
+use crate::log::store::Appended;
+use crate::log::{Append, Options, Partition, Refusal, Store, files};
 use crate::record::testing;
 use crate::types::{LeaderEpoch, Offset};
 
