@@ -8,7 +8,7 @@ use crate::log::Options;
 const MIB: usize = 1 << 20;
 /// For the control thread, standard streams and the like.
 const PROCESS_FILES: usize = 48;
-/// For a shard's rings, listeners and journal, and the files that it has open for a moment.
+/// For a shard's ring and listeners, and the files that it has open for a moment.
 const SHARD_FILES: usize = 64;
 /// What each further data directory adds to that.
 const DIRECTORY_FILES: usize = 32;
@@ -45,7 +45,9 @@ impl Budget {
         let other_bytes = memory_bytes / 16 + 8 * MIB;
         let group_bytes = memory_bytes / 16;
         let directories = config.log_dirs.len();
-        let own_files = SHARD_FILES + DIRECTORY_FILES * (directories - 1);
+        // The journal keeps a file open for every 16 MiB of it.
+        let journal_files = (memory_bytes / (16 * MIB)).min(100);
+        let own_files = SHARD_FILES + journal_files + DIRECTORY_FILES * (directories - 1);
         let files = ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(own_files);
         let segment_files = (files / 4).clamp(4 * directories, 16_384);
         Self {
