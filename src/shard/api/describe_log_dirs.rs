@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
@@ -15,11 +16,13 @@ use super::admin::{text, topic_name};
 use crate::env::Env;
 use crate::mailbox::Holding;
 use crate::shard::Shard;
-use crate::shard::link::Link;
+use crate::shard::link::{Link, Use};
 use crate::types::PartitionId;
 
 /// State files of partitions at rest that a shard reads at once.
 const READS_AT_ONCE: usize = 8;
+/// A reply waits for no more room than this, which every budget has.
+const LEAST_ROOM_BYTES: usize = 1 << 20;
 
 type Topics<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
 
@@ -37,16 +40,14 @@ pub(super) async fn handle<E: Env>(
     });
     let mut census = Vec::new();
     if shard.index.0 == 0 && wanted.as_ref().is_none_or(|wanted| !wanted.is_empty()) {
-        match link.while_open(shard.mailbox.take_census()).await {
-            Some(answers) => census = answers,
-            // The broker is stopping, and a reply without partitions would be a false one.
-            None => {
-                let results = shard.log_dirs.iter().map(|path| describe(shard, path, Topics::new()));
-                let results =
-                    results.map(|result| result.with_error_code(ResponseError::KafkaStorageError.code()));
-                return DescribeLogDirsResponse::default().with_results(results.collect());
-            }
-        }
+        let Some(answers) = take_census(shard, link).await else {
+            // The connection is closing, and a reply without partitions would be a false one.
+            let results = shard.log_dirs.iter().map(|path| describe(shard, path, Topics::new()));
+            let results =
+                results.map(|result| result.with_error_code(ResponseError::KafkaStorageError.code()));
+            return DescribeLogDirsResponse::default().with_results(results.collect());
+        };
+        census = answers;
     }
     let image = shard.mailbox.image();
     let mut by_directory = vec![Topics::new(); shard.log_dirs.len()];
@@ -61,6 +62,16 @@ pub(super) async fn handle<E: Env>(
     }
     let results = shard.log_dirs.iter().zip(by_directory).map(|(path, topics)| describe(shard, path, topics));
     DescribeLogDirsResponse::default().with_results(results.collect())
+}
+
+/// Also takes the memory for a reply, since several may be in the making at once.
+async fn take_census<E: Env>(shard: &Shard<E>, link: &Link) -> Option<Vec<Arc<Vec<Holding>>>> {
+    let census = link.while_open(shard.mailbox.take_census()).await?;
+    let count: usize = census.iter().map(|holdings| holdings.len()).sum();
+    let reply_bytes = 2 * count * size_of::<DescribeLogDirsPartition>();
+    link.room(reply_bytes.min(LEAST_ROOM_BYTES)).await?;
+    link.hold(Use::Work, reply_bytes);
+    Some(census)
 }
 
 fn describe<E: Env>(shard: &Shard<E>, path: &Path, topics: Topics<'_>) -> DescribeLogDirsResult {
