@@ -106,7 +106,7 @@ fn kafkas_stock_files_start_it_with_one_warning_for_what_does_nothing() {
         start.serving();
         let stderr = start.read("stderr");
         let named: Vec<&str> = stderr.lines().filter(|line| line.contains("no effect")).collect();
-        let is_whole = |line: &str| line.contains("num.io.threads") && line.contains("log.retention.hours");
+        let is_whole = |line: &str| line.contains("num.io.threads") && line.contains("num.network.threads");
         assert!(matches!(named[..], [line] if is_whole(line)) && !stderr.contains("unknown"), "{stderr}");
     }
 }

@@ -41,11 +41,10 @@ pub(crate) struct Compression {
 impl Compression {
     /// The level for `codec`, if that is gzip or zstd.
     pub(crate) fn level(&self) -> i32 {
-        if self.is_zstd() { self.zstd_level } else { self.gzip_level }
-    }
-
-    pub(crate) fn is_zstd(&self) -> bool {
-        self.codec.is_some_and(|codec| CODECS[usize::from(codec)] == "zstd")
+        match self.codec.map(|codec| CODECS[usize::from(codec)]) {
+            Some("zstd") => self.zstd_level,
+            _ => self.gzip_level,
+        }
     }
 }
 

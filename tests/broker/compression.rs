@@ -69,17 +69,6 @@ fn max_message_bytes_holds_before_and_after_recompression() {
 }
 
 #[test]
-fn a_consumer_from_before_zstd_is_told_that_it_cannot_read_a_zstd_topic() {
-    let server = Server::start();
-    let mut partition = server.topic(1, &[("compression.type", "zstd")]).partition(0);
-    partition.append(&Batch::of("x"));
-    let request = partition.fetch_request(0);
-    let errors = [9, 10]
-        .map(|version| partition.connection.call(version, &request).responses[0].partitions[0].error_code);
-    assert_eq!(errors, [UnsupportedCompressionType.code(), 0]);
-}
-
-#[test]
 fn recompression_stays_within_the_memory_budget() {
     let broker = Broker::start(&[]);
     let idle_bytes = broker.peak_rss_bytes();

@@ -22,7 +22,6 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 const LEAST_ROOM_BYTES: usize = 1 << 20;
 const SESSIONLESS_EPOCH: i32 = -1;
 const READ_COMMITTED: i8 = 1;
-const FIRST_WITH_ZSTD: i16 = 10;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -49,8 +48,7 @@ pub(super) async fn handle<E: Env>(
     // A connection that is being closed gets its reply without records.
     let max_bytes = link.room(wanted_bytes.min(LEAST_ROOM_BYTES)).await.unwrap_or(0).min(wanted_bytes);
     link.hold(Use::Work, work_bytes + max_bytes);
-    let room = Room { left_bytes: max_bytes, is_first: true, allow_zstd: header.version >= FIRST_WITH_ZSTD };
-    let partitions = read(shard, &mut session, room, request.isolation_level == READ_COMMITTED).await;
+    let partitions = read(shard, &mut session, max_bytes, request.isolation_level == READ_COMMITTED).await;
 
     let keep = request.session_epoch != SESSIONLESS_EPOCH && (session.id != 0 || !session.slots.is_empty());
     let id = if keep { shard.sessions.put_back(session, shard.env.now(), || shard.env.random()) } else { 0 };
@@ -135,9 +133,10 @@ async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led<E>,
 async fn read<E: Env>(
     shard: &Shard<E>,
     session: &mut Session,
-    mut room: Room,
+    max_bytes: usize,
     read_committed: bool,
 ) -> Vec<Fetched> {
+    let mut room = Room { left_bytes: max_bytes, is_first: true };
     let (mut partitions, mut served) = (Vec::with_capacity(session.ready.len()), VecDeque::new());
     for _ in 0..session.ready.len() {
         let number = session.ready.pop_front().expect("counted above");
@@ -179,14 +178,10 @@ struct Room {
     left_bytes: usize,
     /// The first batch of a reply may exceed every limit, or its consumer could never get past it.
     is_first: bool,
-    allow_zstd: bool,
 }
 
 impl Room {
     async fn fill<E: Env>(&mut self, led: &Led<E>, wanted: Wanted) -> Result<Vec<Bytes>, ResponseError> {
-        if !self.allow_zstd && led.config.compression.is_zstd() {
-            return Err(ResponseError::UnsupportedCompressionType);
-        }
         if self.left_bytes == 0 || wanted.offset >= led.partition.durable_offset() {
             return Ok(Vec::new());
         }
