@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use self::given::{Given, Remarks};
 use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES, Setting};
-#[allow(unused_imports)]
 pub(crate) use self::{
     describe::{Described, settings_help},
     dynamic::{check_broker_setting, default_broker_list},

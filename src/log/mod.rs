@@ -38,6 +38,4 @@ pub(crate) use files::partitions_dir;
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
 pub(crate) use recovery::{Survey, recover, survey};
-#[cfg(test)]
-use store::Appended;
 pub(crate) use store::{Append, Store};

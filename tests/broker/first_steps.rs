@@ -48,8 +48,13 @@ fn a_topic_takes_large_records_once_kafka_configs_allows_them_and_comes_back_emp
 }
 
 #[test]
-fn kafka_configs_changes_the_broker_and_the_cluster_default() {
+fn kafka_configs_protects_a_topic_and_changes_the_broker_and_the_cluster_default() {
     let broker = Broker::start(&[]);
+    Topic::create(&broker.address(), "a", 1, &[]);
+    output(&mut tool(&broker, "configs --alter --topic a --add-config delete.protection=true"));
+    let refused = run(&mut tool(&broker, "topics --delete --topic a"), b"");
+    assert!(refused.stdout.contains("protected by its delete.protection=true"), "{refused:?}");
+
     let configs = |line| tool(&broker, &format!("configs --entity-type brokers {line}"));
     output(&mut configs("--entity-default --alter --add-config log.retention.ms=2000"));
     output(&mut configs("--entity-name 1 --alter --add-config log.retention.ms=1000"));
