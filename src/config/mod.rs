@@ -50,7 +50,6 @@ const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 pub(crate) struct ConfigError(String);
 
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub(crate) struct BrokerConfig {
     pub(crate) node_id: BrokerId,
     /// Those for clients. There is at least one.

@@ -151,13 +151,13 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("max.request.partition.size.limit", 1)], Integer(1, INT), Some("2000"),
         "The most partitions in one DescribeTopicPartitions response."),
     broker(&[("log.retention.check.interval.ms", 1)], Integer(1, LONG), Some("300000"),
-        "The longest time between two checks of a partition's retention."),
+        "The time between two checks of a partition's retention."),
     broker(&[("log.cleaner.enable", 1)], Boolean, Some("true"), "Whether compaction runs."),
     broker(&[("log.cleaner.backoff.ms", 1)], Integer(0, LONG), Some("15000"),
-        "How long the cleaner rests when no partition is due for compaction."),
+        "How long the cleaner rests between two rounds of the partitions."),
     broker(&[("log.cleaner.dedupe.buffer.size", 1)], Size(1, LONG), None,
-        "Memory for the keys of partitions under compaction, split evenly among shards. By default it follows \
-         from memory."),
+        "A limit on the memory for the keys of partitions under compaction, split evenly among shards. It can \
+         only lower the limit that follows from memory."),
     broker(&[("process.roles", 1)], AnyOf(&["broker", "controller"]), Some("broker,controller"),
         "Must name both roles: a node is its own controller."),
     broker(&[("controller.listener.names", 1)], List, Some("CONTROLLER"),

@@ -60,8 +60,12 @@ impl Gate {
         Pass(self)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.inside.get() == 0
+    }
+
     pub(crate) async fn emptied(&self) {
-        self.left.wait_until(|| self.inside.get() == 0).await;
+        self.left.wait_until(|| self.is_empty()).await;
     }
 }
 

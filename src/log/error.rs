@@ -17,6 +17,11 @@ pub(crate) enum Error {
     Damaged(String),
     #[error("the partition has been deleted")]
     Deleted,
+    #[error("the offset is outside the partition's log")]
+    OutOfRange,
+    /// Only background work is given up for this.
+    #[error("the broker is stopping")]
+    Stopping,
 }
 
 pub(super) type Result<T> = std::result::Result<T, Error>;

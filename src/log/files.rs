@@ -13,6 +13,9 @@ use crate::record::crc32c;
 use crate::types::{Offset, PartitionId};
 
 pub(super) const SEGMENT: &str = "log";
+/// A segment that is being written anew, and one that is being removed.
+pub(super) const DRAFT: &str = "draft";
+pub(super) const DISCARDED: &str = "discarded";
 pub(super) const STATE: &str = "state";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 
@@ -24,9 +27,41 @@ pub(super) fn partition_dir(root: &Path, id: PartitionId) -> PathBuf {
     partitions_dir(root).join(id.to_string())
 }
 
+/// Names a segment's files. Each rewrite of a segment has a higher revision, so a name never changes its
+/// meaning, and nothing that is cached under it goes stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct SegmentName {
+    pub(super) base: Offset,
+    pub(super) revision: u32,
+}
+
+/// The segment that appends have made.
+impl From<Offset> for SegmentName {
+    fn from(base: Offset) -> Self {
+        Self { base, revision: 0 }
+    }
+}
+
+impl SegmentName {
+    /// Reads `BASE.extension` or `BASE.REVISION.extension`.
+    pub(super) fn parse(name: &str) -> Option<(Self, &str)> {
+        let (stem, extension) = name.rsplit_once('.')?;
+        let (base, revision) = stem.split_once('.').unwrap_or((stem, "0"));
+        Some((Self { base: Offset(base.parse().ok()?), revision: revision.parse().ok()? }, extension))
+    }
+}
+
 /// A segment or one of its indexes.
-pub(super) fn segment_file(root: &Path, id: PartitionId, base: Offset, extension: &str) -> PathBuf {
-    partition_dir(root, id).join(format!("{:020}.{extension}", base.0))
+pub(super) fn segment_file(
+    root: &Path,
+    id: PartitionId,
+    name: impl Into<SegmentName>,
+    extension: &str,
+) -> PathBuf {
+    partition_dir(root, id).join(match name.into() {
+        SegmentName { base, revision: 0 } => format!("{:020}.{extension}", base.0),
+        SegmentName { base, revision } => format!("{:020}.{revision}.{extension}", base.0),
+    })
 }
 
 pub(super) fn journals_dir(root: &Path) -> PathBuf {

@@ -9,7 +9,7 @@ use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use super::error::{Error, Result};
-use super::files::{Handle, segment_file};
+use super::files::{Handle, SegmentName, segment_file};
 use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::record::crc32c;
 use crate::types::{Offset, PartitionId};
@@ -35,7 +35,7 @@ impl Mark {
 /// The marks that go into one block of each index file. Only a segment's last block is not full.
 #[derive(Clone)]
 pub(super) struct Block {
-    pub(super) segment: Offset,
+    pub(super) segment: SegmentName,
     pub(super) number: u32,
     pub(super) marks: Vec<Mark>,
 }
@@ -76,7 +76,7 @@ impl Page {
             magic: kind.magic,
             version: VERSION.into(),
             count: (block.marks.len() as u16).into(),
-            segment: block.segment.0.into(),
+            segment: block.segment.base.0.into(),
             number: block.number.into(),
             ..Self::new_zeroed()
         };
@@ -110,13 +110,13 @@ pub(super) async fn read<E: Env>(
     env: &E,
     root: &Path,
     id: PartitionId,
-    segment: Offset,
+    segment: SegmentName,
     count: usize,
 ) -> Result<Vec<Mark>> {
     let entries = async |kind: Kind| {
         let file = Handle::open(env, segment_file(root, id, segment, kind.extension), Access::Read).await?;
         let data = file.read(0, count.div_ceil(MARKS_PER_BLOCK) * BLOCK_BYTES).await?;
-        let entries = decode(&kind, segment, &data, count);
+        let entries = decode(&kind, segment.base, &data, count);
         entries.ok_or_else(|| Error::Damaged(format!("{} is damaged", file.path.display())))
     };
     let (offsets, times) = (entries(OFFSETS).await?, entries(TIMES).await?);

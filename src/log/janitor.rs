@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::error::{Context, Error, Result};
 use super::files;
 use super::partition::Partition;
 use super::store::Store;
@@ -36,15 +37,25 @@ impl<E: Env> Store<E> {
         };
         while let Some((id, in_memory)) = self.janitor.signal.wait_for(next).await {
             if let Some(partition) = in_memory {
+                let _tidying = partition.tidying.enter().await;
                 partition.writing.emptied().await;
-                partition.reading.emptied().await;
-                for segment in &partition.inner.borrow().state.segments {
-                    self.segments.close_file(id, segment.base);
+                partition.earlier_reads_done().await;
+            }
+            match self.remove_partition(id).await {
+                Ok(()) | Err(Error::Stopping) => {}
+                Err(error) => {
+                    tracing::warn!("{error}: it belongs to a deleted topic, and the next start tries again")
                 }
             }
-            if let Err(error) = files::remove_dir(&self.segments.env, &self.segments.dir(id)).await {
-                tracing::warn!("{error}: it belongs to a deleted topic, and the next start tries again");
-            }
         }
+    }
+
+    async fn remove_partition(&self, id: PartitionId) -> Result<()> {
+        let (env, dir) = (&self.segments.env, self.segments.dir(id));
+        let Some(names) = files::list(env, &dir).await? else { return Ok(()) };
+        for name in &names {
+            self.discard(id, name).await?;
+        }
+        env.remove_dir(&dir).await.at("remove", &dir)
     }
 }

@@ -4,7 +4,7 @@
 //! before it is ever cut: if it is missing, the partition does not load.
 
 use super::error::{Error, Result};
-use super::files;
+use super::files::{self, SegmentName};
 use super::partition::{Partition, Status, header};
 use super::scan::{Bounds, Scanner};
 use super::segments::Segments;
@@ -13,27 +13,52 @@ use super::writer::Cursor;
 use crate::env::{Access, Env};
 use crate::types::{Offset, PartitionId};
 
+/// For `torn_from`: the partition was at rest, so nothing may be cut.
+const NEVER_TORN: Offset = Offset(i64::MAX);
+
+/// What to scan on from when the state file is damaged. That file may have been newer than the checkpoint,
+/// which is of no use if segments have been removed or rewritten since.
+fn basis_of_rebuild(checkpointed: Option<State>, found: &[SegmentName]) -> State {
+    let state = checkpointed.unwrap_or_default();
+    let is_current = !state.segments.is_empty()
+        && state.segments.iter().all(|segment| found.binary_search(&segment.name()).is_ok())
+        && found.iter().all(|name| name.revision == 0 || state.has(*name));
+    if is_current {
+        return state;
+    }
+    let start = found.first().map_or(Offset(0), |first| first.base);
+    State { generation: state.generation + 1, start, next_offset: start, ..State::default() }
+}
+
 impl<E: Env> Segments<E> {
     /// Puts the partition online, given its state in the shard's checkpoint if it has one there. Returns
     /// whether it is now ahead of its state file. The caller holds `partition.writing`.
-    pub(super) async fn load(&self, partition: &Partition, checkpointed: Option<State>) -> Result<bool> {
+    pub(super) async fn load(&self, partition: &Partition, mut checkpointed: Option<State>) -> Result<bool> {
         let (id, dir) = (partition.id, self.dir(partition.id));
         let names = files::list(&self.env, &dir).await?.unwrap_or_default();
-        let bases: Vec<i64> = files::numbered(&names, files::SEGMENT);
-        let (mut parked, mut may_be_torn) = (State::default(), true);
+        let parsed = names.iter().filter_map(|name| SegmentName::parse(name));
+        let mut found: Vec<_> =
+            parsed.filter(|(_, kind)| *kind == files::SEGMENT).map(|(name, _)| name).collect();
+        found.sort();
+        let (mut parked, mut torn_from, mut is_rebuilt) = (State::default(), Offset(0), false);
         if names.iter().any(|name| name == files::STATE) {
             match files::restore(&self.env, dir.join(files::STATE)).await {
                 Ok(state) => parked = state,
                 Err(Error::Damaged(cause)) => {
                     tracing::warn!("{cause}: rebuilding it from the segments");
-                    may_be_torn = checkpointed.is_some();
+                    torn_from = checkpointed.as_ref().map_or(NEVER_TORN, |state| state.next_offset);
+                    checkpointed = Some(basis_of_rebuild(checkpointed, &found));
+                    is_rebuilt = true;
                 }
                 Err(error) => return Err(error),
             }
         }
         let at_rest = (parked.generation, parked.next_offset, parked.segments.len());
         let mut state = checkpointed.filter(|state| state.generation > parked.generation).unwrap_or(parked);
-        self.scan_end(id, &mut state, &bases, may_be_torn).await?;
+        self.scan_end(id, &mut state, &found, torn_from).await?;
+        if torn_from != NEVER_TORN && state.next_offset < torn_from {
+            return Err(self.missing(id, state.next_offset));
+        }
 
         let ahead = at_rest != (state.generation, state.next_offset, state.segments.len());
         if let Some(open) = state.segments.last() {
@@ -45,46 +70,60 @@ impl<E: Env> Segments<E> {
             // A killed process leaves directory entries that a power cut could still take away.
             self.sync(partition).await?;
         }
+        partition.inner.borrow_mut().state = state;
+        if is_rebuilt {
+            // Before any append: beside a damaged state, a torn end would pass for corruption.
+            self.store_state(partition).await?;
+        }
         let mut inner = partition.inner.borrow_mut();
         inner.usable()?;
-        inner.durable = state.next_offset;
-        inner.state = state;
+        inner.durable = inner.state.next_offset;
+        inner.untidy = names.iter().any(|name| inner.state.is_leftover(name));
         inner.status = Status::Online;
         Ok(ahead)
     }
 
+    /// Scans on from the open segment of `state`. The last segment may be torn from `torn_from` on.
     async fn scan_end(
         &self,
         id: PartitionId,
         state: &mut State,
-        bases: &[i64],
-        may_be_torn: bool,
+        found: &[SegmentName],
+        torn_from: Offset,
     ) -> Result<()> {
-        let open = state.segments.last().map(|open| open.base.0);
-        let mut later = &bases[bases.partition_point(|&base| Some(base) <= open)..];
-        let missing = |base| {
-            let path = files::segment_file(&self.options.root, id, base, files::SEGMENT);
-            Error::Damaged(format!("{} is missing", path.display()))
-        };
+        let torn_in = |name: SegmentName| if found.last() == Some(&name) { torn_from } else { NEVER_TORN };
+        let open = state.segments.last().map(|open| open.base);
         if let Some(open) = open {
-            bases.binary_search(&open).map_err(|_| missing(Offset(open)))?;
-            self.scan_segment(id, state, may_be_torn && later.is_empty()).await?;
+            found.binary_search(&open.into()).map_err(|_| self.missing(id, open))?;
+            self.scan_segment(id, state, torn_in(open.into())).await?;
         }
-        while let Some((&base, rest)) = later.split_first() {
-            if base != state.next_offset.0 {
-                return Err(missing(state.next_offset));
+        let later = &found[found.partition_point(|name| Some(name.base) <= open)..];
+        let is_rewritten = |state: &State| state.segments.last().is_some_and(|last| last.revision > 0);
+        for revisions in later.chunk_by(|one, next| one.base == next.base) {
+            let name = revisions[revisions.len() - 1];
+            // A crash can leave a rewritten segment beside those that it was made from.
+            if name.base < state.next_offset && (name.revision > 0 || is_rewritten(state)) {
+                continue;
             }
-            later = rest;
+            if name.base != state.next_offset {
+                return Err(self.missing(id, state.next_offset));
+            }
             state.roll(self.env.wall_ms(), self.options.index_interval_bytes);
-            self.scan_segment(id, state, may_be_torn && later.is_empty()).await?;
+            state.segments.last_mut().expect("a segment is open").revision = name.revision;
+            self.scan_segment(id, state, torn_in(name)).await?;
         }
-        Ok(())
+        if is_rewritten(state) { Err(self.missing(id, state.next_offset)) } else { Ok(()) }
+    }
+
+    fn missing(&self, id: PartitionId, base: Offset) -> Error {
+        let path = files::segment_file(&self.options.root, id, base, files::SEGMENT);
+        Error::Damaged(format!("{} is missing", path.display()))
     }
 
     /// Notes the batches that the open segment has beyond `state`, and leaves the file ending with them.
-    async fn scan_segment(&self, id: PartitionId, state: &mut State, may_be_torn: bool) -> Result<()> {
+    async fn scan_segment(&self, id: PartitionId, state: &mut State, torn_from: Offset) -> Result<()> {
         let open = *state.segments.last().expect("a segment is open");
-        let file = self.file(id, open.base, Access::Direct).await?;
+        let file = self.file(id, open.name(), Access::Direct).await?;
         let file_bytes = file.size().await?;
         if file_bytes < open.size_bytes {
             let (path, size_bytes) = (file.path.display(), open.size_bytes);
@@ -106,7 +145,7 @@ impl<E: Env> Segments<E> {
                     state.note(header(&batch), now_ms);
                     end_bytes += batch.len() as u64;
                 }
-                Err(Error::Damaged(_)) if may_be_torn => break,
+                Err(Error::Damaged(_)) if state.next_offset >= torn_from => break,
                 Err(error) => return Err(error),
             }
             self.env.yield_if_needed().await;

@@ -6,28 +6,38 @@
 //!
 //! A partition's durable offset covers a contiguous prefix that survives a crash, and readers see nothing
 //! beyond it. After a failed sync the store stops for good: see `Store::failed`.
+//!
+//! `retention` and the `cleaner` take data away again, by the rules in `chores`. See `docs/retention.md`.
 
 mod cache;
 mod checkpoint;
+mod chores;
+mod cleaner;
+mod draft;
 mod error;
+mod explain;
 mod files;
 mod frame;
 mod index;
 mod janitor;
 mod journal;
 mod journal_reader;
+mod key_table;
 mod load;
 mod options;
 mod partition;
+mod policy;
 mod producers;
 mod read_ahead;
 mod reader;
 mod recovery;
+mod retention;
 mod scan;
 mod segments;
 mod space;
 mod state;
 mod store;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -37,5 +47,6 @@ pub(crate) use error::{Error, Refusal};
 pub(crate) use files::partitions_dir;
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Watcher};
+pub(crate) use policy::{Compaction, Policy};
 pub(crate) use recovery::{Survey, recover, survey};
 pub(crate) use store::{Append, Store};

@@ -18,6 +18,8 @@ pub(crate) struct Options {
     pub(crate) cache_bytes: usize,
     pub(crate) read_ahead_bytes: usize,
     pub(crate) index_cache_bytes: usize,
+    /// For the table of keys, while a partition is compacted.
+    pub(crate) cleaner_bytes: usize,
     /// A batch of this size or more skips the journal.
     pub(crate) bypass_bytes: usize,
     /// A partition is written to its segment once this much of it waits.
@@ -33,6 +35,8 @@ pub(crate) struct Options {
     pub(crate) index_interval_bytes: u64,
     /// Appends are refused when less than this would be left on the disk.
     pub(crate) reserve_bytes: u64,
+    /// A larger file is removed in steps of this size.
+    pub(crate) discard_step_bytes: u64,
     pub(crate) max_open_files: usize,
     /// Pairs of producer and partition.
     pub(crate) max_producers: usize,
@@ -50,6 +54,7 @@ impl Options {
             cache_bytes,
             read_ahead_bytes: memory_bytes / 16,
             index_cache_bytes: memory_bytes / 64,
+            cleaner_bytes: memory_bytes / 16,
             bypass_bytes: 256 * KIB,
             flush_bytes: 512 * KIB,
             transfer_bytes: (memory_bytes / 128).clamp(128 * KIB, MIB).next_multiple_of(BLOCK_BYTES),
@@ -58,6 +63,7 @@ impl Options {
             checkpoint_interval: Duration::from_secs(15),
             index_interval_bytes: 64 * KIB as u64,
             reserve_bytes: 64 * MIB as u64,
+            discard_step_bytes: 32 * MIB as u64,
             max_open_files: 4096,
             max_producers: memory_bytes / 16 / super::producers::COST_BYTES,
             producer_expiry_ms: 24 * 60 * 60 * 1000,

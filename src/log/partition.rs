@@ -5,15 +5,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 
+use super::chores::Trouble;
 use super::error::{Error, Result};
-use super::state::State;
+use super::state::{Segment, State};
 use super::writer::Cursor;
-use crate::env::wait::{Gate, Signal};
+use crate::env::wait::{Gate, Pass, Signal};
 use crate::record::Header;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -22,8 +24,12 @@ pub(crate) struct Partition {
     pub(super) inner: RefCell<Inner>,
     /// Held while the partition is loaded or its files are changed.
     pub(super) writing: Gate,
-    /// Held while its files are read, so that deletion can wait.
-    pub(super) reading: Gate,
+    /// One is held while its files are read, so that their removal can wait. New reads take the other gate
+    /// meanwhile, or they could keep it waiting for ever.
+    reading: [Gate; 2],
+    open_gate: Cell<bool>,
+    /// Held by retention and by compaction.
+    pub(super) tidying: Gate,
     /// Whether it waits in the queue of each kind of writer.
     pub(super) queued: [Cell<bool>; 2],
 }
@@ -44,6 +50,16 @@ pub(super) struct Inner {
     pub(super) active: bool,
     /// How many checkpoints in a row found nothing new.
     pub(super) quiet_checkpoints: u32,
+    /// The start offset that is known to survive a crash.
+    pub(super) saved_start: Offset,
+    /// Whether the partition needs a sweep.
+    pub(super) untidy: bool,
+    /// How often segments have been rewritten since the load, and where the last of them ends. What the tail
+    /// holds before that is out of date.
+    pub(super) rewrites: u32,
+    rewritten: Offset,
+    /// By `Chore`.
+    pub(super) troubles: [Option<Box<Trouble>>; 2],
     waiters: Vec<(Offset, Waker)>,
     watchers: Vec<(Weak<Watcher>, u32)>,
 }
@@ -86,7 +102,9 @@ impl Partition {
             id,
             inner: RefCell::default(),
             writing: Gate::new(1),
-            reading: Gate::new(u32::MAX),
+            reading: [Gate::new(u32::MAX), Gate::new(u32::MAX)],
+            open_gate: Cell::new(false),
+            tidying: Gate::new(1),
             queued: Default::default(),
         })
     }
@@ -96,7 +114,31 @@ impl Partition {
     }
 
     pub(crate) fn start_offset(&self) -> Offset {
-        self.inner.borrow().state.start_offset()
+        self.inner.borrow().state.start
+    }
+
+    pub(crate) fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub(crate) fn is_unloaded(&self) -> bool {
+        matches!(self.inner.borrow().status, Status::Unloaded)
+    }
+
+    /// Of its segments, without their indexes.
+    pub(crate) fn size_bytes(&self) -> u64 {
+        self.inner.borrow().state.size_bytes()
+    }
+
+    /// While this is held, the files of every segment that the state has from now on stay.
+    pub(super) async fn begin_read(&self) -> Pass<'_> {
+        self.reading[usize::from(self.open_gate.get())].enter().await
+    }
+
+    /// Completes when the reads that began before this call have ended. The caller holds `tidying`.
+    pub(super) async fn earlier_reads_done(&self) {
+        let earlier = self.open_gate.replace(!self.open_gate.get());
+        self.reading[usize::from(earlier)].emptied().await;
     }
 
     /// The end of what is acknowledged and visible.
@@ -134,7 +176,7 @@ impl Partition {
         Poll::Pending
     }
 
-    /// Tells `watcher` once, when the durable offset next moves or the partition goes away.
+    /// Tells `watcher` once, when the start or the durable offset next moves, or the partition goes away.
     pub(crate) fn watch(&self, watcher: &Rc<Watcher>, number: u32) {
         let watchers = &mut self.inner.borrow_mut().watchers;
         if watchers.len() == watchers.capacity() {
@@ -178,6 +220,21 @@ impl Inner {
             starts_segment,
             bytes,
         });
+    }
+
+    pub(super) fn advance_start(&mut self, start: Offset) {
+        self.state.start = self.state.start.max(start);
+        self.wake(self.durable);
+    }
+
+    /// As `State::replace`. The old files are left for a sweep.
+    pub(super) fn replace(&mut self, bases: Range<Offset>, new: Option<Segment>) {
+        if new.is_some() {
+            (self.rewrites, self.rewritten) = (self.rewrites.wrapping_add(1), self.rewritten.max(bases.end));
+        }
+        self.state.replace(bases, new);
+        self.untidy = true;
+        self.wake(self.durable);
     }
 
     /// Whether the next batch is the first of its segment.
@@ -237,11 +294,16 @@ impl Inner {
 
     /// Everything before this offset must be read from the disk.
     pub(super) fn tail_start(&self) -> Offset {
-        self.tail.front().map_or(self.state.next_offset, |first| header(&first.bytes).base_offset())
+        let first =
+            self.tail.front().map_or(self.state.next_offset, |first| header(&first.bytes).base_offset());
+        first.max(self.rewritten)
     }
 
     /// Where in the tail the batch with `offset` is.
     fn find(&self, offset: Offset) -> Option<usize> {
+        if offset < self.rewritten.max(self.state.start) {
+            return None;
+        }
         // Most readers are a few batches from the end, which is also the part that the CPU has cached.
         let mut near_end = self.tail.iter().enumerate().rev().take(8);
         if let Some((before, _)) = near_end.find(|(_, batch)| batch.next_offset <= offset) {

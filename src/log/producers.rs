@@ -64,6 +64,12 @@ impl Producers {
         if got == expected { Ok(Verdict::Append) } else { Err(Refusal::OutOfSequence { expected, got }) }
     }
 
+    /// Whether `batch` is the newest of a producer that is still remembered.
+    pub(super) fn is_last(&self, batch: &Header) -> bool {
+        let last = batch.producer_id().and_then(|id| self.0.get(&id)?.batches.back());
+        last.is_some_and(|last| last.base == batch.base_offset())
+    }
+
     /// Takes note of a batch that has its offsets.
     pub(super) fn note(&mut self, batch: &Header, now_ms: i64) {
         let Some(id) = batch.producer_id() else { return };

@@ -9,13 +9,13 @@ use super::files::{Handle, block_start};
 use super::partition::header;
 use crate::env::{Env, File};
 use crate::record::{self, HEADER_BYTES};
-use crate::types::Offset;
+use crate::types::{LeaderEpoch, Offset};
 
 pub(super) struct Scanner<E: Env> {
     file: Rc<Handle<E>>,
     bounds: Bounds,
     /// Where the next batch starts, and its base offset.
-    position: u64,
+    pub(super) position: u64,
     pub(super) offset: Offset,
     /// The last read, and where it began.
     data: Option<(u64, <E::File as File>::Data)>,
@@ -41,6 +41,14 @@ impl<E: Env> Scanner<E> {
         record::verify(&batch).map_err(|damage| self.damaged(&damage.to_string()))?;
         self.skip(&head);
         Ok(batch.into())
+    }
+
+    /// As `next`, for a batch whose leader epoch is known. The checksum leaves that out too.
+    pub(super) async fn next_in(&mut self, epoch: Option<LeaderEpoch>) -> Result<Bytes> {
+        if epoch != Some(header(&self.peek().await?).leader_epoch()) {
+            return Err(self.damaged("its leader epoch is wrong"));
+        }
+        self.next().await
     }
 
     /// The next batch's header, of which only the base offset and the length have been checked.

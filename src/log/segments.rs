@@ -10,16 +10,16 @@ use hashlink::LruCache;
 
 use super::cache::Cache;
 use super::error::{Error, Result};
-use super::files::{self, Handle};
+use super::files::{self, Handle, SegmentName};
 use super::options::Options;
 use super::partition::Partition;
 use super::space::Space;
 use crate::env::wait::Signal;
 use crate::env::{Access, Env};
-use crate::types::{Offset, PartitionId};
+use crate::types::PartitionId;
 
 /// A segment, and whether it is open for writing.
-type FileKey = (PartitionId, Offset, bool);
+type FileKey = (PartitionId, SegmentName, bool);
 
 pub(super) struct Segments<E: Env> {
     pub(super) env: E,
@@ -51,20 +51,27 @@ impl<E: Env> Segments<E> {
         files::partition_dir(&self.options.root, id)
     }
 
-    pub(super) async fn file(&self, id: PartitionId, base: Offset, access: Access) -> Result<Rc<Handle<E>>> {
-        let key = (id, base, access != Access::Read);
+    pub(super) async fn file(
+        &self,
+        id: PartitionId,
+        name: impl Into<SegmentName>,
+        access: Access,
+    ) -> Result<Rc<Handle<E>>> {
+        let name = name.into();
+        let key = (id, name, access != Access::Read);
         if let Some(file) = self.open.borrow_mut().get(&key) {
             return Ok(file.clone());
         }
-        let path = files::segment_file(&self.options.root, id, base, files::SEGMENT);
+        let path = files::segment_file(&self.options.root, id, name, files::SEGMENT);
         let file = Rc::new(Handle::open(&self.env, path, access).await?);
         self.open.borrow_mut().insert(key, file.clone());
         Ok(file)
     }
 
-    pub(super) fn close_file(&self, id: PartitionId, base: Offset) {
+    pub(super) fn close_file(&self, id: PartitionId, name: impl Into<SegmentName>) {
+        let name = name.into();
         for writable in [false, true] {
-            self.open.borrow_mut().remove(&(id, base, writable));
+            self.open.borrow_mut().remove(&(id, name, writable));
         }
     }
 

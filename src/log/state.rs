@@ -4,19 +4,31 @@
 //! A stored state is a checkpoint: every byte that it counts had been synced before it was stored.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use super::files::{self, SegmentName};
 use super::index::{Block, MARKS_PER_BLOCK, Mark};
 use super::producers::Producers;
 use crate::record::Header;
 use crate::types::{LeaderEpoch, Offset};
 
+/// When `State::tombstones` has more, the two that are nearest in time become one.
+const MAX_TOMBSTONE_STRETCHES: usize = 16;
+
 #[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(super) struct State {
     /// Rises with each snapshot, so that the newer of two stored states can be told.
     pub(super) generation: u64,
+    /// The first offset that readers may ask for. It can lie inside a segment, and inside a batch.
+    pub(super) start: Offset,
     pub(super) next_offset: Offset,
+    /// Before this, compaction has left each key at most once.
+    pub(super) cleaned: Offset,
+    /// The stretches before `cleaned` whose tombstones have to stay for now, oldest first: where each starts,
+    /// and when it was first compacted.
+    pub(super) tombstones: Vec<(Offset, i64)>,
     /// Oldest first. The last one is open.
     pub(super) segments: Vec<Segment>,
     /// The first offset of each epoch that has records, in order.
@@ -32,8 +44,11 @@ pub(super) struct State {
 #[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub(super) struct Segment {
     pub(super) base: Offset,
+    pub(super) revision: u32,
     pub(super) size_bytes: u64,
+    /// The broker's time at the first append and at the last.
     pub(super) created_ms: i64,
+    pub(super) appended_ms: i64,
     pub(super) max_timestamp_ms: i64,
     /// Bounds what a damaged length field can make a reader allocate.
     pub(super) largest_batch_bytes: u32,
@@ -45,13 +60,24 @@ impl Segment {
     pub(super) fn new(base: Offset, created_ms: i64, mark_interval_bytes: u64) -> Self {
         Self {
             base,
+            revision: 0,
             size_bytes: 0,
             created_ms,
+            appended_ms: created_ms,
             max_timestamp_ms: i64::MIN,
             largest_batch_bytes: 0,
             marks: 0,
             mark_interval_bytes,
         }
+    }
+
+    pub(super) fn name(&self) -> SegmentName {
+        SegmentName { base: self.base, revision: self.revision }
+    }
+
+    /// The time that its age counts from. No record is newer than its append, whatever its timestamp says.
+    pub(super) fn newest_ms(&self) -> i64 {
+        if self.max_timestamp_ms < 0 { self.appended_ms } else { self.max_timestamp_ms.min(self.appended_ms) }
     }
 
     /// Counts `batch` in. It gets a mark if it reaches a multiple of the interval.
@@ -71,8 +97,21 @@ impl Segment {
 }
 
 impl State {
-    pub(super) fn start_offset(&self) -> Offset {
-        self.segments.first().map_or(self.next_offset, |segment| segment.base)
+    pub(super) fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size_bytes).sum()
+    }
+
+    pub(super) fn first_dirty(&self) -> Offset {
+        self.cleaned.max(self.start)
+    }
+
+    /// Each segment, and the offset at which it ends.
+    pub(super) fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        self.closed_spans().chain(self.segments.last().map(|open| (open, self.next_offset)))
+    }
+
+    pub(super) fn closed_spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        self.segments.windows(2).map(|pair| (&pair[0], pair[1].base))
     }
 
     /// Makes the open segment an empty one, unless it is already.
@@ -92,7 +131,12 @@ impl State {
         }
         self.producers.note(batch, now_ms);
         self.next_offset = batch.next_offset();
-        self.open_marks.extend(self.segments.last_mut().expect("a segment is open").note(batch));
+        let open = self.segments.last_mut().expect("a segment is open");
+        if open.size_bytes == 0 {
+            open.created_ms = now_ms;
+        }
+        open.appended_ms = now_ms;
+        self.open_marks.extend(open.note(batch));
         if self.open_marks.len() == MARKS_PER_BLOCK {
             self.close_block();
         }
@@ -101,7 +145,7 @@ impl State {
     fn close_block(&mut self) {
         let Some(open) = self.segments.last().filter(|_| !self.open_marks.is_empty()) else { return };
         self.unwritten_blocks.push_back(Block {
-            segment: open.base,
+            segment: open.name(),
             number: (open.marks - 1) / MARKS_PER_BLOCK as u32,
             marks: std::mem::take(&mut self.open_marks),
         });
@@ -119,10 +163,43 @@ impl State {
     }
 
     /// The last marks of `segment`: those that are not in its index files yet.
-    pub(super) fn marks_in_memory(&self, segment: Offset) -> impl Iterator<Item = &Mark> {
-        let is_open = self.segments.last().is_some_and(|open| open.base == segment);
+    pub(super) fn marks_in_memory(&self, segment: SegmentName) -> impl Iterator<Item = &Mark> {
+        let is_open = self.segments.last().is_some_and(|open| open.name() == segment);
         let blocks = self.unwritten_blocks.iter().filter(move |block| block.segment == segment);
         blocks.flat_map(|block| &block.marks).chain(self.open_marks.iter().filter(move |_| is_open))
+    }
+
+    /// Puts `new`, or nothing, in the place of the closed segments whose bases are in `bases`.
+    pub(super) fn replace(&mut self, bases: Range<Offset>, new: Option<Segment>) {
+        let index = |offset| self.segments.partition_point(|segment| segment.base < offset);
+        let old = index(bases.start)..index(bases.end);
+        self.segments.splice(old, new);
+        let first = self.segments[0].base;
+        self.start = self.start.max(first);
+        let older_epochs = self.epochs.partition_point(|&(_, start)| start <= first).saturating_sub(1);
+        self.epochs.drain(..older_epochs);
+    }
+
+    pub(super) fn has(&self, name: SegmentName) -> bool {
+        self.segments.binary_search_by_key(&name, Segment::name).is_ok()
+    }
+
+    /// Whether a file in the partition's directory is of no more use once this state is durable.
+    pub(super) fn is_leftover(&self, file: &str) -> bool {
+        let Some((name, extension)) = SegmentName::parse(file) else { return false };
+        let is_closed = self.segments.last().is_some_and(|open| name.base < open.base);
+        matches!(extension, files::DRAFT | files::DISCARDED) || is_closed && !self.has(name)
+    }
+
+    /// Notes that the stretch from `from` to `cleaned` has tombstones.
+    pub(super) fn note_tombstones(&mut self, from: Offset, now_ms: i64) {
+        let stretches = &mut self.tombstones;
+        stretches.push((from, now_ms));
+        if stretches.len() > MAX_TOMBSTONE_STRETCHES
+            && let Some(later) = (1..stretches.len()).min_by_key(|&at| stretches[at].1 - stretches[at - 1].1)
+        {
+            stretches[later - 1].1 = stretches[later - 1].1.max(stretches.remove(later).1);
+        }
     }
 
     pub(super) fn snapshot(&mut self) -> Vec<u8> {

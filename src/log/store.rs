@@ -2,10 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use bytes::BytesMut;
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::cache::cost_bytes;
 use super::checkpoint::Schedule;
@@ -20,7 +22,7 @@ use super::reader::Reader;
 use super::segments::Segments;
 use super::writer::Goal;
 use crate::env::Env;
-use crate::env::wait::Signal;
+use crate::env::wait::{Gate, Signal};
 use crate::record;
 use crate::types::{Durability, LeaderEpoch, Offset, PartitionId, ShardIndex};
 
@@ -35,6 +37,10 @@ pub(crate) struct Store<E: Env> {
     pub(super) reader: Reader,
     pub(super) janitor: Janitor,
     pub(super) stopping: Cell<bool>,
+    /// Held by each chore, so that `stop` can wait for them.
+    pub(super) chores: Gate,
+    /// Counts appends and reads, so that chores can tell when to give way.
+    pub(super) requests: Cell<u64>,
     partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
     lanes: [Queue; 2],
     /// Pairs of producer and partition, and when they were last swept for room.
@@ -65,6 +71,8 @@ pub(crate) struct Append {
     pub(crate) now_ms: i64,
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
+    /// Each segment closes earlier than `segment_ms`, by a random time below this.
+    pub(crate) segment_jitter_ms: i64,
 }
 
 /// Where a batch is, or where its earlier copy is. It may be acknowledged once `next` is durable.
@@ -73,6 +81,13 @@ pub(crate) struct Appended {
     pub(crate) base: Offset,
     pub(crate) next: Offset,
     pub(crate) timestamp_ms: i64,
+}
+
+/// Differs from one segment to the next, and is the same for every append to one of them.
+#[cold]
+fn jitter_ms(id: PartitionId, segment: Offset, how: &Append) -> i64 {
+    let span_ms = how.segment_jitter_ms.min(how.segment_ms).max(1);
+    (FixedState::default().hash_one((id, segment)) % span_ms as u64) as i64
 }
 
 impl<E: Env> Store<E> {
@@ -87,6 +102,8 @@ impl<E: Env> Store<E> {
             schedule: Schedule::default(),
             janitor: Janitor::default(),
             stopping: Cell::new(false),
+            chores: Gate::new(u32::MAX),
+            requests: Cell::new(0),
             partitions: RefCell::default(),
             lanes: Default::default(),
             producers: Cell::new(0),
@@ -117,6 +134,7 @@ impl<E: Env> Store<E> {
             .chain([&self.schedule.signal, &self.janitor.signal, &self.journal_wants_file])
             .for_each(Signal::notify);
         self.task_ended.wait_until(|| self.running_tasks.get() == 0).await;
+        self.chores.emptied().await;
         self.segments.healthy()?;
         self.park_all().await?;
         super::recovery::discard_journal(&self.segments.env, &self.journal.dir).await
@@ -134,6 +152,14 @@ impl<E: Env> Store<E> {
 
     pub(super) fn in_memory(&self, id: PartitionId) -> Option<Rc<Partition>> {
         self.partitions.borrow().get(&id).cloned()
+    }
+
+    /// The partitions that have files, or may have.
+    pub(crate) fn stored_partitions(&self) -> Vec<Rc<Partition>> {
+        let is_stored = |partition: &&Rc<Partition>| {
+            partition.is_unloaded() || !partition.inner.borrow().state.segments.is_empty()
+        };
+        self.partitions.borrow().values().filter(is_stored).cloned().collect()
     }
 
     /// Puts the partition online, unless it is already.
@@ -174,7 +200,9 @@ impl<E: Env> Store<E> {
         if let Some(partition) = &partition {
             let mut inner = partition.inner.borrow_mut();
             self.segments.space.owed_bytes.update(|bytes| bytes - inner.unwritten_bytes as u64);
-            self.producers.update(|count| count - inner.state.producers.expire(i64::MAX));
+            if matches!(inner.status, Status::Online) {
+                self.producers.update(|count| count - inner.state.producers.expire(i64::MAX));
+            }
             inner.close(Error::Deleted);
             self.segments.progress.notify();
         }
@@ -213,6 +241,7 @@ impl<E: Env> Store<E> {
             self.admit_producer(how.now_ms)?;
         }
 
+        self.requests.update(|count| count + 1);
         let (base, starts_segment) = self.place(partition, batch.len(), how);
         record::stamp(&mut batch, base, how.epoch);
         let (size_bytes, batch) = (batch.len(), batch.freeze());
@@ -241,8 +270,9 @@ impl<E: Env> Store<E> {
     fn place(&self, partition: &Partition, size_bytes: usize, how: Append) -> (Offset, bool) {
         let mut inner = partition.inner.borrow_mut();
         let due = inner.state.segments.last().is_none_or(|open| {
+            let left_ms = how.segment_ms.saturating_sub(how.now_ms - open.created_ms);
             open.size_bytes + size_bytes as u64 > how.segment_bytes
-                || how.now_ms - open.created_ms > how.segment_ms
+                || left_ms < how.segment_jitter_ms && left_ms < jitter_ms(partition.id, open.base, &how)
         });
         if due {
             inner.state.roll(how.now_ms, self.segments.options.index_interval_bytes);
@@ -254,7 +284,7 @@ impl<E: Env> Store<E> {
         let limit = self.segments.options.max_producers;
         if self.producers.get() >= limit && now_ms.abs_diff(self.producers_swept_ms.get()) > 10_000 {
             self.producers_swept_ms.set(now_ms);
-            for partition in self.partitions.borrow().values() {
+            for partition in self.partitions.borrow().values().filter(|partition| partition.is_online()) {
                 self.expire_producers(partition, CROWDED_PRODUCER_EXPIRY_MS);
             }
         }

@@ -9,13 +9,12 @@ use crate::types::PartitionId;
 impl<E: Env> Store<E> {
     /// The size of the partition's batches, whether they have reached their segments or not.
     pub(crate) async fn stored_bytes(&self, id: PartitionId) -> u64 {
-        let total = |state: &State| state.segments.iter().map(|segment| segment.size_bytes).sum();
         if let Some(partition) = self.in_memory(id).filter(|partition| partition.is_online()) {
-            return total(&partition.inner.borrow().state);
+            return partition.size_bytes();
         }
         // It is at rest, so its state file is exact. Loading it is what reports a damaged one.
         let state = files::restore(&self.segments.env, self.segments.dir(id).join(files::STATE)).await;
-        state.as_ref().map_or(0, total)
+        state.as_ref().map_or(0, State::size_bytes)
     }
 
     /// The free space that appends may use.

@@ -76,19 +76,21 @@ impl<E: Env> Segments<E> {
     /// Brings the partition to rest: its own directory then holds all of it, and no file stays open.
     /// Returns the offset up to which that is so.
     pub(super) async fn park(&self, partition: &Partition) -> Result<Offset> {
-        self.exclusively(partition, async {
-            let (state, end) = {
-                let state = &mut partition.inner.borrow_mut().state;
-                (state.snapshot(), state.next_offset)
-            };
-            self.write_tail(partition).await?;
-            if partition.inner.borrow().cursor.segment.is_some() {
-                self.finish_file(partition).await?;
-                files::save(&self.env, &self.dir(partition.id), files::STATE, &state).await?;
-            }
-            Ok(end)
-        })
-        .await
+        self.exclusively(partition, self.store_state(partition)).await
+    }
+
+    /// As `park`, for a caller that holds `partition.writing`.
+    pub(super) async fn store_state(&self, partition: &Partition) -> Result<Offset> {
+        let (state, end) = {
+            let state = &mut partition.inner.borrow_mut().state;
+            (state.snapshot(), state.next_offset)
+        };
+        self.write_tail(partition).await?;
+        if partition.inner.borrow().cursor.segment.is_some() {
+            self.finish_file(partition).await?;
+            files::save(&self.env, &self.dir(partition.id), files::STATE, &state).await?;
+        }
+        Ok(end)
     }
 
     async fn exclusively<T>(
@@ -112,6 +114,9 @@ impl<E: Env> Segments<E> {
             self.write_run(partition, &run).await?;
             self.env.yield_if_needed().await;
         }
+        if let Some(base) = self.uncreated_segment(partition) {
+            self.start_segment(partition, base).await?;
+        }
         loop {
             let block = partition.inner.borrow().state.unwritten_blocks.front().cloned();
             let Some(block) = block else { return Ok(()) };
@@ -120,6 +125,13 @@ impl<E: Env> Segments<E> {
             inner.state.unwritten_blocks.pop_front();
             inner.cursor.dir_synced &= block.number > 0;
         }
+    }
+
+    /// A segment that was opened without a batch, by retention or compaction, needs its file all the same.
+    fn uncreated_segment(&self, partition: &Partition) -> Option<Offset> {
+        let inner = partition.inner.borrow();
+        let base = inner.cursor.written;
+        (inner.cursor.segment != Some(base) && inner.state.has(base.into())).then_some(base)
     }
 
     /// The next batches to write together, and the segment to create for them, if any.

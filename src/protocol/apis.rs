@@ -42,6 +42,7 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::ConsumerGroupDescribe, versions: 0..=1, shape: Some(groups::CONSUMER_GROUP_DESCRIBE) },
     Api { key: ApiKey::CreateTopics, versions: 2..=7, shape: Some(CREATE_TOPICS) },
     Api { key: ApiKey::DeleteTopics, versions: 1..=6, shape: Some(DELETE_TOPICS) },
+    Api { key: ApiKey::DeleteRecords, versions: 0..=2, shape: Some(DELETE_RECORDS) },
     Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(INIT_PRODUCER_ID) },
     Api { key: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, shape: Some(OFFSET_FOR_LEADER_EPOCH) },
     Api { key: ApiKey::DescribeConfigs, versions: 1..=4, shape: Some(DESCRIBE_CONFIGS) },
@@ -151,6 +152,11 @@ const DELETE_TOPICS: &[Field] = &[
     field(Array(&Struct(&[field(Text), field(UUID)]))).since(6), // topics
     field(Array(&Text)).until(5),                                // topic_names
     field(INT32),                                                // timeout_ms
+];
+
+const DELETE_RECORDS: &[Field] = &[
+    field(Array(&Struct(&[field(Text), field(Array(&Struct(&[field(INT32), field(INT64)])))]))), // topics
+    field(INT32),                                                                                // timeout_ms
 ];
 
 const INIT_PRODUCER_ID: &[Field] = &[

@@ -23,6 +23,7 @@ pub(crate) struct Rules {
     pub(crate) before_max_ms: i64,
     pub(crate) after_max_ms: i64,
     pub(crate) allow_zstd: bool,
+    pub(crate) needs_keys: bool,
 }
 
 /// What the producer is told.
@@ -136,7 +137,7 @@ fn check_records(header: &Header, payload: &[u8], rules: &Rules) -> Result<i64, 
     let mut index = 0;
     let offender = walk(header, payload, |record| {
         let timely = allowed_ms.contains(&record.timestamp_ms) || record.timestamp_ms == NO_TIMESTAMP;
-        if record.offset_delta != index || !timely {
+        if record.offset_delta != index || !timely || rules.needs_keys && !record.has_key {
             return ControlFlow::Break(record);
         }
         latest_ms = latest_ms.max(record.timestamp_ms);
@@ -152,6 +153,10 @@ fn check_records(header: &Header, payload: &[u8], rules: &Rules) -> Result<i64, 
                 format!("record {index} has offset delta {delta}: they must count up from 0"),
             )
         }
+        Some(record) if rules.needs_keys && !record.has_key => reject(
+            InvalidRecord,
+            format!("record {index} has no key, and the topic is compacted (cleanup.policy)"),
+        ),
         Some(record) => {
             let (time, bound, setting) = match record.timestamp_ms {
                 time if time > *allowed_ms.end() => (time, allowed_ms.end(), "after"),

@@ -112,6 +112,11 @@ impl Header {
         }
     }
 
+    /// Only compaction makes batches without records.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.record_count.get() == 0
+    }
+
     pub(crate) fn is_zstd(&self) -> bool {
         self.codec() == Ok(Some(Codec::Zstd))
     }

@@ -13,8 +13,7 @@ mod header;
 mod read;
 mod recompress;
 mod records;
-#[allow(dead_code)]
-mod sieve;
+pub(crate) mod sieve;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -25,7 +24,7 @@ pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, verify};
 pub(crate) use recompress::Recompression;
 #[cfg(test)]
 use recompress::tests::recompress;
-pub(crate) use records::find_timestamp;
+pub(crate) use records::{find_timestamp, max_timestamp};
 #[allow(unused_imports)]
 pub(crate) use {
     build::Builder,

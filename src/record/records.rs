@@ -11,6 +11,7 @@ use crate::types::Offset;
 pub(super) struct Record {
     pub(super) offset_delta: i32,
     pub(super) timestamp_ms: i64,
+    pub(super) has_key: bool,
 }
 
 /// The bytes of a batch's records, in order.
@@ -138,22 +139,46 @@ impl Source for Payload<'_> {
     }
 }
 
-/// The offset and time of the first record that is no older than `at_least_ms`, in the batch at the front
-/// of `batch`.
-pub(crate) fn find_timestamp(batch: &[u8], at_least_ms: i64) -> Result<Option<(Offset, i64)>, Damage> {
-    let header = verify(batch)?;
-    if header.max_timestamp() < at_least_ms {
+/// The offset and time of the first record from `from` on that is no older than `at_least_ms`, in a stored
+/// batch.
+pub(crate) fn find_timestamp(
+    batch: &[u8],
+    from: Offset,
+    at_least_ms: i64,
+) -> Result<Option<(Offset, i64)>, Damage> {
+    if Header::parse(batch).is_some_and(|header| header.max_timestamp() < at_least_ms) {
         return Ok(None);
     }
-    if header.is_log_append_time() {
-        return Ok(Some((header.base_offset(), header.max_timestamp())));
-    }
-    walk(header, &batch[HEADER_BYTES..header.size_bytes()], |record| {
-        if record.timestamp_ms < at_least_ms {
-            return ControlFlow::Continue(());
+    walk_times(batch, |offset, time_ms| {
+        if offset >= from && time_ms >= at_least_ms {
+            ControlFlow::Break((offset, time_ms))
+        } else {
+            ControlFlow::Continue(())
         }
-        let offset = Offset(header.base_offset().0.wrapping_add(record.offset_delta.into()));
-        ControlFlow::Break((offset, record.timestamp_ms))
+    })
+}
+
+/// The greatest timestamp from `from` on in a stored batch, or -1.
+pub(crate) fn max_timestamp(batch: &[u8], from: Offset) -> Result<i64, Damage> {
+    if let Some(header) = Header::parse(batch).filter(|header| header.base_offset() >= from) {
+        return Ok(header.max_timestamp());
+    }
+    let mut max_ms = -1;
+    walk_times::<()>(batch, |offset, time_ms| {
+        max_ms = if offset >= from { max_ms.max(time_ms) } else { max_ms };
+        ControlFlow::Continue(())
+    })?;
+    Ok(max_ms)
+}
+
+fn walk_times<B>(
+    batch: &[u8],
+    mut visit: impl FnMut(Offset, i64) -> ControlFlow<B>,
+) -> Result<Option<B>, Damage> {
+    let header = verify(batch)?;
+    walk_source(header, Payload::open_stored(header, batch)?, |record| {
+        let time_ms = if header.is_log_append_time() { header.max_timestamp() } else { record.timestamp_ms };
+        visit(header.offset_at(record.offset_delta), time_ms)
     })
 }
 
@@ -191,7 +216,7 @@ fn read_record(source: &mut impl Source, base_timestamp_ms: i64) -> Result<Recor
     let _attributes = source.byte()?;
     let timestamp_ms = base_timestamp_ms.wrapping_add(varlong(source)?);
     let offset_delta = varint(source)?;
-    skip_nullable(source)?; // Key.
+    let has_key = skip_nullable(source)?;
     skip_nullable(source)?; // Value.
     for _ in 0..length(source)? {
         let name_bytes = length(source)?;
@@ -201,14 +226,15 @@ fn read_record(source: &mut impl Source, base_timestamp_ms: i64) -> Result<Recor
     if source.position() != end {
         return Err(Damage::Framing);
     }
-    Ok(Record { offset_delta, timestamp_ms })
+    Ok(Record { offset_delta, timestamp_ms, has_key })
 }
 
+/// False for null.
 #[inline(always)]
-fn skip_nullable(source: &mut impl Source) -> Result<(), Damage> {
+fn skip_nullable(source: &mut impl Source) -> Result<bool, Damage> {
     match varint(source)? {
-        -1 => Ok(()),
-        size => source.skip(usize::try_from(size).map_err(|_| Damage::Framing)?),
+        -1 => Ok(false),
+        size => source.skip(usize::try_from(size).map_err(|_| Damage::Framing)?).map(|()| true),
     }
 }
 

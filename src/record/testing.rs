@@ -36,3 +36,14 @@ pub(super) fn encode(records: &[Record], compression: Compression) -> BytesMut {
         .unwrap();
     batch
 }
+
+/// One batch of `(timestamp in ms, key, value)`.
+pub(crate) fn keyed(
+    contents: Vec<(i64, Option<Bytes>, Option<Bytes>)>,
+    producer: Option<(ProducerId, i16, i32)>,
+    compression: Compression,
+) -> BytesMut {
+    let times: Vec<(i64, &[u8])> = contents.iter().map(|content| (content.0, &[][..])).collect();
+    let fill = |(record, (_, key, value))| Record { key, value, ..record };
+    encode(&records(&times, producer).into_iter().zip(contents).map(fill).collect::<Vec<_>>(), compression)
+}

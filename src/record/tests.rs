@@ -21,6 +21,7 @@ const RULES: Rules = Rules {
     before_max_ms: i64::MAX,
     after_max_ms: i64::MAX,
     allow_zstd: true,
+    needs_keys: false,
 };
 const THREE: &[(i64, &[u8])] = &[(1000, b"one"), (3000, b"two"), (2000, b"three")];
 
@@ -154,8 +155,8 @@ fn log_append_time_replaces_the_producers_times() {
     let mut batch = batch(THREE, None);
     admit(&mut batch, &rules).unwrap();
     assert!(verify(&batch).unwrap().is_log_append_time());
-    assert_eq!(find_timestamp(&batch, 4000), Ok(Some((Offset(0), 5000))));
-    assert_eq!(find_timestamp(&batch, 5001), Ok(None));
+    assert_eq!(find_timestamp(&batch, Offset(0), 4000), Ok(Some((Offset(0), 5000))));
+    assert_eq!(find_timestamp(&batch, Offset(0), 5001), Ok(None));
 }
 
 #[test]
@@ -333,7 +334,7 @@ proptest! {
         let time = near.get(&records).timestamp + nudge;
         let first = records.iter().find(|record| record.timestamp >= time);
         let expected = first.map(|record| (Offset(50 + record.offset), record.timestamp));
-        prop_assert_eq!(find_timestamp(&batch, time), Ok(expected));
+        prop_assert_eq!(find_timestamp(&batch, Offset(0), time), Ok(expected));
     }
 
     #[test]
@@ -345,10 +346,10 @@ proptest! {
             *at.get_mut(&mut batch) = byte;
         }
         seal(&mut batch);
-        let lookup = find_timestamp(&batch, i64::MIN);
+        let lookup = find_timestamp(&batch, Offset(0), i64::MIN);
         if admit(&mut batch, &RULES).is_ok() {
             prop_assert!(matches!(lookup, Ok(Some((Offset(0), _)))));
-            prop_assert!(find_timestamp(&batch, verify(&batch).unwrap().max_timestamp()).is_ok());
+            prop_assert!(find_timestamp(&batch, Offset(0), verify(&batch).unwrap().max_timestamp()).is_ok());
         }
     }
 

@@ -20,7 +20,7 @@ use super::input::{Frame, Input};
 use super::link::{Link, Phase, Use};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
-use crate::protocol::{Malformed, Output, Request};
+use crate::protocol::{Malformed, Output, Request, explain};
 
 /// No request is taken while this much in replies waits to be sent or to become durable.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
@@ -116,21 +116,28 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     }
 
     async fn handle(&self, frame: Frame) -> Result<(), End> {
-        let request = Request::parse(&frame.bytes)?;
-        if request.api == ApiKey::Produce {
+        // The crate's `ApiKey` has no place for corelog's own request.
+        let request = match Request::parse(&frame.bytes) {
+            Err(Malformed::Api(explain::API_KEY)) => None,
+            request => Some(request?),
+        };
+        if request.is_some_and(|request| request.api == ApiKey::Produce) {
             if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
                 self.replies.borrow_mut().push(Waiting::Produce(reply));
             }
             return Ok(());
         }
-        if request.api == ApiKey::OffsetCommit {
+        if let Some(request) = request.filter(|request| request.api == ApiKey::OffsetCommit) {
             let reply = Box::pin(offset_commit::handle(self.shard, request)).await?;
             self.replies.borrow_mut().push(Waiting::Commit(reply));
             return Ok(());
         }
         self.until(|replies| replies.waiting.is_empty()).await?;
         self.link.room(0).await.ok_or(End::Closed)?;
-        let reply = api::handle(self.shard, self.link, request).await?;
+        let reply = match request {
+            Some(request) => api::handle(self.shard, self.link, request).await?,
+            None => Box::pin(api::explain::handle(self.shard, &frame.bytes)).await?,
+        };
         let mut replies = self.replies.borrow_mut();
         replies.output.append(reply);
         self.link.hold(Use::Output, replies.backlog_bytes());

@@ -13,6 +13,7 @@ mod link;
 mod routes;
 mod server;
 mod stores;
+mod upkeep;
 
 use std::cell::RefCell;
 use std::path::PathBuf;

@@ -55,7 +55,10 @@ pub(super) fn error_code(error: &log::Error) -> ResponseError {
     match error {
         log::Error::Deleted => ResponseError::UnknownTopicOrPartition,
         log::Error::Damaged(_) => ResponseError::CorruptMessage,
-        log::Error::Exhausted(_) | log::Error::Io(_) => ResponseError::KafkaStorageError,
+        log::Error::OutOfRange => ResponseError::OffsetOutOfRange,
+        log::Error::Exhausted(_) | log::Error::Io(_) | log::Error::Stopping => {
+            ResponseError::KafkaStorageError
+        }
     }
 }
 

@@ -24,6 +24,7 @@ impl<E: Env> Shard<E> {
         listeners: Vec<(Rc<str>, impl Listener)>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), log::Error> {
+        self.start_upkeep();
         let run = async {
             let accept = async {
                 join_all(listeners.iter().map(|(name, listener)| self.accept(name, listener))).await;

@@ -44,6 +44,8 @@ impl<E: Env> Stores<E> {
         for (id, directory) in found {
             homes.by_partition.insert(id, Home { directory, may_have_records: true });
             homes.counts[directory] += 1;
+            // Upkeep goes round the partitions that the stores know.
+            stores[directory].partition(id);
         }
         Self { stores, shard, homes: RefCell::new(homes) }
     }
@@ -74,6 +76,10 @@ impl<E: Env> Stores<E> {
         });
         home.may_have_records |= is_used;
         *home
+    }
+
+    pub(super) fn all(&self) -> &[Rc<Store<E>>] {
+        &self.stores
     }
 
     pub(super) fn delete(&self, id: PartitionId) {

@@ -58,7 +58,7 @@ fn java_client(mode: &str) -> Command {
 }
 
 /// One of Kafka's tools, with arguments that hold no spaces.
-fn tool(server: &str, line: &str) -> Command {
+pub(crate) fn tool(server: &str, line: &str) -> Command {
     let mut words = line.split(' ');
     let mut tool = kafka(words.next().unwrap());
     tool.args(["--bootstrap-server", server]).args(words);

@@ -35,6 +35,7 @@ const MINIMUMS: &[(ApiKey, i16)] = &[
     (ApiKey::ApiVersions, 0),
     (ApiKey::CreateTopics, 2),
     (ApiKey::DeleteTopics, 1),
+    (ApiKey::DeleteRecords, 0),
     (ApiKey::InitProducerId, 0),
     (ApiKey::OffsetForLeaderEpoch, 2),
     (ApiKey::DescribeConfigs, 1),

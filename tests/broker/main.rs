@@ -16,6 +16,7 @@ mod idempotence;
 mod layers;
 mod log_dirs;
 mod produce;
+mod retention;
 mod routing;
 mod settings;
 mod storage;

@@ -1,13 +1,16 @@
 //! Storage on the simulated disk: random crashes against a model, and directed tests of single faults.
 
+mod chores;
 mod clients;
 mod coverage;
 mod crashes;
 mod damage;
+mod history;
 mod limits;
 mod model;
 mod producers;
 mod rig;
+mod upkeep;
 mod world;
 
 use std::future::poll_fn;
@@ -37,6 +40,7 @@ fn tiny_options() -> Options {
         checkpoint_interval: Duration::from_secs(24 * 60 * 60),
         index_interval_bytes: 512,
         reserve_bytes: 64 * KIB as u64,
+        discard_step_bytes: 8 * KIB as u64,
         max_open_files: 4,
         ..Options::new(Sim::root().to_owned(), Durability::Sync, 32 << 20)
     }

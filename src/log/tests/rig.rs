@@ -69,6 +69,7 @@ impl Rig {
             now_ms: self.sim.wall_ms(),
             segment_bytes: self.segment_bytes,
             segment_ms: i64::MAX,
+            segment_jitter_ms: 0,
         };
         self.store.append(&partition, batch, how)
     }

@@ -108,7 +108,7 @@ impl<'a> World<'a> {
                 Error::Io(_) => sync_failed || saw(Operation::WriteError),
                 // A reader can meet what a failed sync has dropped. The next start restores it.
                 Error::Damaged(_) => sync_failed && self.phase != Phase::Starting,
-                Error::Deleted => false,
+                Error::Deleted | Error::OutOfRange | Error::Stopping => false,
             };
             assert!(has_cause, "an error without a cause: {error}");
         }
@@ -166,7 +166,7 @@ impl<'a> World<'a> {
                 partition: store.partition(model.borrow().id),
                 store,
                 model: model.clone(),
-                how: Append { epoch: self.epoch, now_ms: 0, segment_bytes, segment_ms },
+                how: Append { epoch: self.epoch, now_ms: 0, segment_bytes, segment_ms, segment_jitter_ms: 0 },
                 large_one_in: if self.dense { 50 } else { sim.choose(&[0, 2, 8]) },
             }
         };

@@ -34,6 +34,7 @@ macro_rules! with_type {
             ApiKey::ApiVersions => $function::<ApiVersionsRequest>($($argument),*),
             ApiKey::CreateTopics => $function::<CreateTopicsRequest>($($argument),*),
             ApiKey::DeleteTopics => $function::<DeleteTopicsRequest>($($argument),*),
+            ApiKey::DeleteRecords => $function::<DeleteRecordsRequest>($($argument),*),
             ApiKey::InitProducerId => $function::<InitProducerIdRequest>($($argument),*),
             ApiKey::OffsetForLeaderEpoch => $function::<OffsetForLeaderEpochRequest>($($argument),*),
             ApiKey::DescribeConfigs => $function::<DescribeConfigsRequest>($($argument),*),

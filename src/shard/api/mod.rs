@@ -4,11 +4,13 @@ mod admin;
 mod alter_configs;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+pub(super) mod explain;
 mod fetch;
 mod groups;
 mod init_producer_id;
@@ -68,6 +70,7 @@ async fn handle_rare<E: Env>(
             reply!(create_partitions::handle(admin, request.decode()?, version).await)
         }
         ApiKey::CreateTopics => reply!(create_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::DeleteRecords => reply!(delete_records::handle(shard, request.decode()?).await),
         ApiKey::DeleteTopics => reply!(delete_topics::handle(admin, request.decode()?, version).await),
         ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),

@@ -110,6 +110,7 @@ fn admit<E: Env>(led: &Led<E>, batch: &mut [u8], now_ms: i64, version: i16) -> R
         before_max_ms: config.timestamp_before_max_ms,
         after_max_ms: config.timestamp_after_max_ms,
         allow_zstd: version >= FIRST_WITH_ZSTD,
+        needs_keys: config.compact,
     };
     record::admit(batch, &rules).map_err(rejected)
 }
@@ -154,6 +155,7 @@ fn append<E: Env>(
         now_ms,
         segment_bytes: config.segment_bytes,
         segment_ms: config.segment_ms,
+        segment_jitter_ms: config.segment_jitter_ms,
     };
     let appended = led.store.append(&led.partition, batch, how).map_err(refused)?;
     let outcome = Outcome {

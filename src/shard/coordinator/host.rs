@@ -234,6 +234,7 @@ impl<E: Env> Host<'_, E> {
             now_ms: cx.wall_ms,
             segment_bytes: config.segment_bytes,
             segment_ms: config.segment_ms,
+            segment_jitter_ms: config.segment_jitter_ms,
         };
         store.append(partition, batch.finish(), how).map(drop).map_err(|_| CoordinatorNotAvailable)
     }

@@ -14,6 +14,7 @@ var probes = map[kmsg.Key]func(s *session, version int16, good bool) (got, want 
 	kmsg.ApiVersions:             probeAPIVersions,
 	kmsg.CreatePartitions:        probeCreatePartitions,
 	kmsg.CreateTopics:            probeCreateTopics,
+	kmsg.DeleteRecords:           probeDeleteRecords,
 	kmsg.DeleteTopics:            probeDeleteTopics,
 	kmsg.DescribeCluster:         probeDescribeCluster,
 	kmsg.DescribeConfigs:         probeDescribeConfigs,
@@ -55,6 +56,16 @@ func probeCreatePartitions(s *session, version int16, good bool) (got, want int1
 
 func probeCreateTopics(s *session, version int16, good bool) (got, want int16) {
 	return s.create(pick(good, freshName(), s.topic), version).ErrorCode, unless(good, kerr.TopicAlreadyExists)
+}
+
+func probeDeleteRecords(s *session, version int16, good bool) (got, want int16) {
+	request := kmsg.NewPtrDeleteRecordsRequest()
+	partition := kmsg.DeleteRecordsRequestTopicPartition{Offset: pick[int64](good, 0, 1<<40)}
+	request.Topics = []kmsg.DeleteRecordsRequestTopic{
+		{Topic: s.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{partition}},
+	}
+	reply := s.call(request, version).(*kmsg.DeleteRecordsResponse)
+	return reply.Topics[0].Partitions[0].ErrorCode, unless(good, kerr.OffsetOutOfRange)
 }
 
 func probeDeleteTopics(s *session, version int16, good bool) (got, want int16) {

@@ -1,0 +1,83 @@
+//! Removes the files that a partition's state no longer names, and does so gently.
+//!
+//! Whatever a crash leaves half done is such a file too, so the next sweep finishes it.
+
+use std::time::Duration;
+
+use super::error::{Context, Error, Result};
+use super::files::{self, Handle, SegmentName};
+use super::partition::Partition;
+use super::store::Store;
+use crate::env::{Access, Env};
+use crate::types::PartitionId;
+
+/// Between two steps of removing a large file, unless a step takes longer than this.
+const PAUSE: Duration = Duration::from_millis(5);
+
+impl<E: Env> Store<E> {
+    /// Stores the state, and removes what is left over. The caller holds `partition.tidying`.
+    pub(super) async fn sweep(&self, partition: &Partition) -> Result<()> {
+        self.save(partition).await?;
+        partition.earlier_reads_done().await;
+        let (env, dir) = (&self.segments.env, self.segments.dir(partition.id));
+        let mut names = files::list(env, &dir).await?.unwrap_or_default();
+        names.retain(|name| partition.inner.borrow().state.is_leftover(name));
+        names.sort();
+        let first = partition.inner.borrow().state.segments.first().map(|first| first.base);
+        for name in &names {
+            self.discard(partition.id, name).await?;
+            // Expired segments go strictly oldest first, so that those left are a whole log even without the state.
+            if SegmentName::parse(name)
+                .is_some_and(|(name, kind)| kind == files::SEGMENT && Some(name.base) < first)
+            {
+                self.sync_dir(partition.id).await?;
+            }
+        }
+        if !names.is_empty() {
+            self.sync_dir(partition.id).await?;
+        }
+        partition.inner.borrow_mut().untidy = false;
+        Ok(())
+    }
+
+    /// The writer relies on the same directory, so a failure here is the store's.
+    pub(super) async fn sync_dir(&self, id: PartitionId) -> Result<()> {
+        match files::sync_dir(&self.segments.env, &self.segments.dir(id)).await {
+            Err(error @ Error::Io(_)) => self.segments.report(Err(error)),
+            outcome => outcome,
+        }
+    }
+
+    /// Removes a file that nobody uses. Freeing a large one at once would stall the file system's journal,
+    /// and every commit behind it, so it shrinks in steps first.
+    pub(super) async fn discard(&self, id: PartitionId, name: &str) -> Result<()> {
+        if self.stopping.get() {
+            return Err(Error::Stopping);
+        }
+        let (env, step_bytes) = (&self.segments.env, self.segments.options.discard_step_bytes);
+        let mut path = self.segments.dir(id).join(name);
+        if let Some((segment, kind @ (files::SEGMENT | files::DRAFT | files::DISCARDED))) =
+            SegmentName::parse(name)
+        {
+            self.segments.close_file(id, segment);
+            let mut size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
+            if size_bytes > step_bytes && kind == files::SEGMENT {
+                // A part of a segment must never pass for a whole one.
+                let scrap = path.with_extension(files::DISCARDED);
+                env.rename(&path, &scrap).await.at("rename", &path)?;
+                self.sync_dir(id).await?;
+                path = scrap;
+            }
+            while size_bytes > step_bytes {
+                let began = env.now();
+                size_bytes -= step_bytes;
+                Handle::open(env, path.clone(), Access::Direct).await?.truncate(size_bytes).await?;
+                env.sleep(PAUSE.max(env.now() - began)).await;
+                if self.stopping.get() {
+                    return Err(Error::Stopping);
+                }
+            }
+        }
+        env.remove_file(&path).await.at("remove", &path)
+    }
+}

@@ -1,0 +1,60 @@
+//! DeleteRecords: moves partitions' start offsets, and answers once that is durable.
+
+use futures_util::{StreamExt, stream};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_request::DeleteRecordsPartition;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+
+use crate::env::Env;
+use crate::metadata::name::is_internal;
+use crate::protocol::TopicRef;
+use crate::shard::Shard;
+use crate::shard::routes::error_code;
+use crate::types::Offset;
+
+const HIGH_WATERMARK: i64 = -1;
+/// Each costs several syncs.
+const PARTITIONS_AT_ONCE: usize = 8;
+
+pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let mut response = DeleteRecordsResponse::default();
+    for topic in request.topics {
+        let answer = async |asked: &DeleteRecordsPartition| {
+            let deleted = delete(shard, &topic.name, asked).await;
+            shard.env.yield_if_needed().await;
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(asked.partition_index)
+                .with_low_watermark(deleted.map_or(-1, |start| start.0))
+                .with_error_code(deleted.err().map_or(0, |error| error.code()))
+        };
+        let answers = stream::iter(&topic.partitions).map(&answer).buffered(PARTITIONS_AT_ONCE);
+        let partitions = answers.collect().await;
+        response
+            .topics
+            .push(DeleteRecordsTopicResult::default().with_name(topic.name).with_partitions(partitions));
+    }
+    response
+}
+
+async fn delete<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    asked: &DeleteRecordsPartition,
+) -> Result<Offset, ResponseError> {
+    if is_internal(topic) {
+        return Err(ResponseError::InvalidTopicException);
+    }
+    let led = shard.route(&TopicRef::Name(topic.into()), asked.partition_index).await?;
+    if led.config.compact && !led.config.delete {
+        return Err(ResponseError::PolicyViolation);
+    }
+    let before = match asked.offset {
+        HIGH_WATERMARK => led.partition.durable_offset(),
+        ..0 => return Err(ResponseError::OffsetOutOfRange),
+        offset => Offset(offset),
+    };
+    led.store.delete_records(&led.partition, before).await.map_err(|error| error_code(&error))
+}
