@@ -273,11 +273,8 @@ impl Groups {
         let mut effects = Effects::default();
         let outcome = self.step(cx, &request.group_id, &mut effects, |group, step| {
             consumer::check_heartbeat(cx, request, version)?;
-            let consumer = group.membership.as_consumer(step, request)?;
-            let outcome = consumer.heartbeat(step, request, client);
-            if consumer.is_unwritten() {
-                group.membership = Membership::None;
-            }
+            let outcome =
+                group.membership.as_consumer(step, request, &client)?.heartbeat(step, request, client);
             group.membership.downgrade_if_due(step);
             outcome
         });

@@ -1,14 +1,14 @@
 //! Turns a classic group into a consumer group when the first member of the new protocol joins, and back when
 //! the last one has gone. Members keep their ids and partitions, and the group its offsets.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 
 use super::classic::Classic;
 use super::consumer::{Consumer, Member, Refusal};
 use super::membership::Membership;
 use super::record::{Change, Epoch, Generation, Identity, Profile, Progress, Seat, TargetEpoch};
-use super::{CONSUMER_PROTOCOL, Context, Step, embedded};
+use super::{CONSUMER_PROTOCOL, Client, Context, Step, embedded};
 
 impl Membership {
     /// The consumer group that a heartbeat is for. One that joins makes it, out of a classic group if need be.
@@ -16,35 +16,44 @@ impl Membership {
         &mut self,
         step: &mut Step<'_>,
         request: &ConsumerGroupHeartbeatRequest,
+        client: &Client,
     ) -> Result<&mut Consumer, Refusal> {
-        match self {
-            Self::Consumer(_) => {}
-            _ if request.member_epoch != 0 => {
-                // A member that was dropped joins again after this error, and gives up after GROUP_ID_NOT_FOUND.
-                return Err(Refusal(UnknownMemberId, "The group has no such member: join again.".to_owned()));
-            }
-            Self::Classic(classic) if !classic.members.is_empty() => {
-                let changes = upgraded(step.cx, classic).map_err(|why| {
-                    Refusal(
-                        GroupIdNotFound,
-                        format!("The group has classic members, and cannot migrate: {why}."),
-                    )
-                })?;
-                for (id, member) in &mut classic.members {
-                    member.turn_away(step, id, ResponseError::RebalanceInProgress);
-                }
-                self.delete(step);
-                changes.into_iter().for_each(|change| self.replay(step.record(change)));
-                self.renew_deadlines(step.cx);
-                step.note(format_args!("moves to the consumer protocol"));
-            }
-            _ => {
-                self.delete(step);
-                *self = Self::Consumer(Box::default());
-            }
+        if !matches!(self, Self::Consumer(_)) {
+            self.upgrade(step, request, client)?;
         }
         let Self::Consumer(consumer) = self else { unreachable!("it was made above") };
         Ok(consumer)
+    }
+
+    fn upgrade(
+        &mut self,
+        step: &mut Step<'_>,
+        request: &ConsumerGroupHeartbeatRequest,
+        client: &Client,
+    ) -> Result<(), Refusal> {
+        let changes = match self {
+            Self::Classic(classic) if !classic.members.is_empty() && request.member_epoch == 0 => {
+                let refuse = |why| format!("The group has classic members, and cannot migrate: {why}.");
+                upgraded(step.cx, classic).map_err(|why| Refusal(GroupIdNotFound, refuse(why)))?
+            }
+            _ => Vec::new(),
+        };
+        // Made on the side, so that a heartbeat that it would refuse disturbs nobody.
+        let mut consumer = Box::<Consumer>::default();
+        changes.iter().for_each(|change| consumer.replay(change.clone()));
+        consumer.vet(step.cx, request, client.clone(), None)?;
+        consumer.renew_deadlines(step.cx);
+        if let Self::Classic(classic) = self {
+            classic
+                .members
+                .iter_mut()
+                .for_each(|(id, member)| member.turn_away(step, id, RebalanceInProgress));
+            step.note(format_args!("moves to the consumer protocol"));
+        }
+        self.delete(step);
+        changes.into_iter().for_each(|change| _ = step.record(change));
+        *self = Self::Consumer(consumer);
+        Ok(())
     }
 
     pub(super) fn downgrade_if_due(&mut self, step: &mut Step<'_>) {

@@ -31,7 +31,7 @@ pub(crate) use writer::Writer;
 const MAX_BODY_BYTES: usize = 32 << 20;
 /// The most array elements in one request, at all depths together. One byte on the wire can be an element,
 /// which takes up to about a hundred once decoded.
-const MAX_ELEMENTS: usize = 250_000;
+pub(crate) const MAX_ELEMENTS: usize = 250_000;
 
 /// Why a request cannot be answered. Its connection closes, as it does in Kafka.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

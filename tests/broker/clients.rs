@@ -49,11 +49,19 @@ fn round_trip(client: &mut Command, codecs: &[&str]) {
     check_round_trip(&topics, &output(client));
 }
 
-fn java_client(mode: &str) -> Command {
+/// A Java program of tests/clients.
+pub(crate) fn java(class: &str) -> Command {
     let home = std::env::var_os("JAVA_HOME").filter(|home| !home.is_empty());
     let mut java = command(home.map_or("java".into(), |home| std::path::Path::new(&home).join("bin/java")));
     java.args(["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
-    java.arg(output(&mut kafka("classpath")).trim()).arg(source("tests/clients/JavaClient.java")).arg(mode);
+    java.arg(format!("{}:{}", installed("java").display(), output(&mut kafka("classpath")).trim()))
+        .arg(class);
+    java
+}
+
+fn java_client(mode: &str) -> Command {
+    let mut java = java("JavaClient");
+    java.arg(mode);
     java
 }
 

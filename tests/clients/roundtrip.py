@@ -1,15 +1,8 @@
 """kafka-python's side of the round trip that tests/broker/clients.rs describes."""
 
-import importlib.metadata
 import sys
 
-if importlib.metadata.version("kafka-python") == "1.4.6":
-    # Its own copy of six cannot be imported from Python 3.12 on.
-    import six
-
-    sys.modules["kafka.vendor.six"] = six
-    sys.modules["kafka.vendor.six.moves"] = six.moves
-
+import any_kafka_python  # noqa: F401
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 PARTITIONS = 4

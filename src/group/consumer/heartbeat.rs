@@ -98,12 +98,7 @@ impl Consumer {
             });
             BTreeSet::from_iter(each)
         });
-        let old = self.identify(request, owned.as_ref())?;
-        let profile = self.updated_profile(old.as_ref(), request, client)?;
-        if old.as_ref().is_none_or(|old| self.members[old].profile != profile) {
-            let checked = self.check_admission(step.cx, old.as_ref(), &profile);
-            checked.map_err(|message| Refusal(GroupMaxSizeReached, message))?;
-        }
+        let (old, profile) = self.vet(step.cx, request, client, owned.as_ref())?;
         let given = Some(request.member_id.clone()).filter(|id| !id.is_empty());
         let id = given.unwrap_or_else(|| step.new_member_id(&profile.client.id));
         self.enrol(step, &id, old.as_ref(), profile);
@@ -112,6 +107,23 @@ impl Consumer {
         // A member sends every field when it may have missed an answer.
         let is_full = request.rebalance_timeout_ms >= 0 && owned.is_some();
         Ok(self.response(step.cx, id, reassigned || is_full))
+    }
+
+    /// Makes every check. Gives what `identify` does, and the member's profile from now on.
+    pub(in crate::group) fn vet(
+        &self,
+        cx: &Context<'_>,
+        request: &Request,
+        client: Client,
+        owned: Option<&BTreeSet<PartitionId>>,
+    ) -> Result<(Option<StrBytes>, Profile), Refusal> {
+        let old = self.identify(request, owned)?;
+        let profile = self.updated_profile(old.as_ref(), request, client)?;
+        if old.as_ref().is_none_or(|old| self.members[old].profile != profile) {
+            let checked = self.check_admission(cx, old.as_ref(), &profile);
+            checked.map_err(|message| Refusal(GroupMaxSizeReached, message))?;
+        }
+        Ok((old, profile))
     }
 
     /// The member that the request is from, or that it replaces. `None` for a newcomer.

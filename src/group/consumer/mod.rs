@@ -118,11 +118,6 @@ impl Consumer {
         self.replay(step.record(change));
     }
 
-    /// Whether the group was made for a member that was then refused.
-    pub(super) fn is_unwritten(&self) -> bool {
-        self.epoch == Epoch::default() && self.members.is_empty()
-    }
-
     /// A member's subscription that equals this one, or else this one.
     fn shared(&self, subscription: Rc<Subscription>) -> Rc<Subscription> {
         let mut known = self.members.values().map(|member| &member.profile.subscription);

@@ -1,8 +1,11 @@
 //! Consumer groups and their offsets: at the wire, with stock clients, and with Kafka's tools.
 
 mod classic;
+mod clients;
 mod consumer;
 mod offsets;
+mod program;
+mod walkthroughs;
 
 /// So that no test waits for what it does not test. A reference Kafka needs them too.
 const SETTINGS: &[&str] = &[

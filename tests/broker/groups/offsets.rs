@@ -13,6 +13,7 @@ use kafka_protocol::records::RecordBatchDecoder;
 
 use super::SETTINGS;
 use crate::common::broker::{Broker, MEMORY_BYTES};
+use crate::common::programs::{command, output};
 use crate::common::wait_until;
 use crate::storage::files_of;
 use crate::wire::batch::Batch;
@@ -166,7 +167,7 @@ fn offsets_of_a_topic_whose_deletion_a_crash_follows_are_deleted_at_the_next_sta
     broker.stop();
     // The partitions are put back as they were, as if the tombstone had not reached the disk.
     let (partitions, copy) = (broker.data_dir().join("partitions"), broker.data_dir().with_file_name("copy"));
-    crate::common::programs::output(std::process::Command::new("cp").arg("-a").args([&partitions, &copy]));
+    output(command("cp").arg("-a").args([&partitions, &copy]));
     broker.restart(&[]);
     topic.delete();
     let new = Topic::create(&broker.address(), "t", 1, &[]);

@@ -2,6 +2,7 @@
 //
 //	go-clients franz-go|sarama SERVER COUNT TOPIC...   the round trip of tests/broker/clients.rs
 //	go-clients versions SERVER API_KEY...              see versions.go
+//	go-clients member KIND SERVER GROUP TOPIC          see member.go
 package main
 
 import (
@@ -16,6 +17,10 @@ const partitions = 4
 
 func main() {
 	log.SetFlags(log.Lshortfile)
+	if os.Args[1] == "member" {
+		runMember(os.Args[2], os.Args[3], os.Args[4], os.Args[5])
+		return
+	}
 	mode, server := os.Args[1], os.Args[2]
 	if mode == "versions" {
 		checkVersions(server, os.Args[3:])

@@ -23,10 +23,12 @@ use crate::env::Env;
 use crate::group::Client;
 use crate::protocol::{self, Malformed, Request};
 use crate::shard::Shard;
-use crate::shard::link::Link;
+use crate::shard::link::{Link, Use};
 
 /// Kafka's ACL operation codes for read, delete and describe. With no authorizer, all are allowed.
 const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+/// One byte of a request can be an element of a list, which takes this much with its part of the reply.
+const DECODED_BYTES_PER_BYTE: usize = 128;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -35,6 +37,10 @@ pub(super) async fn handle<E: Env>(
     request: Request<'_>,
 ) -> Result<BytesMut, Malformed> {
     let version = request.version;
+    // What these two bring goes to the group, and counts there. The others keep it while they wait for the disk.
+    if !matches!(request.api, ApiKey::JoinGroup | ApiKey::SyncGroup) {
+        link.hold(Use::Work, request.body.len().min(protocol::MAX_ELEMENTS) * DECODED_BYTES_PER_BYTE);
+    }
     let client = || Client {
         id: client_id(request.client_id).into(),
         host: format!("/{}", link.peer.ip().to_canonical()).into(),
