@@ -272,3 +272,32 @@ fn a_damaged_partition_takes_its_groups_offline_and_no_others() {
     assert!(broker.log().contains("the groups of __consumer_offsets-3 are offline"));
     assert_eq!(Group::find(&broker.address(), "h").commit(&topic, 0, 1), OK);
 }
+
+#[test]
+fn groups_and_offsets_come_back_from_a_compacted_log() {
+    let compacting =
+        ["offsets.topic.num.partitions=1", "offsets.topic.segment.bytes=1M", "log.cleaner.backoff.ms=20"];
+    let mut broker = Broker::start(&[SETTINGS, &compacting].concat());
+    let topic = Topic::create(&broker.address(), "t", 2, &[]);
+    let [classic, modern, deleted, busy] = [(); 4].map(|()| Group::new(&broker.address()));
+    classic.classic_member().settle_alone();
+    let [a, b] = &mut [(); 2].map(|()| modern.consumer(&[&topic]));
+    assert_eq!([a.heartbeat(), b.heartbeat(), a.heartbeat(), a.heartbeat(), b.heartbeat()], [OK; 5]);
+    assert_eq!([deleted.commit(&topic, 0, 1), deleted.delete(), busy.commit(&topic, 1, 7)], [OK; 3]);
+    let mut connection = busy.connect();
+    for offset in 0..1000 {
+        let mut request = busy.commit_request(&topic, &[(0, offset)]);
+        request.topics[0].partitions[0].committed_metadata = Some("x".repeat(4000).into());
+        connection.send(9, &request);
+    }
+    (0..1000).for_each(|_| _ = connection.receive::<OffsetCommitRequest>(9));
+    let mut stored = Topic::find(&broker.address(), OFFSETS).partition(0);
+    wait_until("the early commits to be compacted away", || {
+        Batch::split(&stored.fetch(100).records.unwrap())[0].next_offset() > 200
+    });
+
+    let before = (classic.describe(), modern.describe_consumers());
+    crash(&mut broker, &[]);
+    assert_eq!((classic.describe(), modern.describe_consumers()), before);
+    assert_eq!([busy.committed(&topic), deleted.committed(&topic)], [[999, 7], [-1, -1]]);
+}
