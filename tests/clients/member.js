@@ -12,7 +12,9 @@ async function main(server, groupId, topic) {
     eachMessage: async ({ partition, message }) => console.log(`${partition} ${message.offset}`),
   });
   await new Promise((resolve) => process.stdin.on("end", resolve).resume());
-  await consumer.disconnect();
+  // This leaves the group. After a broker's crash, `disconnect` does not always let the process end.
+  await consumer.stop();
+  process.exit(0);
 }
 
 main(...process.argv.slice(2));

@@ -1,12 +1,14 @@
 """kafka-python or librdkafka as the member that tests/broker/groups/clients.rs describes."""
 
+import contextlib
+import signal
 import sys
 import threading
 
 import any_kafka_python  # noqa: F401
 
 
-def kafka_python(server, group, topic, running):
+def kafka_python(server, group, topic, reader):
     from kafka import KafkaConsumer
 
     consumer = KafkaConsumer(
@@ -18,14 +20,21 @@ def kafka_python(server, group, topic, running):
         heartbeat_interval_ms=100,
         fetch_max_wait_ms=100,
     )
-    while running():
-        for records in consumer.poll(timeout_ms=100).values():
-            for record in records:
-                print(record.partition, record.offset, flush=True)
+
+    def interrupt():
+        reader.join()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    # No timeout: version 3.0.13 stops for good if a poll times out between a leader's join and its sync.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with contextlib.suppress(KeyboardInterrupt):
+        for record in consumer:
+            print(record.partition, record.offset, flush=True)
     consumer.close()
 
 
-def librdkafka(protocol, server, group, topic, running):
+def librdkafka(protocol, server, group, topic, reader):
     from confluent_kafka import Consumer
 
     settings = {
@@ -44,7 +53,7 @@ def librdkafka(protocol, server, group, topic, running):
     consumer = Consumer(settings)
     # With the consumer protocol, the broker matches the pattern.
     consumer.subscribe([f"^{topic[:-1]}.$"])
-    while running():
+    while reader.is_alive():
         message = consumer.poll(0.1)
         if message is not None and message.error():
             print(message.error(), file=sys.stderr)
@@ -57,7 +66,7 @@ def main():
     client, *arguments = sys.argv[1:]
     reader = threading.Thread(target=sys.stdin.read, daemon=True)
     reader.start()
-    {"kafka-python": kafka_python, "librdkafka": librdkafka}[client](*arguments, reader.is_alive)
+    {"kafka-python": kafka_python, "librdkafka": librdkafka}[client](*arguments, reader)
 
 
 main()
