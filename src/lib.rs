@@ -15,6 +15,7 @@ mod controller;
 mod group;
 
 // Layer 3
+mod client;
 mod log;
 mod mailbox;
 

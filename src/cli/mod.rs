@@ -1,19 +1,62 @@
 //! The command line. Results go to standard output, and the log and errors to standard error.
 
-mod logging;
+/// The end of a command's help.
+macro_rules! examples {
+    ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  corelog ", $arguments),+) };
+}
 
-use std::io::Write;
+mod config;
+mod consume;
+mod group;
+mod logging;
+mod options;
+mod output;
+mod produce;
+mod record_json;
+mod time;
+mod topic;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use options::Common;
 
-use crate::config::{self, BrokerConfig};
+use crate::client;
+use crate::config::{BrokerConfig, settings_help};
 use crate::node;
 
+const FAILED: u8 = 1;
+/// The status that clap gives, too.
+const BAD_USAGE: u8 = 2;
+const NOT_FOUND: u8 = 3;
+const UNAVAILABLE: u8 = 4;
+
+const SERVE_EXAMPLES: &str =
+    examples!["serve", "serve server.properties --override log.dirs=/var/lib/corelog"];
+const OVERVIEW: &str = concat!(
+    examples![
+        "serve",
+        "topic create orders --partitions 6",
+        "produce orders < orders.txt",
+        "consume orders --from-beginning --bootstrap-server 127.0.0.1:9092",
+    ],
+    "\n\nExit status:
+  0  Success
+  1  The broker refused, the input is bad, or something else failed
+  2  The arguments are wrong
+  3  The topic, partition, group, broker or setting does not exist
+  4  No broker answers, or --timeout ran out"
+);
+
+/// Arguments that parse but do not go together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(&'static str);
+
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = OVERVIEW)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -25,7 +68,7 @@ enum Command {
     ///
     /// With no arguments it serves 127.0.0.1:9092 from ./data, with a shard for each CPU that it may use.
     /// The environment variable CORELOG_LOG sets the log level.
-    #[command(after_long_help = config::settings_help())]
+    #[command(after_help = SERVE_EXAMPLES, after_long_help = format!("{}\n\n{SERVE_EXAMPLES}", settings_help().trim_end()))]
     Serve {
         /// Settings in Java properties syntax, such as Kafka's own server.properties
         #[arg(value_name = "FILE.properties")]
@@ -34,17 +77,98 @@ enum Command {
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
+    /// Create, inspect, change and delete topics
+    #[command(after_help = examples!["topic create orders --partitions 6", "topic describe orders"])]
+    Topic {
+        #[command(subcommand)]
+        command: topic::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Write standard input to a topic, a record for each line
+    #[command(after_help = examples![
+        "produce orders < orders.txt",
+        "produce prices --key-separator , --header source=import < prices.csv",
+        "produce images --input-format whole --key logo < logo.png",
+    ])]
+    Produce {
+        #[command(flatten)]
+        arguments: produce::Arguments,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Print the records of topics, a line for each
+    #[command(after_help = examples![
+        "consume orders --from-beginning --exit-at-end",
+        "consume orders --group billing --print-key --print-timestamp",
+        "consume orders --partition 2 --offset 1500 --max-messages 10 --json",
+        "consume orders --from-datetime 15m",
+    ])]
+    Consume {
+        #[command(flatten)]
+        arguments: consume::Arguments,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Inspect consumer groups and their lag, move their offsets, and delete them
+    #[command(after_help = examples!["group describe billing", "group reset billing --topic orders --to-earliest"])]
+    Group {
+        #[command(subcommand)]
+        command: group::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Read and change the settings of a topic, a broker or the cluster
+    #[command(after_help = examples!["config get --broker 1", "config set --topic orders retention.ms=86400000"])]
+    Config {
+        #[command(subcommand)]
+        command: config::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Print the script that lets a shell complete these commands
+    #[command(after_help = examples![
+        "completions bash > ~/.local/share/bash-completion/completions/corelog",
+        "completions zsh > ~/.zfunc/_corelog",
+        "completions fish > ~/.config/fish/completions/corelog.fish",
+    ])]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `corelog` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve { file, overrides } => serve(file.as_deref(), &overrides),
+        Command::Topic { command, common } => topic::run(command, &common),
+        Command::Produce { arguments, common } => produce::run(&arguments, &common),
+        Command::Consume { arguments, common } => consume::run(&arguments, &common),
+        Command::Group { command, common } => group::run(command, &common),
+        Command::Config { command, common } => config::run(command, &common),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // Not through the log, which may be off. If standard error is closed, the status still tells.
-    let _ = writeln!(std::io::stderr(), "error: {error:#}");
-    ExitCode::FAILURE
+    // Not through the log, which may be off.
+    format!("error: {error:#}").lines().for_each(output::note);
+    ExitCode::from(exit_status(&error))
+}
+
+fn exit_status(error: &anyhow::Error) -> u8 {
+    use client::Error::{Closed, Missing, TimedOut, Unreachable};
+    match error.downcast_ref() {
+        Some(Missing(_)) => NOT_FOUND,
+        Some(Unreachable { .. } | Closed { .. } | TimedOut { .. }) => UNAVAILABLE,
+        _ if error.is::<Usage>() => BAD_USAGE,
+        _ => FAILED,
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "corelog", &mut script);
+    output::print(script)
 }
 
 fn serve(file: Option<&Path>, overrides: &[String]) -> Result<()> {
@@ -60,4 +184,37 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<()> {
     }
     tracing::info!("corelog {} starts with {}", env!("CARGO_PKG_VERSION"), config.summary());
     node::serve(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Checks the lines of `text` that run corelog, up to any redirection or comment, and counts them.
+    fn check_examples(text: &str) -> usize {
+        let commands =
+            text.lines().flat_map(|line| line.split(" | ")).map(|part| part.trim_start_matches([' ', '$']));
+        let examples: Vec<&str> = commands.filter(|command| command.starts_with("corelog ")).collect();
+        for example in &examples {
+            let words = example.split_whitespace().take_while(|word| !["<", ">", "#"].contains(word));
+            Arguments::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+        examples.len()
+    }
+
+    #[test]
+    fn every_help_has_examples_that_parse() {
+        Arguments::command().debug_assert();
+        let mut commands = vec![Arguments::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(check_examples(&help) > 0, "{} has no examples", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+
+    #[test]
+    fn the_examples_in_the_manual_parse() {
+        assert!(check_examples(include_str!("../../docs/command-line.md")) > 10);
+    }
 }

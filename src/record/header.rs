@@ -125,6 +125,11 @@ impl Header {
         self.has(LOG_APPEND_TIME)
     }
 
+    /// Whether it marks the end of a transaction, and holds nothing for applications.
+    pub(crate) fn is_control(&self) -> bool {
+        self.has(CONTROL)
+    }
+
     pub(super) fn has(&self, attribute: u16) -> bool {
         self.attributes.get() & attribute != 0
     }
@@ -176,6 +181,15 @@ pub(crate) fn stamp(batch: &mut [u8], base: Offset, epoch: LeaderEpoch) {
     let header = Header::edit(batch);
     header.base_offset.set(base.0);
     header.leader_epoch.set(epoch.0);
+}
+
+/// Makes a finished batch an idempotent producer's.
+pub(crate) fn stamp_producer(batch: &mut [u8], id: ProducerId, epoch: i16, base_sequence: i32) {
+    let header = Header::edit(batch);
+    header.producer_id.set(id.0);
+    header.producer_epoch.set(epoch);
+    header.base_sequence.set(base_sequence);
+    seal(batch);
 }
 
 /// Brings the checksum up to date.

@@ -20,7 +20,7 @@ pub(crate) mod testing;
 mod tests;
 
 pub(crate) use admit::{Rejection, Rules, admit};
-pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, verify};
+pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, stamp_producer, verify};
 pub(crate) use recompress::Recompression;
 #[cfg(test)]
 use recompress::tests::recompress;

@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["types", "env"],
     &["metadata", "protocol", "record", "config"],
     &["controller", "group"],
-    &["log", "mailbox"],
+    &["client", "log", "mailbox"],
     &["shard", "io", "quorum"],
     &["cli", "node", "lib", "main"],
 ];

@@ -180,7 +180,7 @@ impl Drop for Broker {
 
 /// Binds the first port of a free block. The blocks lie below the range of outgoing connections, one of
 /// which could otherwise take a port during a restart.
-fn claim_ports() -> TcpListener {
+pub(crate) fn claim_ports() -> TcpListener {
     wait_for("a block of free ports", || {
         let first = 24_000 + fastrand::u16(..1_000) * (MAX_SHARDS + 1);
         let claim = TcpListener::bind((Ipv4Addr::LOCALHOST, first)).ok()?;

@@ -1,0 +1,160 @@
+//! `corelog config`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::options::{Common, key_and_value};
+use super::output::{Table, escape, or_dash};
+use crate::client::{Client, Error, Resource, Setting, Source};
+
+/// How alike a name must be to be offered in place of one that does not exist.
+const SUGGESTION_SIMILARITY: f64 = 0.9;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show settings, and where each value comes from
+    #[command(after_help = examples![
+        "config get --topic orders",
+        "config get --topic orders retention.ms retention.bytes",
+        "config get --broker 1 --all --json",
+    ])]
+    Get {
+        #[command(flatten)]
+        owner: Owner,
+        /// The settings to show [default: those that someone has set]
+        #[arg(value_name = "KEY")]
+        keys: Vec<String>,
+        /// Show those at their defaults too
+        #[arg(short, long, conflicts_with = "keys")]
+        all: bool,
+    },
+    /// Change settings without a restart: all of them, or none if one is refused
+    #[command(after_help = examples![
+        "config set --topic orders retention.ms=86400000 max.message.bytes=10485760",
+        "config set --cluster log.retention.ms=259200000",
+    ])]
+    Set {
+        #[command(flatten)]
+        owner: Owner,
+        /// The settings and their new values
+        #[arg(value_name = "KEY=VALUE", required = true, value_parser = key_and_value)]
+        settings: Vec<(String, String)>,
+    },
+    /// Take back settings, so that the value beneath each applies again
+    #[command(after_help = examples!["config unset --topic orders retention.ms", "config unset --broker 1 log.retention.ms"])]
+    Unset {
+        #[command(flatten)]
+        owner: Owner,
+        /// The settings to take back
+        #[arg(value_name = "KEY", required = true)]
+        keys: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct Owner {
+    /// The settings of this topic
+    #[arg(short, long)]
+    topic: Option<String>,
+    /// The settings of the broker with this node.id
+    #[arg(long, value_name = "ID")]
+    broker: Option<i32>,
+    /// The defaults of every broker
+    #[arg(long, alias = "broker-defaults")]
+    cluster: bool,
+}
+
+impl Owner {
+    fn resource(self) -> Resource {
+        self.topic.map(Resource::Topic).or(self.broker.map(Resource::Broker)).unwrap_or(Resource::Cluster)
+    }
+}
+
+pub(super) fn run(command: Command, common: &Common) -> Result<()> {
+    let client = &mut common.client();
+    let (resource, set, unset) = match command {
+        Command::Get { owner, keys, all } => return get(client, &owner.resource(), &keys, all, common),
+        Command::Set { owner, settings } => (owner.resource(), settings, Vec::new()),
+        Command::Unset { owner, keys } => (owner.resource(), Vec::new(), keys),
+    };
+    let changes = Changes { set: &set, unset: &unset };
+    changes.validate(client, &resource)?;
+    changes.apply(client, &resource)?;
+    common.report(&changes.json(), || changes.text(&resource))
+}
+
+fn get(client: &mut Client, resource: &Resource, keys: &[String], all: bool, common: &Common) -> Result<()> {
+    let settings = client.settings(resource)?;
+    let shown: Vec<&Setting> = match keys {
+        [] => settings.iter().filter(|setting| all || setting.source != Source::Default).collect(),
+        _ => keys.iter().map(|key| find(&settings, key, resource)).collect::<Result<_, _>>()?,
+    };
+    let as_json = |setting: &&Setting| {
+        json!({
+            "key": setting.name,
+            "value": setting.value,
+            "source": setting.source.name(),
+            "read_only": setting.read_only,
+            "sensitive": setting.sensitive,
+        })
+    };
+    common.report(&Vec::from_iter(shown.iter().map(as_json)), || {
+        let mut table = Table::new(&["KEY", "SOURCE", "VALUE"]);
+        for setting in &shown {
+            let value = if setting.sensitive { Some("(secret)") } else { setting.value.as_deref() };
+            table.row(&[&setting.name, &setting.source.name(), &or_dash(value)]);
+        }
+        table.to_string()
+    })
+}
+
+fn find<'a>(settings: &'a [Setting], key: &str, resource: &Resource) -> Result<&'a Setting, Error> {
+    settings.iter().find(|setting| setting.name == key).ok_or_else(|| {
+        let scored = settings.iter().map(|setting| (strsim::jaro_winkler(&setting.name, key), &setting.name));
+        let nearest =
+            scored.filter(|(score, _)| *score >= SUGGESTION_SIMILARITY).max_by(|a, b| a.0.total_cmp(&b.0));
+        let hint = nearest
+            .map_or("--all lists those that it has".into(), |(_, name)| format!("did you mean {name}?"));
+        Error::Missing(format!("{resource} has no setting {key:?}: {hint}"))
+    })
+}
+
+/// Settings to change in one step. There may be none.
+pub(super) struct Changes<'a> {
+    pub(super) set: &'a [(String, String)],
+    pub(super) unset: &'a [String],
+}
+
+impl Changes<'_> {
+    pub(super) fn validate(&self, client: &mut Client, resource: &Resource) -> Result<(), Error> {
+        // Kafka takes back any name without a word, a mistyped one too. The cluster lists only what is set.
+        if !self.unset.is_empty() && !matches!(resource, Resource::Cluster) {
+            let settings = client.settings(resource)?;
+            self.unset.iter().try_for_each(|key| find(&settings, key, resource).map(drop))?;
+        }
+        self.send(client, resource, true)
+    }
+
+    pub(super) fn apply(&self, client: &mut Client, resource: &Resource) -> Result<(), Error> {
+        self.send(client, resource, false)
+    }
+
+    fn send(&self, client: &mut Client, resource: &Resource, validate_only: bool) -> Result<(), Error> {
+        let set = self.set.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
+        let changes: Vec<_> = set.chain(self.unset.iter().map(|key| (key.as_str(), None))).collect();
+        if changes.is_empty() { Ok(()) } else { client.change_settings(resource, &changes, validate_only) }
+    }
+
+    /// Values are left out of both reports, because they may be secrets.
+    pub(super) fn json(&self) -> Value {
+        json!({ "set": Vec::from_iter(self.set.iter().map(|(key, _)| key)), "unset": self.unset })
+    }
+
+    pub(super) fn text(&self, resource: &Resource) -> String {
+        let set = self.set.iter().map(|(key, _)| ("Set", key));
+        let changes = set.chain(self.unset.iter().map(|key| ("Unset", key)));
+        changes.map(|(verb, key)| format!("{verb} {} for {resource}.\n", escape(key))).collect()
+    }
+}

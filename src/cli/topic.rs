@@ -1,0 +1,294 @@
+//! `corelog topic`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand, value_parser};
+use kafka_protocol::ResponseError;
+use serde::Serialize;
+use serde_json::json;
+
+use super::options::{Common, TopicName, key_and_value};
+use super::output::{Table, comma_list, counted, escape, or_dash};
+use super::{config, time};
+use crate::client::{Client, Error, NewTopic, Place, Resource, Source, Topic, TopicPartition};
+use crate::protocol::explain::Explained;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Create a topic
+    #[command(after_help = examples![
+        "topic create orders --partitions 6",
+        "topic create prices --config cleanup.policy=compact --if-not-exists",
+    ])]
+    Create(Create),
+    /// List the topics
+    #[command(after_help = examples!["topic list", "topic list --exclude-internal --json"])]
+    List {
+        /// Leave out the broker's own topics, such as __consumer_offsets
+        #[arg(long)]
+        exclude_internal: bool,
+    },
+    /// Show a topic's own settings, and each partition's brokers and offsets
+    #[command(after_help = examples!["topic describe orders", "topic describe orders --json"])]
+    Describe(TopicName),
+    /// Add partitions to a topic, or change its settings
+    #[command(after_help = examples![
+        "topic alter orders --partitions 12",
+        "topic alter orders --config retention.ms=3600000 --delete-config retention.bytes",
+    ])]
+    Alter(Alter),
+    /// Delete a topic and all its records
+    #[command(after_help = examples!["topic delete orders", "topic delete orders --if-exists"])]
+    Delete {
+        #[command(flatten)]
+        topic: TopicName,
+        /// Succeed if there is no such topic
+        #[arg(long)]
+        if_exists: bool,
+    },
+    /// Say why each partition's oldest data is still there, and when it goes (corelog brokers only)
+    #[command(after_help = examples!["topic explain orders", "topic explain orders --partition 3 --json"])]
+    Explain {
+        #[command(flatten)]
+        topic: TopicName,
+        /// Only this partition. May be repeated
+        #[arg(short, long = "partition", value_name = "N", value_delimiter = ',')]
+        partitions: Vec<i32>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Create {
+    #[command(flatten)]
+    topic: TopicName,
+    /// How many partitions [default: the broker's num.partitions]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// How many copies of each [default: the broker's default.replication.factor]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A setting of the topic. May be repeated
+    #[arg(short = 'c', long = "config", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    settings: Vec<(String, String)>,
+    /// Succeed if the topic exists, and leave it as it is
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("change").required(true).multiple(true))]
+pub(super) struct Alter {
+    #[command(flatten)]
+    topic: TopicName,
+    /// The new number of partitions, which can only rise. Keys move to other partitions; old records stay
+    #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// A setting to change. May be repeated
+    #[arg(short = 'c', long = "config", group = "change", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// A setting to put back to its default. May be repeated
+    #[arg(long = "delete-config", group = "change", value_name = "KEY")]
+    unset: Vec<String>,
+}
+
+pub(super) fn run(command: Command, common: &Common) -> Result<()> {
+    let client = &mut common.client();
+    match command {
+        Command::Create(arguments) => create(client, &arguments, common),
+        Command::List { exclude_internal } => list(client, exclude_internal, common),
+        Command::Describe(topic) => describe(client, topic.get(), common),
+        Command::Alter(arguments) => alter(client, &arguments, common),
+        Command::Delete { topic, if_exists } => delete(client, topic.get(), if_exists, common),
+        Command::Explain { topic, partitions } => explain(client, topic.get(), &partitions, common),
+    }
+}
+
+fn replication_factor(topic: &Topic) -> usize {
+    topic.partitions[0].replicas.len()
+}
+
+fn create(client: &mut Client, arguments: &Create, common: &Common) -> Result<()> {
+    let Create { partitions, replication_factor: factor, .. } = *arguments;
+    let name = arguments.topic.get();
+    let new = NewTopic { name, partitions, replication_factor: factor, settings: &arguments.settings };
+    let (topic, created) = match client.create_topic(&new) {
+        Err(error) if arguments.if_not_exists && error.code() == Some(ResponseError::TopicAlreadyExists) => {
+            (client.topic(name)?, false)
+        }
+        outcome => (outcome?, true),
+    };
+    let (partitions, factor) = (topic.partitions.len(), replication_factor(&topic));
+    let json =
+        json!({ "topic": name, "created": created, "partitions": partitions, "replication_factor": factor });
+    let shape = format!("{} and replication factor {factor}", counted(partitions, "partition"));
+    common.report(&json, || match created {
+        true => format!("Created topic {name:?} with {shape}.\n"),
+        false => format!("Topic {name:?} exists already, with {shape}.\n"),
+    })
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    topic: &'a str,
+    partitions: usize,
+    replication_factor: usize,
+    internal: bool,
+}
+
+fn list(client: &mut Client, exclude_internal: bool, common: &Common) -> Result<()> {
+    let topics = client.all_topics()?;
+    let listed = topics.iter().filter(|topic| !(exclude_internal && topic.internal)).map(|topic| Listed {
+        topic: &topic.name,
+        partitions: topic.partitions.len(),
+        replication_factor: replication_factor(topic),
+        internal: topic.internal,
+    });
+    let listed: Vec<Listed> = listed.collect();
+    common.report(&listed, || {
+        let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICATION-FACTOR"]);
+        listed.iter().for_each(|row| table.row(&[&row.topic, &row.partitions, &row.replication_factor]));
+        table.to_string()
+    })
+}
+
+#[derive(Serialize)]
+struct Described<'a> {
+    topic: &'a str,
+    id: Option<String>,
+    internal: bool,
+    replication_factor: usize,
+    configs: BTreeMap<String, Option<String>>,
+    partitions: Vec<DescribedPartition<'a>>,
+}
+
+#[derive(Serialize)]
+struct DescribedPartition<'a> {
+    partition: i32,
+    leader: Option<i32>,
+    replicas: &'a [i32],
+    isr: &'a [i32],
+    start_offset: Option<i64>,
+    end_offset: Option<i64>,
+}
+
+fn describe(client: &mut Client, name: &str, common: &Common) -> Result<()> {
+    let topic = client.topic(name)?;
+    let led: Vec<TopicPartition> = topic.led_partitions().collect();
+    let (starts, ends) = (client.offsets(&led, Place::Start)?, client.offsets(&led, Place::End)?);
+    let own =
+        client.settings(&Resource::Topic(name.into()))?.into_iter().filter(|s| s.source == Source::Topic);
+    let partitions = topic.partitions.iter().zip(topic.all_partitions()).map(|(partition, key)| {
+        Ok(DescribedPartition {
+            partition: partition.index,
+            leader: partition.leader.map(|node| client.broker_of(node)).transpose()?,
+            replicas: &partition.replicas,
+            isr: &partition.isr,
+            start_offset: starts.get(&key).copied(),
+            end_offset: ends.get(&key).copied(),
+        })
+    });
+    let described = Described {
+        topic: name,
+        id: topic.id.map(|id| id.to_string()),
+        internal: topic.internal,
+        replication_factor: replication_factor(&topic),
+        configs: own.map(|setting| (setting.name, setting.value)).collect(),
+        partitions: partitions.collect::<Result<_>>()?,
+    };
+    common.report(&described, || described.text())
+}
+
+impl Described<'_> {
+    fn text(&self) -> String {
+        let mut facts = Table::default();
+        facts.row(&[&"Topic:", &self.topic]);
+        facts.row(&[&"Id:", &or_dash(self.id.as_ref())]);
+        facts.row(&[&"Partitions:", &self.partitions.len()]);
+        facts.row(&[&"Replication factor:", &self.replication_factor]);
+        for (name, value) in &self.configs {
+            facts.row(&[&"Config:", &format_args!("{name}={}", value.as_deref().unwrap_or_default())]);
+        }
+        let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "ISR", "START-OFFSET", "END-OFFSET"]);
+        for row in &self.partitions {
+            let (replicas, isr) = (comma_list(row.replicas), comma_list(row.isr));
+            let (start, end) = (or_dash(row.start_offset), or_dash(row.end_offset));
+            table.row(&[&row.partition, &or_dash(row.leader), &replicas, &isr, &start, &end]);
+        }
+        format!("{facts}\n{table}")
+    }
+}
+
+fn alter(client: &mut Client, arguments: &Alter, common: &Common) -> Result<()> {
+    let name = arguments.topic.get();
+    let resource = Resource::Topic(name.into());
+    let changes = config::Changes { set: &arguments.set, unset: &arguments.unset };
+    // Two requests cannot be one step, but a bad setting at least stops both.
+    changes.validate(client, &resource)?;
+    let topic = match arguments.partitions {
+        Some(count) => client.grow_topic(name, count)?,
+        None => client.topic(name)?,
+    };
+    changes.apply(client, &resource)?;
+    let mut json = changes.json();
+    json["topic"] = name.into();
+    json["partitions"] = topic.partitions.len().into();
+    let grown = arguments.partitions.map(|count| format!("Topic {name:?} now has {count} partitions.\n"));
+    common.report(&json, || grown.unwrap_or_default() + &changes.text(&resource))
+}
+
+fn delete(client: &mut Client, name: &str, if_exists: bool, common: &Common) -> Result<()> {
+    let deleted = match client.delete_topic(name) {
+        Err(Error::Missing(_)) if if_exists => false,
+        outcome => outcome.map(|()| true)?,
+    };
+    common.report(&json!({ "topic": name, "deleted": deleted }), || match deleted {
+        true => format!("Deleted topic {name:?}.\n"),
+        false => format!("There is no topic {name:?}.\n"),
+    })
+}
+
+fn explain(client: &mut Client, name: &str, indexes: &[i32], common: &Common) -> Result<()> {
+    let partitions = client.topic(name)?.select(indexes)?;
+    let explained = client.explain(&partitions)?;
+    let as_json = |row: &Explained| {
+        json!({
+            "partition": row.index,
+            "start_offset": row.start_offset,
+            "end_offset": row.end_offset,
+            "size_bytes": row.size_bytes,
+            "segments": row.segments,
+            "expires_at_ms": row.goes_at_ms,
+            "reason": row.reason,
+            "trouble": row.trouble,
+        })
+    };
+    common.report(
+        &json!({ "topic": name, "partitions": Vec::from_iter(explained.iter().map(as_json)) }),
+        || {
+            let mut table = Table::new(&[
+                "PARTITION",
+                "START-OFFSET",
+                "END-OFFSET",
+                "BYTES",
+                "SEGMENTS",
+                "OLDEST-EXPIRES",
+            ]);
+            let mut reasons = String::new();
+            for row in &explained {
+                let expires = or_dash(row.goes_at_ms.map(time::format));
+                table.row(&[
+                    &row.index,
+                    &row.start_offset,
+                    &row.end_offset,
+                    &row.size_bytes,
+                    &row.segments,
+                    &expires,
+                ]);
+                reasons += &format!("Partition {}: {}\n", row.index, escape(&row.reason));
+                reasons.extend(row.trouble.iter().map(|trouble| format!("  Trouble: {}\n", escape(trouble))));
+            }
+            format!("{table}\n{reasons}")
+        },
+    )
+}

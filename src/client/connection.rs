@@ -1,0 +1,174 @@
+//! One blocking connection to one node, with at most one request under way.
+//!
+//! No call waits past its deadline, or for long after an interrupt. After an error the connection is useless.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+
+use super::apis::Spoken;
+use super::{CLIENT_ID, Error, Result};
+
+const MAX_REPLY_BYTES: usize = 256 << 20;
+/// Leaves time for the other addresses when one swallows packets.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a blocked read or write looks at the clock and for an interrupt.
+const WAKE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// When to stop waiting.
+#[derive(Clone, Copy)]
+pub(super) struct Patience<'a> {
+    pub(super) deadline: Instant,
+    pub(super) interrupt: &'a AtomicBool,
+}
+
+pub(super) struct Connection {
+    address: String,
+    stream: TcpStream,
+    served: Vec<ApiVersion>,
+    correlation_id: i32,
+}
+
+impl Connection {
+    pub(super) fn open(address: &str, patience: Patience) -> Result<Connection> {
+        let unreachable = |cause: String| Error::Unreachable { address: address.into(), cause };
+        let patience =
+            Patience { deadline: patience.deadline.min(Instant::now() + CONNECT_TIMEOUT), ..patience };
+        let stream = connect(address, patience.deadline).map_err(|error| unreachable(error.to_string()))?;
+        let mut connection =
+            Connection { address: address.into(), stream, served: Vec::new(), correlation_id: 0 };
+        let sent = connection.send_version(&ApiVersionsRequest::default(), 0, patience);
+        match sent.and_then(|()| connection.receive_version::<ApiVersionsRequest>(0, patience)) {
+            Ok(reply) => Ok(Connection { served: reply.api_keys, ..connection }),
+            Err(Error::Closed { .. } | Error::Protocol(_)) => {
+                Err(unreachable("it does not answer as a Kafka listener without TLS does".into()))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    /// The newest version that both sides speak.
+    pub(super) fn version<R: Spoken>(&self) -> Result<i16> {
+        let theirs = self.served.iter().find(|api| api.api_key == R::KEY);
+        let shared =
+            |version: &i16| theirs.is_some_and(|api| (api.min_version..=api.max_version).contains(version));
+        R::SPOKEN.rev().find(shared).ok_or_else(|| {
+            let (address, name, ours) = (&self.address, R::NAME, R::SPOKEN);
+            Error::Protocol(format!(
+                "the broker at {address} does not serve {name} in a version from {} to {}, which this command needs",
+                ours.start(),
+                ours.end()
+            ))
+        })
+    }
+
+    pub(super) fn send<R: Spoken>(&mut self, request: &R, patience: Patience) -> Result<()> {
+        self.send_version(request, self.version::<R>()?, patience)
+    }
+
+    pub(super) fn receive<R: Spoken>(&mut self, patience: Patience) -> Result<R::Response> {
+        self.receive_version::<R>(self.version::<R>()?, patience)
+    }
+
+    fn send_version<R: Spoken>(&mut self, request: &R, version: i16, patience: Patience) -> Result<()> {
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.next_correlation_id())
+            .with_client_id(Some(CLIENT_ID.into()));
+        let mut frame = vec![0; 4];
+        let encoded = header.encode(&mut frame, R::header_version(version));
+        let unfit =
+            |error| Error::Protocol(format!("a name or value does not fit in a {}: {error}", R::NAME));
+        encoded.and_then(|()| request.encode(&mut frame, version)).map_err(unfit)?;
+        let size_bytes = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&size_bytes.to_be_bytes());
+        self.send_frame(&frame, patience)
+    }
+
+    fn receive_version<R: Spoken>(&mut self, version: i16, patience: Patience) -> Result<R::Response> {
+        let mut reply = self.receive_frame(patience)?;
+        let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version));
+        header.and_then(|_| R::Response::decode(&mut reply, version)).map_err(|error| self.garbled(error))
+    }
+
+    pub(super) fn next_correlation_id(&mut self) -> i32 {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        self.correlation_id
+    }
+
+    pub(super) fn send_frame(&mut self, frame: &[u8], patience: Patience) -> Result<()> {
+        self.transfer(frame.len(), patience, |mut stream, done| stream.write(&frame[done..]))
+    }
+
+    /// The reply to the last request, without its length prefix.
+    pub(super) fn receive_frame(&mut self, patience: Patience) -> Result<Bytes> {
+        let mut front = [0; 8];
+        self.transfer(front.len(), patience, |mut stream, done| stream.read(&mut front[done..]))?;
+        let size_bytes = (&front[..4]).get_u32() as usize;
+        if !(4..=MAX_REPLY_BYTES).contains(&size_bytes) || (&front[4..]).get_i32() != self.correlation_id {
+            return Err(self.garbled("its size or correlation id is wrong"));
+        }
+        let mut reply = vec![0; size_bytes];
+        reply[..4].copy_from_slice(&front[4..]);
+        self.transfer(size_bytes - 4, patience, |mut stream, done| stream.read(&mut reply[4 + done..]))?;
+        Ok(reply.into())
+    }
+
+    /// Repeats `step`, which is told how many bytes are done, until all are.
+    fn transfer(
+        &self,
+        size_bytes: usize,
+        patience: Patience,
+        mut step: impl FnMut(&TcpStream, usize) -> io::Result<usize>,
+    ) -> Result<()> {
+        let address = || self.address.clone();
+        let mut done = 0;
+        while done < size_bytes {
+            match step(&self.stream, done).map_err(|error| (error.kind(), error)) {
+                Ok(0) | Err((ErrorKind::ConnectionReset | ErrorKind::BrokenPipe, _)) => {
+                    return Err(Error::Closed { address: address() });
+                }
+                Ok(count) => done += count,
+                Err((ErrorKind::WouldBlock | ErrorKind::Interrupted, _)) => {
+                    if patience.interrupt.load(Ordering::Relaxed) {
+                        return Err(Error::Interrupted);
+                    }
+                    if Instant::now() >= patience.deadline {
+                        return Err(Error::Unreachable {
+                            address: address(),
+                            cause: "it does not answer".into(),
+                        });
+                    }
+                }
+                Err((_, error)) => {
+                    return Err(Error::Unreachable { address: address(), cause: error.to_string() });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn garbled(&self, cause: impl std::fmt::Display) -> Error {
+        Error::Protocol(format!("cannot read a reply from {}: {cause}", self.address))
+    }
+}
+
+fn connect(address: &str, deadline: Instant) -> io::Result<TcpStream> {
+    let mut attempt = Err(ErrorKind::AddrNotAvailable.into());
+    for candidate in address.to_socket_addrs()? {
+        let timeout = deadline.saturating_duration_since(Instant::now()).max(WAKE_INTERVAL);
+        attempt = attempt.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    let stream = attempt?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(WAKE_INTERVAL))?;
+    stream.set_write_timeout(Some(WAKE_INTERVAL))?;
+    Ok(stream)
+}

@@ -1,0 +1,90 @@
+//! Fetches from all the leaders of some partitions at once. The caller keeps the positions.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+
+use super::error::check;
+use super::{Client, Offsets, Result, TopicPartition, by_topic};
+
+/// How long a round waits for records when the one before brought none.
+pub(super) const IDLE_WAIT: Duration = Duration::from_millis(200);
+const PARTITION_MAX_BYTES: i32 = 1 << 20;
+const NODE_MAX_BYTES: i32 = 8 << 20;
+
+pub(crate) enum Fetched {
+    /// The first may begin before the position, and the last may be cut short.
+    Batches(Bytes),
+    /// The position is before the partition's start or past its end.
+    OutOfRange,
+}
+
+#[derive(Default)]
+pub(crate) struct Fetcher {
+    rounds: usize,
+    is_idle: bool,
+}
+
+impl Fetcher {
+    /// One round. It leaves out the partitions that have nothing new.
+    pub(crate) fn fetch(
+        &mut self,
+        client: &mut Client,
+        positions: &Offsets,
+    ) -> Result<Vec<(TopicPartition, Fetched)>> {
+        if positions.is_empty() {
+            std::thread::sleep(IDLE_WAIT);
+            return Ok(Vec::new());
+        }
+        // A round ends with its slowest node, so none may wait while another has records.
+        let wait_ms = if self.is_idle { IDLE_WAIT.as_millis() as i32 } else { 0 };
+        let request = FetchRequest::default()
+            .with_max_wait_ms(wait_ms)
+            .with_min_bytes(1)
+            .with_max_bytes(NODE_MAX_BYTES);
+        // Only the first partition with records may exceed the limits, so each takes its turn in front.
+        let mut order: Vec<_> = positions.iter().collect();
+        order.rotate_left(self.rounds % positions.len());
+        self.rounds += 1;
+        let fetched = client.retry(|client| round(client, &request, &order))?;
+        self.is_idle = fetched.is_empty();
+        Ok(fetched)
+    }
+}
+
+fn round(
+    client: &mut Client,
+    request: &FetchRequest,
+    positions: &[(&TopicPartition, &i64)],
+) -> Result<Vec<(TopicPartition, Fetched)>> {
+    let parts = positions.iter().map(|&(partition, &offset)| {
+        let part = FetchPartition::default().with_partition(partition.index).with_fetch_offset(offset);
+        (partition, part.with_partition_max_bytes(PARTITION_MAX_BYTES))
+    });
+    let topic = |name, parts| FetchTopic::default().with_topic(name).with_partitions(parts);
+    let work = client.by_leader(parts)?.into_iter();
+    let requests =
+        Vec::from_iter(work.map(|(to, parts)| (to, request.clone().with_topics(by_topic(parts, topic)))));
+    let mut fetched = Vec::new();
+    for reply in client.call_each(&requests) {
+        let reply = reply?;
+        check(reply.error_code, None, "fetch records")?;
+        for topic in reply.responses {
+            for data in topic.partitions {
+                let partition = TopicPartition::new(&topic.topic, data.partition_index);
+                if data.error_code == ResponseError::OffsetOutOfRange.code() {
+                    fetched.push((partition, Fetched::OutOfRange));
+                    continue;
+                }
+                check(data.error_code, None, format_args!("read {partition}"))?;
+                fetched.extend(
+                    data.records.filter(|bytes| !bytes.is_empty()).map(|b| (partition, Fetched::Batches(b))),
+                );
+            }
+        }
+    }
+    Ok(fetched)
+}

@@ -1,0 +1,205 @@
+//! A small blocking Kafka client, for the command line. It works against any Kafka broker.
+//!
+//! [`Client`] keeps one connection to each node that it has needed. Every operation finds its own node,
+//! and tries again after errors that may pass until the timeout is over. The files beside this one add the
+//! operations.
+
+mod apis;
+mod assignment;
+mod configs;
+mod connection;
+mod error;
+mod explain;
+mod fetcher;
+mod groups;
+mod member;
+mod offsets;
+mod partitioner;
+mod producer;
+mod routing;
+mod topics;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use apis::Spoken;
+pub(crate) use configs::{Resource, Setting, Source};
+use connection::{Connection, Patience};
+pub(crate) use error::{Error, Result};
+pub(crate) use fetcher::{Fetched, Fetcher};
+pub(crate) use groups::Group;
+use kafka_protocol::messages::{GroupId, TopicName};
+pub(crate) use member::Member;
+pub(crate) use offsets::Place;
+pub(crate) use producer::{Outgoing, Producer};
+use routing::Routes;
+pub(crate) use routing::Topic;
+pub(crate) use topics::NewTopic;
+
+const CLIENT_ID: &str = "corelog";
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TopicPartition {
+    pub(crate) topic: String,
+    pub(crate) index: i32,
+}
+
+impl TopicPartition {
+    pub(crate) fn new(topic: &str, index: i32) -> Self {
+        Self { topic: topic.into(), index }
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partition {} of topic {:?}", self.index, self.topic)
+    }
+}
+
+/// An offset for each of some partitions.
+pub(crate) type Offsets = BTreeMap<TopicPartition, i64>;
+
+pub(crate) struct Client {
+    bootstrap: Vec<String>,
+    timeout: Duration,
+    /// The end of the operation under way.
+    deadline: Option<Instant>,
+    interrupt: Arc<AtomicBool>,
+    /// By address. None has a request under way.
+    connections: HashMap<String, Connection>,
+    has_connected: bool,
+    routes: Routes,
+}
+
+impl Client {
+    /// Connects only when first used. Addresses are `HOST:PORT`.
+    pub(crate) fn new(bootstrap: Vec<String>, timeout: Duration) -> Client {
+        Client {
+            bootstrap,
+            timeout,
+            deadline: None,
+            interrupt: Arc::default(),
+            connections: HashMap::new(),
+            has_connected: false,
+            routes: Routes::default(),
+        }
+    }
+
+    /// While `flag` is set, an operation that has to wait ends with [`Error::Interrupted`].
+    pub(crate) fn interrupt_on(&mut self, flag: Arc<AtomicBool>) {
+        self.interrupt = flag;
+    }
+
+    /// Runs one operation. Inside another, it makes one attempt and leaves the rest to that one.
+    ///
+    /// Until some broker has answered nothing is tried again, so that a wrong address fails at once.
+    fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Client) -> Result<T>) -> Result<T> {
+        if self.deadline.is_some() {
+            return attempt(self);
+        }
+        self.deadline = Some(Instant::now() + self.timeout);
+        let mut pause = FIRST_PAUSE;
+        let outcome = loop {
+            let last = match attempt(self) {
+                Err(error) if error.may_pass() && self.has_connected => error,
+                outcome => break outcome,
+            };
+            self.routes.forget();
+            if self.interrupt.load(Ordering::Relaxed) {
+                break Err(Error::Interrupted);
+            }
+            if Instant::now() + pause >= self.patience().deadline {
+                break Err(Error::TimedOut { timeout: self.timeout, last: Box::new(last) });
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        };
+        self.deadline = None;
+        outcome
+    }
+
+    fn patience(&self) -> Patience<'_> {
+        Patience {
+            deadline: self.deadline.expect("requests are sent inside `retry`"),
+            interrupt: &self.interrupt,
+        }
+    }
+
+    /// The timeout, for the requests that tell the broker of it.
+    fn timeout_ms(&self) -> i32 {
+        self.timeout.as_millis().try_into().unwrap_or(i32::MAX)
+    }
+
+    /// The caller puts the connection back only after a whole exchange, so a broken one is dropped.
+    fn take_connection(&mut self, address: &str) -> Result<Connection> {
+        let connection = match self.connections.remove(address) {
+            Some(connection) => connection,
+            None => Connection::open(address, self.patience())?,
+        };
+        self.has_connected = true;
+        Ok(connection)
+    }
+
+    fn serves<R: Spoken>(&mut self, address: &str) -> Result<bool> {
+        let connection = self.take_connection(address)?;
+        let served = connection.version::<R>().is_ok();
+        self.connections.insert(address.into(), connection);
+        Ok(served)
+    }
+
+    fn call<R: Spoken>(&mut self, address: &str, request: &R) -> Result<R::Response> {
+        let connection = self.send(address, request)?;
+        self.receive::<R>(address, connection)
+    }
+
+    /// Sends every request before it waits for a reply, so that the nodes work at the same time.
+    fn call_each<R: Spoken>(&mut self, requests: &[(String, R)]) -> Vec<Result<R::Response>> {
+        let sent: Vec<_> = requests.iter().map(|(address, request)| self.send(address, request)).collect();
+        sent.into_iter().zip(requests).map(|(sent, (address, _))| self.receive::<R>(address, sent?)).collect()
+    }
+
+    fn send<R: Spoken>(&mut self, address: &str, request: &R) -> Result<Connection> {
+        let mut connection = self.take_connection(address)?;
+        connection.send(request, self.patience())?;
+        Ok(connection)
+    }
+
+    fn receive<R: Spoken>(&mut self, address: &str, mut connection: Connection) -> Result<R::Response> {
+        let (patience, since) = (self.patience(), Instant::now());
+        let reply =
+            connection.receive::<R>(Patience { deadline: patience.deadline + R::HELD_FOR, ..patience });
+        self.deadline = Some(patience.deadline + since.elapsed().min(R::HELD_FOR));
+        if reply.is_ok() {
+            self.connections.insert(address.into(), connection);
+        }
+        reply
+    }
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(name.to_owned().into())
+}
+
+fn group_id(name: &str) -> GroupId {
+    GroupId(name.to_owned().into())
+}
+
+/// Nests per-partition parts of a request under their topics. Neighbours of one topic share an entry.
+fn by_topic<'a, P, T>(
+    parts: impl IntoIterator<Item = (&'a TopicPartition, P)>,
+    topic: impl Fn(TopicName, Vec<P>) -> T,
+) -> Vec<T> {
+    let mut runs: Vec<(&str, Vec<P>)> = Vec::new();
+    for (partition, part) in parts {
+        match runs.last_mut() {
+            Some((name, parts)) if *name == partition.topic => parts.push(part),
+            _ => runs.push((&partition.topic, vec![part])),
+        }
+    }
+    runs.into_iter().map(|(name, parts)| topic(topic_name(name), parts)).collect()
+}

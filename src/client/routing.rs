@@ -1,0 +1,246 @@
+//! Which node to ask: the leaders and the controller from Metadata, and coordinators from FindCoordinator.
+//!
+//! A corelog shard is a node of its own. Only `broker_of` knows that, and it gives operators the broker's id.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{self, DescribeClusterRequest, FindCoordinatorRequest, MetadataRequest};
+
+use super::error::check;
+use super::{Client, Error, Result, TopicPartition, topic_name};
+use crate::types::{TopicId, WireNodeId};
+
+#[derive(Default)]
+pub(super) struct Routes {
+    /// Addresses by node id. They outlive `forget`, as other ways into the cluster.
+    nodes: BTreeMap<i32, String>,
+    controller: i32,
+    leaders: HashMap<TopicPartition, i32>,
+    /// Node id and address, by group.
+    coordinators: HashMap<String, (i32, String)>,
+    brokers: Option<Vec<i32>>,
+}
+
+impl Routes {
+    pub(super) fn forget(&mut self) {
+        self.leaders.clear();
+        self.coordinators.clear();
+    }
+}
+
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    /// Brokers before Kafka 2.8 give none.
+    pub(crate) id: Option<TopicId>,
+    pub(crate) internal: bool,
+    /// In order of their index.
+    pub(crate) partitions: Vec<Partition>,
+}
+
+pub(crate) struct Partition {
+    pub(crate) index: i32,
+    /// A node id: see [`Client::broker_of`].
+    pub(crate) leader: Option<i32>,
+    pub(crate) replicas: Vec<i32>,
+    pub(crate) isr: Vec<i32>,
+}
+
+impl Topic {
+    pub(crate) fn all_partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        self.partitions.iter().map(|partition| TopicPartition::new(&self.name, partition.index))
+    }
+
+    pub(crate) fn led_partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        let led = self.partitions.iter().filter(|partition| partition.leader.is_some());
+        led.map(|partition| TopicPartition::new(&self.name, partition.index))
+    }
+
+    pub(crate) fn partition(&self, index: i32) -> Result<TopicPartition> {
+        let (name, count) = (&self.name, self.partitions.len() as i32);
+        if !(0..count).contains(&index) {
+            return Err(Error::Missing(format!(
+                "topic {name:?} has no partition {index}: its last is {}",
+                count - 1
+            )));
+        }
+        Ok(TopicPartition::new(name, index))
+    }
+
+    /// The given partitions, or all if none is given.
+    pub(crate) fn select(&self, indexes: &[i32]) -> Result<Vec<TopicPartition>> {
+        let selected = indexes.iter().map(|&index| self.partition(index));
+        if indexes.is_empty() { Ok(self.all_partitions().collect()) } else { selected.collect() }
+    }
+
+    fn read(topic: MetadataResponseTopic) -> Result<Topic> {
+        let name = topic.name.map(|name| name.to_string()).unwrap_or_default();
+        if topic.error_code == ResponseError::UnknownTopicOrPartition.code() {
+            return Err(Error::missing_topic(&name));
+        }
+        let rule = crate::metadata::name::check(&name).err();
+        check(topic.error_code, rule.as_deref(), format_args!("use topic {name:?}"))?;
+        let ids = |ids: Vec<messages::BrokerId>| ids.into_iter().map(|id| id.0).collect();
+        let partitions = topic.partitions.into_iter().map(|partition| Partition {
+            index: partition.partition_index,
+            leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
+            replicas: ids(partition.replica_nodes),
+            isr: ids(partition.isr_nodes),
+        });
+        let mut partitions: Vec<Partition> = partitions.collect();
+        if partitions.is_empty() {
+            return Err(Error::refused(
+                format_args!("use topic {name:?}"),
+                ResponseError::LeaderNotAvailable,
+                None,
+            ));
+        }
+        partitions.sort_by_key(|partition| partition.index);
+        let id = Some(topic.topic_id).filter(|id| !id.is_nil()).map(TopicId::from);
+        Ok(Topic { name, id, internal: topic.is_internal, partitions })
+    }
+}
+
+impl Client {
+    /// Every topic, in order of name.
+    pub(crate) fn all_topics(&mut self) -> Result<Vec<Topic>> {
+        let mut topics: Vec<Topic> =
+            self.retry(|client| client.metadata(None, false)?.into_iter().collect())?;
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    pub(crate) fn topic(&mut self, name: &str) -> Result<Topic> {
+        self.retry(|client| client.one_topic(name, false))
+    }
+
+    /// Those of the named topics that exist.
+    pub(crate) fn existing_topics(&mut self, names: &[&str]) -> Result<Vec<Topic>> {
+        let exists = |topic: &Result<Topic>| match topic {
+            Ok(_) => true,
+            Err(Error::Missing(_)) => false,
+            Err(error) => error.code() != Some(ResponseError::InvalidTopicException),
+        };
+        self.retry(|client| client.metadata(Some(names), false)?.into_iter().filter(exists).collect())
+    }
+
+    pub(super) fn one_topic(&mut self, name: &str, may_create: bool) -> Result<Topic> {
+        self.metadata(Some(&[name]), may_create)?.pop().unwrap_or_else(|| Err(Error::missing_topic(name)))
+    }
+
+    fn metadata(&mut self, names: Option<&[&str]>, may_create: bool) -> Result<Vec<Result<Topic>>> {
+        let wanted = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request = MetadataRequest::default()
+            .with_topics(names.map(|names| names.iter().map(wanted).collect()))
+            .with_allow_auto_topic_creation(may_create);
+        let address = self.any_node()?;
+        let reply = self.call(&address, &request)?;
+        let nodes = reply.brokers.iter().map(|node| (node.node_id.0, address_of(&node.host, node.port)));
+        self.routes.nodes = nodes.collect();
+        self.routes.controller = reply.controller_id.0;
+        let topics: Vec<Result<Topic>> = reply.topics.into_iter().map(Topic::read).collect();
+        for topic in topics.iter().flatten() {
+            let leaders = topic.partitions.iter().map(|partition| partition.leader.unwrap_or(-1));
+            self.routes.leaders.extend(topic.all_partitions().zip(leaders));
+        }
+        Ok(topics)
+    }
+
+    /// The address of a node that is connected now.
+    fn any_node(&mut self) -> Result<String> {
+        if let Some(address) = self.connections.keys().next() {
+            return Ok(address.clone());
+        }
+        let mut failures = Vec::new();
+        for address in self.bootstrap.iter().chain(self.routes.nodes.values()).cloned().collect::<Vec<_>>() {
+            match self.take_connection(&address) {
+                Ok(connection) => {
+                    self.connections.insert(address.clone(), connection);
+                    return Ok(address);
+                }
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(failures.into_iter().next().expect("there is a bootstrap server"))
+    }
+
+    /// The address of every node, by id.
+    pub(super) fn nodes(&mut self) -> Result<BTreeMap<i32, String>> {
+        self.metadata(Some(&[]), false)?;
+        Ok(self.routes.nodes.clone())
+    }
+
+    /// The id and address of a node that takes changes to the cluster.
+    pub(super) fn controller(&mut self) -> Result<(i32, String)> {
+        let found = self.nodes()?.remove_entry(&self.routes.controller);
+        found.ok_or_else(|| {
+            Error::refused("find the controller", ResponseError::NotController, Some("none is up"))
+        })
+    }
+
+    /// Sorts work by the address of its partition's leader, keeping its order.
+    pub(super) fn by_leader<'a, T>(
+        &mut self,
+        work: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+    ) -> Result<BTreeMap<String, Vec<(&'a TopicPartition, T)>>> {
+        let mut sorted = BTreeMap::<String, Vec<_>>::new();
+        for (partition, item) in work {
+            sorted.entry(self.leader(partition)?).or_default().push((partition, item));
+        }
+        Ok(sorted)
+    }
+
+    fn leader(&mut self, partition: &TopicPartition) -> Result<String> {
+        if !self.routes.leaders.contains_key(partition) {
+            self.one_topic(&partition.topic, false)?;
+        }
+        let address = self.routes.leaders.get(partition).and_then(|node| self.routes.nodes.get(node));
+        let leaderless =
+            || Error::refused(format_args!("use {partition}"), ResponseError::LeaderNotAvailable, None);
+        address.cloned().ok_or_else(leaderless)
+    }
+
+    /// The node id and address of a group's coordinator.
+    pub(super) fn coordinator(&mut self, group: &str) -> Result<(i32, String)> {
+        if let Some(known) = self.routes.coordinators.get(group) {
+            return Ok(known.clone());
+        }
+        let address = self.any_node()?;
+        let reply =
+            self.call(&address, &FindCoordinatorRequest::default().with_key(group.to_owned().into()))?;
+        check(reply.error_code, reply.error_message.as_deref(), format_args!("use group {group:?}"))?;
+        let found = (reply.node_id.0, address_of(&reply.host, reply.port));
+        self.routes.coordinators.insert(group.into(), found.clone());
+        Ok(found)
+    }
+
+    /// The broker that a node is, or is a shard of. Kafka allows broker ids that look like shards' ids, so
+    /// DescribeCluster, which lists only brokers, decides.
+    pub(crate) fn broker_of(&mut self, node: i32) -> Result<i32> {
+        let Some((broker, _)) = WireNodeId::split(node).filter(|(broker, _)| broker.0 != node) else {
+            return Ok(node);
+        };
+        if self.routes.brokers.is_none() {
+            self.routes.brokers = Some(self.retry(Client::brokers)?);
+        }
+        let listed = |id| self.routes.brokers.iter().flatten().any(|listed| *listed == id);
+        Ok(if listed(broker.0) && !listed(node) { broker.0 } else { node })
+    }
+
+    fn brokers(&mut self) -> Result<Vec<i32>> {
+        let address = self.any_node()?;
+        if !self.serves::<DescribeClusterRequest>(&address)? {
+            return Ok(Vec::new());
+        }
+        let reply = self.call(&address, &DescribeClusterRequest::default())?;
+        check(reply.error_code, reply.error_message.as_deref(), "list the brokers")?;
+        Ok(reply.brokers.iter().map(|broker| broker.broker_id.0).collect())
+    }
+}
+
+fn address_of(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}

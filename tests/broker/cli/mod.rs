@@ -1,0 +1,240 @@
+//! The client commands of the `corelog` binary.
+//!
+//! A scenario that any broker should pass is a function of a [`Cli`], which `on_both_brokers!` runs against
+//! corelog and against Apache Kafka. Scenarios share that Kafka, so each has names of its own.
+
+/// Makes each scenario a test against corelog, and lists them for the test against Kafka.
+macro_rules! on_both_brokers {
+    ($($scenario:ident),+ $(,)?) => {
+        pub(super) const SCENARIOS: &[(&str, fn(&Cli))] = &[$((stringify!($scenario), $scenario)),+];
+
+        mod on_corelog {$(
+            #[test]
+            fn $scenario() {
+                let (_broker, cli) = crate::cli::start(&[]);
+                super::$scenario(&cli);
+            }
+        )+}
+    };
+}
+
+mod groups;
+mod records;
+mod settings;
+mod topics;
+
+use std::fs::File;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::common::broker::{Broker, claim_ports};
+use crate::common::programs::{self, Finished};
+use crate::common::{PATIENCE, temp_dir, wait_for, wait_until};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_corelog");
+const NO_REBALANCE_DELAY: &str = "group.initial.rebalance.delay.ms=0";
+
+fn start(settings: &[&str]) -> (Broker, Cli) {
+    let broker = Broker::start(&[&[NO_REBALANCE_DELAY], settings].concat());
+    let cli = Cli { address: broker.address() };
+    (broker, cli)
+}
+
+/// Runs commands against one broker. Their arguments are separated by spaces.
+struct Cli {
+    address: String,
+}
+
+impl Cli {
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = programs::command(BINARY);
+        command.args(arguments.split(' ')).args(["--bootstrap-server", &self.address]);
+        if !arguments.contains("--timeout") {
+            command.arg(format!("--timeout={}s", PATIENCE.as_secs() / 2));
+        }
+        command
+    }
+
+    #[track_caller]
+    fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> Finished {
+        programs::run(&mut self.command(arguments), input.as_ref())
+    }
+
+    #[track_caller]
+    fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> String {
+        let finished = self.run(arguments, input);
+        assert!(finished.status.success(), "{arguments}: {finished:?}");
+        finished.stdout
+    }
+
+    #[track_caller]
+    fn text(&self, arguments: &str) -> String {
+        self.feed(arguments, "")
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+    }
+
+    /// All that is in a topic, with further options.
+    #[track_caller]
+    fn read(&self, arguments: &str) -> String {
+        self.text(&format!("consume {arguments} --from-beginning --exit-at-end"))
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &str, status: i32, message: &str) {
+        assert_failed(&self.run(arguments, ""), status, message);
+    }
+
+    fn kafka_tool(&self, tool: &str, arguments: &str) -> Command {
+        let mut command = programs::kafka(tool);
+        command.args(["--bootstrap-server", &self.address]).args(arguments.split(' '));
+        command
+    }
+}
+
+#[track_caller]
+fn assert_failed(finished: &Finished, status: i32, message: &str) {
+    assert_eq!(finished.status.code(), Some(status), "{finished:?}");
+    assert!(finished.stderr.contains(message), "no {message:?} in {finished:?}");
+}
+
+fn numbered(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
+}
+
+fn sorted_numbers(text: &str) -> Vec<usize> {
+    let mut numbers: Vec<usize> = text.lines().map(|line| line.parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// A program that runs beside the test.
+struct Background {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Background {
+    fn start(command: Command) -> Background {
+        Background::start_with(command, |_| {})
+    }
+
+    /// `adjust` can put pipes in place of the files.
+    fn start_with(mut command: Command, adjust: impl FnOnce(&mut Command)) -> Background {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        adjust(&mut command);
+        Background { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    fn printed(&self) -> String {
+        std::fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    fn signal(self, signal: Signal) -> Finished {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.finish()
+    }
+
+    fn finish(mut self) -> Finished {
+        let status = wait_for("a program to end", || self.child.try_wait().unwrap());
+        Finished { status, stdout: self.printed(), stderr: std::fs::read_to_string(&self.stderr).unwrap() }
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+fn assert_quiet(finished: &Finished) {
+    assert!(finished.status.success() && finished.stderr.is_empty(), "{finished:?}");
+}
+
+#[test]
+fn the_commands_work_against_apache_kafka() {
+    let (dir, claim) = (temp_dir(), claim_ports());
+    let [address, controller] =
+        [1, 2].map(|n| format!("127.0.0.1:{}", claim.local_addr().unwrap().port() + n));
+    let mut serve = programs::kafka("serve");
+    serve.arg(dir.path()).env("KAFKA_HEAP_OPTS", "-Xmx512M -XX:TieredStopAtLevel=1");
+    serve.arg(format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}"));
+    serve.arg(format!("controller.quorum.voters=1@{controller}"));
+    serve.args([NO_REBALANCE_DELAY, "offsets.topic.num.partitions=2", "log.cleaner.enable=false"]);
+    let mut kafka = Background::start(serve);
+    let cli = Cli { address };
+    wait_until("Kafka to serve", || {
+        assert_eq!(kafka.child.try_wait().unwrap(), None, "{:?}", std::fs::read_to_string(&kafka.stderr));
+        cli.run("config get --broker 1", "").status.success()
+    });
+    std::thread::scope(|scope| {
+        for (name, scenario) in
+            [topics::SCENARIOS, records::SCENARIOS, groups::SCENARIOS, settings::SCENARIOS].concat()
+        {
+            let cli = &cli;
+            std::thread::Builder::new().name(name.into()).spawn_scoped(scope, move || scenario(cli)).unwrap();
+        }
+    });
+    cli.text("topic create unexplained");
+    cli.fails("topic explain unexplained", 1, "works only with corelog");
+}
+
+#[test]
+fn a_broker_that_is_down_or_stuck_gives_status_4() {
+    let (mut broker, cli) = start(&[]);
+    broker.signal(Signal::STOP);
+    wait_until("the broker to be stuck", || !cli.run("topic list --timeout 200ms", "").status.success());
+    cli.fails("topic list --timeout 200ms", 4, "does not answer");
+    broker.signal(Signal::CONT);
+
+    let second_is_up = Cli { address: format!("127.0.0.1:{},{}", broker.port(5), broker.address()) };
+    assert_eq!(second_is_up.json("topic list"), Value::Array(Vec::new()));
+    broker.stop();
+    cli.fails("topic list", 4, &format!("cannot reach a broker at {}: Connection refused", broker.address()));
+}
+
+#[test]
+fn wrong_arguments_give_status_2() {
+    let (_broker, cli) = start(&[]);
+    cli.fails("topic create", 2, "TOPIC");
+    cli.fails("topic create a --config retention.ms", 2, "KEY=VALUE");
+    cli.fails("topic alter a", 2, "--partitions");
+    cli.fails("topic list --timeout 5", 2, "a number and a unit");
+    cli.fails("consume a --group g --offset 1", 2, "cannot be used with");
+    cli.fails("produce a --input-format whole --key-separator ,", 2, "only for --input-format lines");
+    cli.fails("group reset g --topic a", 2, "--to-earliest");
+    cli.fails("config get retention.ms", 2, "--topic");
+}
+
+#[test]
+fn a_full_output_file_is_an_error() {
+    let (_broker, cli) = start(&[]);
+    cli.feed("produce full", "a\n");
+    for arguments in ["topic list", "consume full --from-beginning"] {
+        let to_full = |command: &mut Command| {
+            _ = command.stdout(File::options().write(true).open("/dev/full").unwrap())
+        };
+        assert_failed(&Background::start_with(cli.command(arguments), to_full).finish(), 1, "No space left");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+                    _corelog corelog "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
+    let complete = |line: &str| {
+        programs::output(programs::command("bash").args(["-c", script, BINARY]).args(line.split(' ')))
+    };
+    assert_eq!(complete("corelog topic ex"), "explain\n");
+    assert_eq!(complete("corelog group reset --exe"), "--execute\n");
+}
