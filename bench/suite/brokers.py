@@ -24,6 +24,8 @@ SHARD_MEMORY_BYTES = 1 << 30
 class Broker(ABC):
     process: subprocess.Popen[bytes]
     started_at: float
+    # Further settings, as KEY=VALUE.
+    overrides: tuple[str, ...] = ()
 
     def __init__(self, directory: Path, port: int, cpus: frozenset[int]) -> None:
         self.directory, self.port, self.cpus = directory, port, cpus
@@ -72,6 +74,9 @@ class Broker(ABC):
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
+    def peak_resident_bytes(self) -> int:
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
     def cpu_seconds(self) -> float:
         columns = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(columns[11]) + int(columns[12])) / os.sysconf("SC_CLK_TCK")
@@ -92,6 +97,7 @@ class Corelog(Broker):
             "shard.port.stride=1",
             f"memory={SHARD_MEMORY_BYTES * len(self.cpus)}",
             f"durability={self.durability}",
+            *self.overrides,
         ]
         return [str(self.program), "serve", *(word for pair in settings for word in ("--override", pair))]
 
@@ -109,6 +115,7 @@ class Kafka(Broker):
             f"controller.quorum.voters=1@{controller}",
             "socket.send.buffer.bytes=-1",
             "socket.receive.buffer.bytes=-1",
+            *self.overrides,
         ]
 
     def launch(self) -> None:

@@ -12,13 +12,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from . import ROOT, SuiteError, brokers, footprint, limits, machine, rounds, targets
-from .options import PROGRAM, Options, parse
+from . import (
+    ROOT,
+    SuiteError,
+    brokers,
+    compaction,
+    footprint,
+    groups,
+    limits,
+    machine,
+    rounds,
+    targets,
+)
+from .options import PROGRAM, STUDIES, Options, parse
 from .rig import Rig
-from .summary import Summary, readme, verdict_table
+from .summary import Study, Summary, readme, verdict_table
 
 FORMAT = 1
 RECORDED_SETTINGS = ("rounds", "duration", "warmup", "kafka_warmup", "max_gb", "restart_gb")
@@ -39,21 +50,27 @@ def main() -> None:
 def regenerate(options: Options) -> None:
     out = options.out.resolve()
     check_replaceable(out, options.data_dir.resolve())
+    earlier = load_earlier(out) if options.update else None
     cores = machine.Cores.choose()
     binaries = options.binaries.resolve() if options.binaries else build()
     options.data_dir.mkdir(parents=True, exist_ok=True)
-    restart_gb = options.restart_gb if "footprint" in options.extras else 0
-    machine.check_disk(options.data_dir, max(options.max_gb, restart_gb))
+    extras = options.update or options.extras
+    restart_gb = options.restart_gb if "footprint" in extras else 0
+    compact_gb = 2 * options.compact_gb if "compaction" in extras else 0
+    machine.check_disk(options.data_dir, max(0 if earlier else options.max_gb, restart_gb, compact_gb))
 
     start = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="regenerate-", dir=options.data_dir.resolve()) as scratch:
         rig = Rig(options, binaries, cores, Path(scratch))
         with machine.pinned(cores.generator):
-            summary = measure(rig)
-        staged = stage(rig, summary)
-        if out.exists():
-            shutil.rmtree(out)
-        shutil.copytree(staged, out)
+            summary = with_studies(rig, earlier or measure(rig), [name for name in extras if name in STUDIES])
+        if earlier:
+            write_summary(out, summary)
+        else:
+            staged = stage(rig, summary)
+            if out.exists():
+                shutil.rmtree(out)
+            shutil.copytree(staged, out)
     minutes = (time.monotonic() - start) / 60
     print(f"\n{verdict_table(summary.verdicts)}\n\nWrote {out} after {minutes:.1f} minutes.")
 
@@ -66,6 +83,15 @@ def check_replaceable(out: Path, data_dir: Path) -> None:
     if out.exists() and any(out.iterdir()) and not is_ours:
         raise SuiteError(f"{out} would be replaced, but holds no earlier results: empty it, or change --out")
     out.mkdir(parents=True, exist_ok=True)
+
+
+def load_earlier(out: Path) -> Summary:
+    if not (out / "summary.json").exists():
+        raise SuiteError(f"{out} holds no results for --update to keep: use --workloads none with --extras")
+    stored = json.loads((out / "summary.json").read_text())
+    if stored["format"] != FORMAT:
+        raise SuiteError(f"{out} has format {stored['format']}, not {FORMAT}: run without --update")
+    return Summary.of(stored)
 
 
 def build() -> Path:
@@ -89,8 +115,8 @@ def measure(rig: Rig) -> Summary:
     two_shards = rounds.two_shards(rig) if "two-shards" in options.extras else None
     return Summary(
         format=FORMAT,
-        date=datetime.datetime.now(datetime.UTC).date().isoformat(),
-        command=shlex.join([PROGRAM, *sys.argv[1:]]),
+        date=today(),
+        command=command_line(),
         corelog=corelog,
         kafka=kafka,
         machine=describe_machine(rig.scratch),
@@ -101,7 +127,29 @@ def measure(rig: Rig) -> Summary:
         two_shards=two_shards,
         median_rounds={name: targets.median_round(name, runs) for name in options.workloads if runs},
         runs=runs,
+        studies={},
     )
+
+
+def with_studies(rig: Rig, summary: Summary, names: list[str]) -> Summary:
+    """Measures these, and puts them in place of their earlier results."""
+    studies, verdicts = dict(summary.studies), [row for row in summary.verdicts if row.workload not in names]
+    for name in names:
+        setting = describe_machine(rig.scratch)
+        if name == groups.WORKLOAD and "kafka" in rig.options.brokers:
+            setting += f"; {brokers.install_kafka()}"
+        runs = groups.measure(rig) if name == groups.WORKLOAD else compaction.measure(rig)
+        studies[name] = Study(today(), command_line(), setting, runs)
+        verdicts += targets.study_verdicts(runs)
+    return replace(summary, studies=studies, verdicts=verdicts)
+
+
+def today() -> str:
+    return datetime.datetime.now(datetime.UTC).date().isoformat()
+
+
+def command_line() -> str:
+    return shlex.join([PROGRAM, *sys.argv[1:]])
 
 
 def describe_machine(directory: Path) -> str:
@@ -113,12 +161,17 @@ def describe_machine(directory: Path) -> str:
     )
 
 
+def write_summary(directory: Path, summary: Summary) -> None:
+    page = readme(summary)
+    (directory / "summary.json").write_text(json.dumps(asdict(summary), indent=1) + "\n")
+    (directory / "README.md").write_text(page)
+
+
 def stage(rig: Rig, summary: Summary) -> Path:
     """Lays out the new results beside the brokers' data."""
     staged = rig.scratch / "results"
     staged.mkdir()
-    (staged / "summary.json").write_text(json.dumps(asdict(summary), indent=1) + "\n")
-    (staged / "README.md").write_text(readme(summary))
+    write_summary(staged, summary)
     for workload, kept in summary.median_rounds.items():
         runs = [
             shutil.copytree(rounds.directory_of(rig, workload, name, kept), staged / workload / name)

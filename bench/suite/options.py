@@ -16,7 +16,9 @@ BROKERS = {
     "kafka-synced": "Kafka, synced",
     "corelog-write": "corelog, durability=write",
 }
-EXTRAS = ("limits", "two-shards", "footprint")
+# The extras that can also be measured on their own, into existing results.
+STUDIES = ("groups", "compaction")
+EXTRAS = ("limits", "two-shards", "footprint", *STUDIES)
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class Options:
     workloads: list[str]
     brokers: list[str]
     extras: list[str]
+    update: list[str]
     rounds: int
     duration: float
     warmup: float
     kafka_warmup: float
     max_gb: float
     restart_gb: float
+    compact_gb: float
+    compact_keys: int
     out: Path
     data_dir: Path
     port: int
@@ -61,19 +66,28 @@ def parse() -> Options:
     add = parser.add_argument
     for flag, names in (("--workloads", WORKLOADS), ("--brokers", tuple(BROKERS)), ("--extras", EXTRAS)):
         add(flag, type=some_of(names), default=",".join(names), metavar="A,B", help="some of these, or none")
+    add(
+        "--update",
+        type=some_of(STUDIES),
+        default="none",
+        metavar="A,B",
+        help=f"measure only these of {','.join(STUDIES)}, and keep the rest of the results",
+    )
     add("--rounds", type=int, default=3, metavar="N", help="runs of each workload on each broker")
     add("--duration", type=positive, default=7, metavar="S", help="seconds measured in each run")
     add("--warmup", type=positive, default=2, metavar="S", help="seconds of load before each measurement")
     add("--kafka-warmup", type=positive, default=60, metavar="S", help="seconds of load on the new JVM")
     add("--max-gb", type=positive, default=20, metavar="GB", help="the most data that one run writes")
     add("--restart-gb", type=positive, default=5, metavar="GB", help="data held at the kill -9")
+    add("--compact-gb", type=positive, default=2, metavar="GB", help="keys and values to compact")
+    add("--compact-keys", type=int, default=5_000_000, metavar="N", help="distinct keys among them")
     add("--out", type=Path, default=ROOT / "results", metavar="DIR", help="replaced when all has run")
     add("--data-dir", type=Path, default=ROOT / "target", metavar="DIR", help="on the disk to measure")
     add("--port", type=int, default=19400, help="the first of four loopback ports")
     add("--binaries", type=Path, metavar="DIR", help="use these, such as target/debug, and build nothing")
     options = Options(**vars(parser.parse_args()))
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    if options.rounds < 1 or options.compact_keys < 1:
+        parser.error("--rounds and --compact-keys must be 1 or more")
     if not 0 < options.port <= 65532:
         parser.error("--port must be from 1 to 65532")
     return options

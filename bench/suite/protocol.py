@@ -14,11 +14,15 @@ def string(text: str) -> bytes:
     return struct.pack(">h", len(text)) + text.encode()
 
 
+def frame(api: int, version: int, body: bytes) -> bytes:
+    request = struct.pack(">hhi", api, version, 0) + string("regenerate") + body
+    return struct.pack(">i", len(request)) + request
+
+
 def call(port: int, api: int, version: int, body: bytes) -> bytes:
     """The reply's body. Raises ConnectionError while the broker is not serving."""
-    request = struct.pack(">hhi", api, version, 0) + string("regenerate") + body
     with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
-        connection.sendall(struct.pack(">i", len(request)) + request)
+        connection.sendall(frame(api, version, body))
         with connection.makefile("rb") as replies:
             size = int.from_bytes(replies.read(4), "big")
             reply = replies.read(size)

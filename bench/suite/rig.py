@@ -30,6 +30,18 @@ class Rig:
         if finished.returncode != 0:
             raise SuiteError(f"{' '.join(command)} failed:\n{finished.stdout}{finished.stderr}")
 
+    def client_command(self, broker: Broker, *arguments: str) -> list[str]:
+        address = f"--bootstrap-server=127.0.0.1:{broker.port}"
+        return [str(self.binaries / "corelog"), *arguments, address, "--timeout=2m"]
+
+    def client(self, broker: Broker, *arguments: str) -> str:
+        """Runs one of corelog's client commands, against either broker, and gives its output."""
+        command = self.client_command(broker, *arguments)
+        finished = subprocess.run(command, capture_output=True, text=True, check=False)
+        if finished.returncode != 0:
+            raise SuiteError(f"{' '.join(command)} failed:\n{finished.stderr}")
+        return finished.stdout
+
     def load(self, broker: Broker, workload: str, out: Path, **flags: object) -> dict[str, Any]:
         """Runs a workload and gives its result.json. Keywords become flags; True is a flag with no value."""
         defaults = {

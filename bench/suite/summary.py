@@ -4,12 +4,13 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from .brokers import KAFKA_HEAP, SHARD_MEMORY_BYTES
 from .limits import Limits
 from .options import BROKERS
 from .rounds import STEADY_BYTES, Run
-from .targets import Verdict, runs_of
+from .targets import Target, Verdict, runs_of
 
 FIGURES = {
     "megabytes_per_second": "Written, MB/s",
@@ -28,6 +29,32 @@ FIGURES = {
     "sent_gigabytes": "Data in a run, GB",
     "measured_seconds": "Measured, s",
 }
+STUDY_FIGURES = {
+    "groups": {
+        "commits_per_second": "Offset commits a second, from 100 members",
+        "commit_cpu_microseconds": "CPU of the broker's process, µs a commit",
+        "generator_share": "CPU of the generator while committing, cores",
+        "classic_settle_ms": "100 members settle, classic protocol, ms",
+        "consumer_settle_ms": "100 members settle, consumer protocol, ms",
+    },
+    "compaction": {
+        "keys": "Keys, each written twice",
+        "before_gigabytes": "Size before, GB",
+        "after_gigabytes": "Size after, GB",
+        "compact_seconds": "Compacting, s",
+        "peak_resident_megabytes": "Peak resident memory, with writing and reading back, MB",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Runs that may have been measured apart from the rest, and so say when and how."""
+
+    date: str
+    command: str
+    setting: str
+    runs: list[Run]
 
 
 @dataclass(frozen=True)
@@ -45,6 +72,22 @@ class Summary:
     two_shards: Run | None
     median_rounds: dict[str, int]
     runs: list[Run]
+    studies: dict[str, Study]
+
+    @staticmethod
+    def of(stored: dict[str, Any]) -> "Summary":
+        """The inverse of `asdict`."""
+
+        def runs(owner: dict[str, Any]) -> dict[str, Any]:
+            return {"runs": [Run(**run) for run in owner["runs"]]}
+
+        nested: dict[str, Any] = {
+            "verdicts": [Verdict(**row | {"target": Target(**row["target"])}) for row in stored["verdicts"]],
+            "limits": stored["limits"] and Limits(**stored["limits"]),
+            "two_shards": stored["two_shards"] and Run(**stored["two_shards"]),
+            "studies": {name: Study(**row | runs(row)) for name, row in stored.get("studies", {}).items()},
+        }
+        return Summary(**stored | nested | runs(stored))
 
 
 def number(value: float) -> str:
@@ -89,7 +132,7 @@ def verdict_table(verdicts: list[Verdict]) -> str:
     return table(["Figure", "Measured", "Floor", "Goal", "Marks"], rows)
 
 
-def figure_table(columns: dict[str, list[Run]]) -> str:
+def figure_table(columns: dict[str, list[Run]], figures: dict[str, str] = FIGURES) -> str:
     rows = [
         [
             title,
@@ -98,7 +141,7 @@ def figure_table(columns: dict[str, list[Run]]) -> str:
                 for runs in columns.values()
             ),
         ]
-        for name, title in FIGURES.items()
+        for name, title in figures.items()
     ]
     marks = [
         words(sorted({mark for run in runs for mark in run.marks})) or "none" for runs in columns.values()
@@ -121,6 +164,16 @@ def workload_sections(summary: Summary) -> Iterable[str]:
         yield "## bulk on two shards"
         yield "One run, with the shards and the generator on both cores. Only its CPU per GB compares."
         yield figure_table({"corelog, two shards": [summary.two_shards]})
+
+
+def study_sections(summary: Summary) -> Iterable[str]:
+    for name, study in summary.studies.items():
+        columns = {
+            label: runs for broker, label in BROKERS.items() if (runs := runs_of(study.runs, name, broker))
+        }
+        yield f"## {name}"
+        yield f"`{study.command}` measured this on {study.date}: {study.setting}."
+        yield figure_table(columns, STUDY_FIGURES[name])
 
 
 def footprint_section(summary: Summary) -> Iterable[str]:
@@ -192,6 +245,7 @@ def readme(summary: Summary) -> str:
         "Ratios are corelog's figure over that of Kafka as shipped, unless the row says otherwise.",
         verdict_table(summary.verdicts),
         *workload_sections(summary),
+        *study_sections(summary),
         *(footprint_section(summary) if summary.footprint else ()),
         *(limits_section(summary.limits) if summary.limits else ()),
     ]

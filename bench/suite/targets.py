@@ -50,6 +50,9 @@ RATIOS = (
     Ratio("quiet", "ack_p50_ms", Target("ack p50, to synced Kafka's", 0.5, None), over="kafka-synced"),
     Ratio("quiet", "ack_p50_ms", Target("ack p50, to the limit", None, 1.3), over="synced_round_trip_p50_ms"),
     Ratio("quiet", "ack_p50_ms", Target("ack p50 with durability=write", None, 0.5), broker="corelog-write"),
+    Ratio("groups", "commits_per_second", Target("offset commits a second", 1, None, True)),
+    Ratio("groups", "classic_settle_ms", Target("100 members settle, classic protocol", 1, None)),
+    Ratio("groups", "consumer_settle_ms", Target("100 members settle, consumer protocol", 1, None)),
 )
 FOOTPRINT_RATIOS = {
     "start_seconds": Target("start to first reply", 0.1, 0.02),
@@ -61,6 +64,7 @@ FOOTPRINT_BOUNDS = {
     "idle_cpu_percent": Target("CPU with 10,000 idle partitions", 2, None, unit="%"),
 }
 PEAK_MEMORY = Target("highest resident memory of any run, to `memory`", 1.1, None)
+COMPACTION_MEMORY = Target("peak resident memory, to `memory`", 1, None)
 
 
 @dataclass(frozen=True)
@@ -111,13 +115,25 @@ def median_round(workload: str, runs: list[Run]) -> int:
     return sorted(values, key=values.__getitem__)[(len(values) - 1) // 2]
 
 
-def verdicts(runs: list[Run], limits: Limits | None, footprint: dict[str, dict[str, float]]) -> list[Verdict]:
+def ratio_verdicts(runs: list[Run], limits: Limits | None) -> list[Verdict]:
     found = []
     for ratio in RATIOS:
         if values := by_round(ratio, runs, limits):
             sides = runs_of(runs, ratio.workload, ratio.broker) + runs_of(runs, ratio.workload, ratio.over)
             found.append(judge(ratio.workload, ratio.target, list(values.values()), sides))
+    return found
 
+
+def study_verdicts(runs: list[Run]) -> list[Verdict]:
+    peaks = [run.figures["peak_resident_megabytes"] for run in runs_of(runs, "compaction", "corelog")]
+    shares = [peak * 1e6 / SHARD_MEMORY_BYTES for peak in peaks]
+    return ratio_verdicts(runs, None) + (
+        [judge("compaction", COMPACTION_MEMORY, shares, [])] if shares else []
+    )
+
+
+def verdicts(runs: list[Run], limits: Limits | None, footprint: dict[str, dict[str, float]]) -> list[Verdict]:
+    found = ratio_verdicts(runs, limits)
     corelog, kafka = footprint.get("corelog"), footprint.get("kafka")
     if corelog and kafka:
         for name, target in FOOTPRINT_RATIOS.items():
