@@ -48,7 +48,7 @@ def warm(rig: Rig, kafka: WarmKafka) -> None:
     with kafka.awake():
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            asyncio.run(figures_of(rig, kafka, warmup=seconds / 20, duration=seconds / 20))
+            asyncio.run(figures_of(rig, kafka, warmup=seconds / 10, duration=seconds / 10))
 
 
 def run_once(rig: Rig, kafka: WarmKafka, name: str, round_number: int) -> Run:
