@@ -22,6 +22,8 @@ MEASURED_BROKERS = ("kafka", "corelog", "corelog-write")
 SETTLES_PER_RUN = 3
 # As in the server.properties that Kafka ships. Otherwise both brokers would be timed asleep.
 NO_DELAY = "group.initial.rebalance.delay.ms=0"
+# By default Kafka waits a second between assignments, which would be most of its time.
+NO_ASSIGNMENT_INTERVAL = "group.consumer.assignment.interval.ms=0"
 SATURATED_SHARE = 0.9
 
 M = TypeVar("M", bound=Member)
@@ -31,7 +33,7 @@ def measure(rig: Rig) -> list[Run]:
     options = rig.options
     names = [name for name in options.brokers if name in MEASURED_BROKERS]
     kafka = WarmKafka(rig.scratch, options.port, rig.cores.broker)
-    kafka.overrides = (NO_DELAY,)
+    kafka.overrides = (NO_DELAY, NO_ASSIGNMENT_INTERVAL)
     with ExitStack() as stack:
         if "kafka" in names:
             warm(rig, stack.enter_context(kafka.running()))

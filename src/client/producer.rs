@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
@@ -14,7 +14,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use super::error::check;
 use super::partitioner::partition_of;
 use super::{Client, Error, Resource, Result, Topic, TopicPartition, by_topic};
-use crate::record::{self, Builder, Codec, HEADER_BYTES};
+use crate::record::{self, Builder, Codec, HEADER_BYTES, Recompression};
 use crate::types::ProducerId;
 
 /// How much is gathered, over all partitions, before it is sent.
@@ -24,6 +24,9 @@ const RECORD_OVERHEAD_BYTES: usize = 36;
 const HEADER_OVERHEAD_BYTES: usize = 10;
 const METADATA_MAX_AGE: Duration = Duration::from_secs(30);
 const ALL_ACKS: i16 = -1;
+/// The Java client's defaults.
+const GZIP_LEVEL: i32 = 6;
+const ZSTD_LEVEL: i32 = 3;
 
 pub(crate) struct Outgoing<'a> {
     /// Without one, the key decides. Records without a key stay on one partition for a round.
@@ -145,8 +148,7 @@ impl<'a> Producer<'a> {
 
     fn seal(&mut self, index: i32, batch: Builder, count: i32) -> Result<Bytes> {
         let mut batch = batch.finish();
-        let compressed = self.codec.and_then(|codec| record::recompress(&batch, Some(codec), None).ok());
-        if let Some(smaller) = compressed.filter(|compressed| compressed.len() < batch.len()) {
+        if let Some(smaller) = self.codec.and_then(|codec| compress(&batch, codec)) {
             batch = smaller;
         }
         // A broker would not always say so: it hangs up on a request that is larger still.
@@ -164,6 +166,14 @@ impl<'a> Producer<'a> {
         *sequence = sequence.wrapping_add(count) & i32::MAX;
         Ok(batch.freeze())
     }
+}
+
+/// Gives nothing if the batch would grow, or expand to more than a broker accepts.
+fn compress(batch: &[u8], codec: Codec) -> Option<BytesMut> {
+    let level = if codec == Codec::Gzip { GZIP_LEVEL } else { ZSTD_LEVEL };
+    let mut work = Recompression::new(batch, Some(codec), level, batch.len()).ok()?;
+    while work.step().ok()? {}
+    work.finish().ok()
 }
 
 /// One attempt. It takes the acknowledged batches out of `batches`.
