@@ -5,7 +5,6 @@
 //! frame makes anything here panic, or allocate for more than it really holds.
 
 mod apis;
-#[allow(dead_code)]
 pub(crate) mod explain;
 pub(crate) mod fetch;
 mod output;

@@ -4,12 +4,10 @@
 //! the fields that the broker owns. No input makes anything here panic, or exceed the limits in `codec`.
 
 mod admit;
-#[allow(dead_code)]
 mod build;
 mod codec;
 mod compress;
 mod header;
-#[allow(dead_code)]
 mod read;
 mod recompress;
 mod records;
@@ -20,17 +18,14 @@ pub(crate) mod testing;
 mod tests;
 
 pub(crate) use admit::{Rejection, Rules, admit};
+pub(crate) use build::Builder;
+pub(crate) use codec::Codec;
 pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, stamp_producer, verify};
+pub(crate) use read::{Record, Records};
 pub(crate) use recompress::Recompression;
 #[cfg(test)]
 use recompress::tests::recompress;
 pub(crate) use records::{find_timestamp, max_timestamp};
-#[allow(unused_imports)]
-pub(crate) use {
-    build::Builder,
-    codec::Codec,
-    read::{Record, Records},
-};
 
 /// What is wrong with the bytes of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
