@@ -96,9 +96,8 @@ impl<'a> Session<'a> {
     /// Commits, and leaves the group.
     pub(super) fn close(mut self) -> Result<()> {
         self.interrupt.store(false, Ordering::Relaxed);
-        let committed = self.commit_before_letting_go();
-        let left = self.member.map_or(Ok(()), |member| member.leave(&mut self.client));
-        committed.and(left.map_err(Into::into))
+        self.commit_before_letting_go()?;
+        Ok(self.member.map_or(Ok(()), |member| member.leave(&mut self.client))?)
     }
 
     fn must_stop(&self) -> bool {

@@ -185,3 +185,17 @@ fn a_member_carries_on_after_a_kill_of_the_broker() {
     assert_eq!(consumer.finish().stdout, numbered(0..10));
     assert_eq!(cli.json("group describe survivors")["lag"], 0);
 }
+
+#[test]
+fn a_commit_that_retention_has_overtaken_gives_a_warning_and_the_oldest_record() {
+    let (_broker, cli) = start(&["log.retention.check.interval.ms=20"]);
+    cli.feed("produce fleeting", numbered(0..5));
+    cli.text("group reset sleepers --topic fleeting --to-offset 2 --execute");
+    cli.text("config set --topic fleeting retention.ms=1");
+    wait_until("retention", || cli.json("topic describe fleeting")["partitions"][0]["start_offset"] == 5);
+    cli.text("config unset --topic fleeting retention.ms");
+    cli.feed("produce fleeting", "5\n");
+    let finished = cli.run("consume fleeting --group sleepers --exit-at-end", "");
+    assert_eq!(finished.stdout, "5\n");
+    assert!(finished.stderr.contains("reading moves from 2 to 5"), "{finished:?}");
+}

@@ -1,6 +1,7 @@
 //! `corelog produce`, and `corelog consume` without a group.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -141,6 +142,48 @@ fn both_ends_ride_out_kills_of_the_broker_without_loss_or_repeats() {
     assert_eq!(cli.json("topic describe rough")["partitions"][0]["end_offset"], 3 * ROUND);
 }
 
+/// Passes requests on until the broker has answered a Produce, and hangs up in place of that answer.
+fn relay_until_produce(mut client: TcpStream, mut broker: TcpStream) {
+    let read_frame = |from: &mut TcpStream| {
+        let mut frame = vec![0; 4];
+        from.read_exact(&mut frame).unwrap();
+        let size_bytes = u32::from_be_bytes(frame[..].try_into().unwrap());
+        from.take(size_bytes.into()).read_to_end(&mut frame).unwrap();
+        frame
+    };
+    loop {
+        let request = read_frame(&mut client);
+        broker.write_all(&request).unwrap();
+        let reply = read_frame(&mut broker);
+        if request[4..6] == [0, 0] {
+            return;
+        }
+        client.write_all(&reply).unwrap();
+    }
+}
+
+#[test]
+fn a_batch_whose_acknowledgement_is_lost_is_stored_once() {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cli = Cli { address: relay.local_addr().unwrap().to_string() };
+    let (broker, _) = start(&["shards=1", &format!("advertised.listeners=PLAINTEXT://{}", cli.address)]);
+    let address = broker.address();
+    std::thread::spawn(move || {
+        let mut pairs =
+            relay.incoming().map(|client| (client.unwrap(), TcpStream::connect(&address).unwrap()));
+        let (client, broker) = pairs.next().unwrap();
+        relay_until_produce(client, broker);
+        for (client, broker) in pairs {
+            for (from, to) in [(&client, &broker), (&broker, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    assert_eq!(cli.feed("produce once", "a\nb\n"), "Wrote 2 records to topic \"once\".\n");
+    assert_eq!(cli.read("once"), "a\nb\n");
+}
+
 #[test]
 fn produce_sends_a_line_at_once_and_fails_if_the_next_is_not_acknowledged() {
     let (mut broker, cli) = start(&[]);
@@ -204,9 +247,9 @@ fn consume_steps_over_what_compaction_has_removed() {
     let eager = "-c cleanup.policy=compact -c max.compaction.lag.ms=50 -c delete.retention.ms=1";
     cli.text(&format!("topic create thin {eager}"));
     // Each producer's last batch stays, even when it has lost all its records.
-    for input in ["a:1\n", "a:2\nb:1\nc:1\na:3\n", "c:null\n"] {
+    for input in ["a:1\n", "a:2\nb:1\nc:1\na:3\n", "c:null\n", "d:1\n"] {
         cli.feed("produce thin -K : --null-marker null", input);
     }
-    wait_until("compaction", || cli.read("thin --print-offset -K :") == "2\tb:1\n4\ta:3\n");
-    assert_eq!(cli.text("consume thin -e --offset 3"), "3\n");
+    wait_until("compaction", || cli.read("thin --print-offset -K :") == "2\tb:1\n4\ta:3\n6\td:1\n");
+    assert_eq!(cli.text("consume thin -e --offset 3"), "3\n1\n");
 }
