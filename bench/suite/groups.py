@@ -62,7 +62,8 @@ def run_once(rig: Rig, kafka: WarmKafka, name: str, round_number: int) -> Run:
     marks = ["generator_saturated"] if figures["generator_share"] >= SATURATED_SHARE else []
     print(
         f"round {round_number}  {WORKLOAD:8} {name:18} {figures['commits_per_second']:7.0f} commits/s"
-        f"  settled in {figures['classic_settle_ms']:.0f} ms (classic), {figures['consumer_settle_ms']:.0f} ms",
+        f"  settled in {figures['classic_settle_ms']:.0f} ms (classic),"
+        f" {figures['consumer_settle_ms']:.0f} ms (consumer)",
         *marks,
         flush=True,
     )

@@ -182,7 +182,7 @@ def is_settled(members: list[Member]) -> bool:
 
 
 def commit(port: int, members: list[ClassicMember], seconds: float, offsets: list[int]) -> int:
-    """Each member commits its next offset as soon as the last is confirmed. Counts those confirmed in time."""
+    """Each member commits its next offset once the last is confirmed. Counts those confirmed in time."""
     requests = [member.commit_request()[:-10] for member in members]
     with ExitStack() as stack, select.epoll() as poller:
         links = {}

@@ -42,7 +42,10 @@ pub(super) enum Command {
         settings: Vec<(String, String)>,
     },
     /// Take back settings, so that the value beneath each applies again
-    #[command(after_help = examples!["config unset --topic orders retention.ms", "config unset --broker 1 log.retention.ms"])]
+    #[command(after_help = examples![
+        "config unset --topic orders retention.ms",
+        "config unset --broker 1 log.retention.ms",
+    ])]
     Unset {
         #[command(flatten)]
         owner: Owner,

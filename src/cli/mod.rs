@@ -68,7 +68,8 @@ enum Command {
     ///
     /// With no arguments it serves 127.0.0.1:9092 from ./data, with a shard for each CPU that it may use.
     /// The environment variable CORELOG_LOG sets the log level.
-    #[command(after_help = SERVE_EXAMPLES, after_long_help = format!("{}\n\n{SERVE_EXAMPLES}", settings_help().trim_end()))]
+    #[command(after_help = SERVE_EXAMPLES)]
+    #[command(after_long_help = format!("{}\n\n{SERVE_EXAMPLES}", settings_help().trim_end()))]
     Serve {
         /// Settings in Java properties syntax, such as Kafka's own server.properties
         #[arg(value_name = "FILE.properties")]
@@ -111,7 +112,10 @@ enum Command {
         common: Common,
     },
     /// Inspect consumer groups and their lag, move their offsets, and delete them
-    #[command(after_help = examples!["group describe billing", "group reset billing --topic orders --to-earliest"])]
+    #[command(after_help = examples![
+        "group describe billing",
+        "group reset billing --topic orders --to-earliest",
+    ])]
     Group {
         #[command(subcommand)]
         command: group::Command,
@@ -119,7 +123,10 @@ enum Command {
         common: Common,
     },
     /// Read and change the settings of a topic, a broker or the cluster
-    #[command(after_help = examples!["config get --broker 1", "config set --topic orders retention.ms=86400000"])]
+    #[command(after_help = examples![
+        "config get --broker 1",
+        "config set --topic orders retention.ms=86400000",
+    ])]
     Config {
         #[command(subcommand)]
         command: config::Command,

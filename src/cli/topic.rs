@@ -85,7 +85,8 @@ pub(super) struct Alter {
     #[arg(short, long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
     /// A setting to change. May be repeated
-    #[arg(short = 'c', long = "config", group = "change", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(short = 'c', long = "config", group = "change")]
+    #[arg(value_name = "KEY=VALUE", value_parser = key_and_value)]
     set: Vec<(String, String)>,
     /// A setting to put back to its default. May be repeated
     #[arg(long = "delete-config", group = "change", value_name = "KEY")]

@@ -61,7 +61,7 @@ impl Connection {
         R::SPOKEN.rev().find(shared).ok_or_else(|| {
             let (address, name, ours) = (&self.address, R::NAME, R::SPOKEN);
             Error::Protocol(format!(
-                "the broker at {address} does not serve {name} in a version from {} to {}, which this command needs",
+                "the broker at {address} does not serve {name} in any version from {} to {}",
                 ours.start(),
                 ours.end()
             ))

@@ -33,8 +33,8 @@ impl Client {
         connection.send_frame(&frame, self.patience())?;
         let reply = connection.receive_frame(self.patience()).map_err(|error| match error {
             Error::Closed { address } => Error::Protocol(format!(
-                "`topic explain` works only with corelog, and the broker at {address} hung up on its request, \
-                 as Kafka does: `corelog config get --topic {} --all` shows the retention settings",
+                "`topic explain` works only with corelog, and the broker at {address} hung up on its \
+                 request, as Kafka does: `corelog config get --topic {} --all` shows the settings",
                 request.topic
             )),
             other => other,

@@ -29,20 +29,21 @@ pub(super) struct Arguments {
     /// The same, as Kafka's tools take it
     #[arg(short, long, group = "topics")]
     topic: Vec<String>,
-    /// Share the partitions with this group's other members, start at its commits, and commit what is printed
+    /// Join this group and commit what is printed. Its commits, where it has any, say where to start
     #[arg(short, long)]
     group: Option<String>,
     /// Read only this partition. May be repeated
     #[arg(short, long = "partition", value_name = "N", value_delimiter = ',', conflicts_with = "group")]
     partitions: Vec<i32>,
-    /// Start at the oldest record, and not at the end. A group's commits come first
+    /// Start at the oldest record, and not at the end
     #[arg(long, group = "start")]
     from_beginning: bool,
-    /// Start at a time: 2025-03-01T12:00:00Z, milliseconds since 1970, or 90m for that long ago. A group's commits come first
+    /// Start at a time: 2025-03-01T12:00:00Z, milliseconds since 1970, or 90m for that long ago
     #[arg(long, group = "start", value_name = "TIME", allow_hyphen_values = true, value_parser = time::parse)]
     from_datetime: Option<i64>,
-    /// Start at this offset of one partition. -N starts N before the end of each; earliest and latest work too
-    #[arg(short, long, group = "start", conflicts_with = "group", allow_negative_numbers = true, value_parser = start)]
+    /// Start at this offset of one partition, or at -N before the end of each, or at earliest or latest
+    #[arg(short, long, group = "start", conflicts_with = "group")]
+    #[arg(allow_negative_numbers = true, value_parser = start)]
     offset: Option<Start>,
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "N")]

@@ -234,8 +234,8 @@ impl<'a> Session<'a> {
         Ok(Continue(()))
     }
 
-    /// Writes `unwritten`, and then moves the position to `next`. Breaks if nothing more should be printed from
-    /// this fetch.
+    /// Writes `unwritten`, and then moves the position to `next`. Breaks if nothing more should be
+    /// printed from this fetch.
     fn write_out(&mut self, partition: &TopicPartition, next: i64) -> Result<ControlFlow<()>> {
         let mut written = 0;
         while written < self.unwritten.len() {

@@ -32,8 +32,9 @@ pub(crate) struct Arguments {
     /// To this offset, or as near as the partition allows
     #[arg(long, group = "target", value_name = "N", value_parser = value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
-    /// To the first record at or after a time: 2025-03-01T12:00:00Z, milliseconds since 1970, or 90m for that long ago
-    #[arg(long, group = "target", value_name = "TIME", allow_hyphen_values = true, value_parser = time::parse)]
+    /// To a time: 2025-03-01T12:00:00Z, milliseconds since 1970, or 90m for that long ago
+    #[arg(long, group = "target", value_name = "TIME")]
+    #[arg(allow_hyphen_values = true, value_parser = time::parse)]
     to_datetime: Option<i64>,
     /// Forward by this many offsets, or back if it is negative
     #[arg(long, group = "target", value_name = "N", allow_negative_numbers = true)]

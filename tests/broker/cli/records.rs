@@ -32,14 +32,18 @@ fn keys_headers_and_nulls_come_back(cli: &Cli) {
 
 fn json_records_copy_a_topic_exactly(cli: &Cli) {
     cli.feed("produce original --input-format whole --key blob", b"\xff\xfe\r\n\0");
-    let typed = r#"{"value":null,"key":"a\nb","timestamp_ms":5,"headers":[{"key":"h","value_base64":"/w=="},{"key":"n"}]}"#;
+    let typed = concat!(
+        r#"{"value":null,"key":"a\nb","timestamp_ms":5,"#,
+        r#""headers":[{"key":"h","value_base64":"/w=="},{"key":"n"}]}"#
+    );
     cli.feed("produce original --input-format json", typed);
     let original = cli.read("original --json");
     let records: Vec<Value> = original.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(records[0]["value_base64"], "//4NCgA=");
     let headers = json!([{ "key": "h", "value_base64": "/w==" }, { "key": "n", "value": null }]);
     let second = json!({
-        "topic": "original", "partition": 0, "offset": 1, "timestamp_ms": 5, "key": "a\nb", "value": null, "headers": headers
+        "topic": "original", "partition": 0, "offset": 1, "timestamp_ms": 5,
+        "key": "a\nb", "value": null, "headers": headers
     });
     assert_eq!(records[1], second);
     cli.feed("produce copy --input-format json", &original);
