@@ -61,10 +61,15 @@ def size_bytes(rig: Rig, broker: Broker) -> int:
 
 def compact_seconds(rig: Rig, broker: Broker, keys: int) -> float:
     """From switching compaction on until the oldest record is one of the second half."""
+    # The cleaner gives way to readers, so nothing is read until the size says that it is nearly done.
+    nearly_done_bytes = 0.51 * size_bytes(rig, broker) + 1000
     start = time.monotonic()
     rig.client(broker, "config", "set", "--topic", TOPIC, "cleanup.policy=compact", "max.compaction.lag.ms=1")
     oldest = ("consume", TOPIC, "--from-beginning", "--max-messages=1", "--json")
-    while json.loads(rig.client(broker, *oldest))["offset"] < keys:
+    while (
+        size_bytes(rig, broker) > nearly_done_bytes
+        or json.loads(rig.client(broker, *oldest))["offset"] < keys
+    ):
         if time.monotonic() - start > PATIENCE_SECONDS:
             raise SuiteError("gave up waiting for compaction")
         time.sleep(POLL_SECONDS)
