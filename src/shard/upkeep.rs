@@ -18,7 +18,7 @@ const FIRST_REST: Duration = Duration::from_secs(30);
 /// A rest is taken in parts, so that a change of its setting applies to it.
 const NAP: Duration = Duration::from_secs(2);
 /// The process loads one dormant partition in this time, which keeps that near 1% of a core.
-const WAKING_PAUSE: Duration = Duration::from_millis(25);
+const WAKING_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Duty {
