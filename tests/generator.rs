@@ -348,7 +348,7 @@ fn payloads_differ_and_do_not_compress() {
     let broker = FakeBroker::start(Fault::None);
     Run::against(&broker.address(), TWENTY_REQUESTS).exits_with(0);
     let values = broker.state().values.clone();
-    assert_eq!(values.iter().map(|value| &value[20..]).collect::<BTreeSet<_>>().len(), 60);
+    assert_eq!(values.iter().map(|value| &value[24..]).collect::<BTreeSet<_>>().len(), 60);
     let all = values.concat();
     assert!(zstd::encode_all(all.as_slice(), 3).unwrap().len() > all.len() * 97 / 100);
 }
@@ -360,7 +360,7 @@ fn bad_flags_name_the_remedy() {
         ("nonesuch", 2, "bulk, small, keyed, latency, quiet"),
         ("--duration soon", 2, "such as 500ms"),
         ("--max-bytes 5XB", 2, "such as 500MB"),
-        ("--record-bytes 3", 2, "20..="),
+        ("--record-bytes 3", 2, "24..="),
         ("--shards 2", 2, "cannot be used with"),
         ("--duration 0s", 1, "--duration must be"),
         ("keyed --partitions 8", 1, "lower --batches-per-request"),

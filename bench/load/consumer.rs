@@ -92,7 +92,11 @@ fn read_batch(shared: &mut Shared, partition: u32, batch: &Batch, now_ns: u64) -
     // A batch's records were all due at once, so they take one entry in the histogram.
     let (mut records, mut intended_ns) = (0, 0);
     let parsed = batch.stamps(shared.settings.record_bytes, |stamp| {
-        shared.ledger.read(stamp.producer, partition, stamp.sequence);
+        if stamp.partition == partition {
+            shared.ledger.read(stamp.producer, partition, stamp.sequence);
+        } else {
+            shared.ledger.read_corrupt();
+        }
         (records, intended_ns) = (records + 1, stamp.intended_ns);
     });
     if parsed.is_err() {

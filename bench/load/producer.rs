@@ -79,7 +79,7 @@ impl Producer {
             self.next_partition = (self.next_partition + 1) % self.partitions.len();
             let sequence = shared.ledger.send(self.id, partition, shared.settings.records_per_batch);
             self.batches.push_back((partition, sequence));
-            (partition, Stamp { producer: self.id, sequence, intended_ns })
+            Stamp { producer: self.id, sequence, intended_ns, partition }
         });
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let timestamp_ms = shared.clock.unix_ms(intended_ns) as i64;

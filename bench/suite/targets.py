@@ -8,7 +8,7 @@ from .limits import Limits
 from .rounds import Run
 
 # A run of corelog with one of these marks holds no floor, whatever its figures.
-DISQUALIFYING = {"missed_rate"}
+DISQUALIFYING = {"missed_rate", "consumer_behind"}
 
 
 @dataclass(frozen=True)

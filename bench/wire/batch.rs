@@ -8,7 +8,7 @@ use crc_fast::crc32_iscsi;
 
 use super::{Reader, patch};
 
-pub(crate) const STAMP_BYTES: usize = 20;
+pub(crate) const STAMP_BYTES: usize = 24;
 const POOL_BYTES: usize = 1 << 20;
 
 const LENGTH_AT: usize = 8;
@@ -21,12 +21,14 @@ const MAX_TIMESTAMP_AT: usize = 35;
 const HEADER_BYTES: usize = 61;
 const CODEC_MASK: i16 = 0b111;
 
-/// Who sent a record, its place among that producer's records in its partition, and when it was due.
+/// Who sent a record, its place among that producer's records in its partition, when it was due, and
+/// where it was sent.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp {
     pub(crate) producer: u32,
     pub(crate) sequence: u64,
     pub(crate) intended_ns: u64,
+    pub(crate) partition: u32,
 }
 
 /// Batches of one shape with different payloads, handed out in turn.
@@ -68,6 +70,7 @@ impl Templates {
             patch(value, 0, first.producer.to_be_bytes());
             patch(value, 4, sequence.to_be_bytes());
             patch(value, 12, first.intended_ns.to_be_bytes());
+            patch(value, 20, first.partition.to_be_bytes());
         }
         let crc = crc32_iscsi(&batch[ATTRIBUTES_AT..]);
         patch(batch, CRC_AT, crc.to_be_bytes());
@@ -156,6 +159,7 @@ impl<'a> Batch<'a> {
                 producer: value.i32()? as u32,
                 sequence: value.i64()? as u64,
                 intended_ns: value.i64()? as u64,
+                partition: value.i32()? as u32,
             });
         }
         Ok(())

@@ -45,12 +45,12 @@ impl Codec {
         correlation_id: i32,
         templates: &mut Templates,
         timestamp_ms: i64,
-        batches: impl Iterator<Item = (u32, Stamp)>,
+        batches: impl Iterator<Item = Stamp>,
     ) {
         let start = out.len();
         out.extend_from_slice(&self.head);
-        for (partition, first) in batches {
-            out.extend_from_slice(&partition.to_be_bytes());
+        for first in batches {
+            out.extend_from_slice(&first.partition.to_be_bytes());
             out.extend_from_slice(&(templates.batch_bytes() as u32).to_be_bytes());
             templates.append(out, first, timestamp_ms);
         }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 
 use super::{Alteration, Draft, Edit, MAX_SETTINGS_BYTES, Refusal, Resource, settings, topics};
 use crate::config;
-use crate::metadata::{Record, settings_bytes};
+use crate::metadata::{Record, name, settings_bytes};
 use crate::types::BrokerId;
 
 type Settings = BTreeMap<String, String>;
@@ -25,6 +25,13 @@ fn alter_topic(draft: &Draft, name: &str, change: &Alteration) -> Result<Option<
     let (image, topic) = (&draft.image, topics::find_by_name(&draft.image, name)?);
     let overrides = edited(&topic.overrides, change, config::default_topic_list)?;
     settings::check_topic(&draft.config, &overrides)?;
+    if name::is_internal(name)
+        && overrides.get("cleanup.policy").is_none_or(|policy| policy.trim() != "compact")
+    {
+        let message =
+            format!("{name} must keep cleanup.policy=compact, or retention would delete live state.");
+        return Err(Refusal::new(ResponseError::InvalidConfig, message));
+    }
     let added_bytes = settings_bytes(&overrides).saturating_sub(settings_bytes(&topic.overrides));
     topics::check_limit("bytes of topic settings", image.settings_bytes(), added_bytes, MAX_SETTINGS_BYTES)?;
     Ok((overrides != topic.overrides).then(|| Record::TopicSettingsSet { topic: topic.id, overrides }))

@@ -40,28 +40,41 @@ impl Signal {
     }
 }
 
-/// Lets a limited number of tasks into a section at once.
+/// Lets a limited number of tasks into a section at once, in the order in which they came.
 pub(crate) struct Gate {
-    limit: u32,
-    inside: Cell<u32>,
+    limit: usize,
+    /// The tickets of those inside, followed by those of the ones that wait.
+    line: RefCell<Vec<u64>>,
+    next_ticket: Cell<u64>,
     left: Signal,
 }
 
-pub(crate) struct Pass<'a>(&'a Gate);
+pub(crate) struct Pass<'a> {
+    gate: &'a Gate,
+    ticket: u64,
+}
 
 impl Gate {
     pub(crate) fn new(limit: u32) -> Self {
-        Self { limit, inside: Cell::new(0), left: Signal::default() }
+        Self {
+            limit: limit as usize,
+            line: RefCell::default(),
+            next_ticket: Cell::new(0),
+            left: Signal::default(),
+        }
     }
 
     pub(crate) async fn enter(&self) -> Pass<'_> {
-        self.left.wait_until(|| self.inside.get() < self.limit).await;
-        self.inside.set(self.inside.get() + 1);
-        Pass(self)
+        let pass = Pass { gate: self, ticket: self.next_ticket.replace(self.next_ticket.get() + 1) };
+        self.line.borrow_mut().push(pass.ticket);
+        let is_in =
+            || self.line.borrow().get(self.limit).is_none_or(|&first_waiting| pass.ticket < first_waiting);
+        self.left.wait_until(is_in).await;
+        pass
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.inside.get() == 0
+        self.line.borrow().is_empty()
     }
 
     pub(crate) async fn emptied(&self) {
@@ -71,12 +84,31 @@ impl Gate {
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.0.inside.set(self.0.inside.get() - 1);
-        self.0.left.notify();
+        self.gate.line.borrow_mut().retain(|&ticket| ticket != self.ticket);
+        self.gate.left.notify();
     }
 }
 
 /// Runs both until one completes, and drops the other. `first` wins a tie.
 pub(crate) async fn race<T>(first: impl Future<Output = T>, second: impl Future<Output = T>) -> T {
     futures_util::future::select(std::pin::pin!(first), std::pin::pin!(second)).await.factor_first().0
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_task_that_leaves_a_gate_cannot_reenter_ahead_of_one_that_waits() {
+        let gate = Gate::new(1);
+        let first = gate.enter().now_or_never().unwrap();
+        let mut waiting = Box::pin(gate.enter());
+        assert!(waiting.as_mut().now_or_never().is_none());
+        drop(first);
+        assert!(gate.enter().now_or_never().is_none());
+        assert!(waiting.now_or_never().is_some());
+        assert!(gate.emptied().now_or_never().is_some());
+    }
 }

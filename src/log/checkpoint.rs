@@ -57,6 +57,10 @@ impl Schedule {
         self.signal.notify();
     }
 
+    pub(super) fn active_count(&self) -> usize {
+        self.active.borrow().len()
+    }
+
     pub(super) fn activate(&self, partition: &Rc<Partition>) {
         if !std::mem::replace(&mut partition.inner.borrow_mut().active, true) {
             self.active.borrow_mut().push(partition.clone());

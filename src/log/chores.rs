@@ -49,11 +49,16 @@ impl<E: Env> Store<E> {
         if self.stopping.get() || !partition.tidying.is_empty() || self.segments.env.wall_ms() < retry_at_ms {
             return Ok(());
         }
+        partition.called_off.set(false);
         let _passes = (partition.tidying.enter().await, self.chores.enter().await);
         let outcome = match Box::pin(work).await {
             Err(Error::Deleted | Error::Stopping) => Ok(()),
             outcome => outcome,
         };
+        if outcome.is_err() && partition.inner.borrow().untidy {
+            // An unfinished draft must not hold its space until the next try, which also repeats this.
+            let _ = Box::pin(self.sweep(partition)).await;
+        }
         partition.inner.borrow_mut().troubles[chore as usize] = outcome.as_ref().err().map(|error| {
             let delay_ms = (FIRST_RETRY_MS << failures.min(16)).min(LONGEST_RETRY_MS);
             let retry_at_ms = self.segments.env.wall_ms() + delay_ms;
@@ -129,6 +134,9 @@ impl<'a, E: Env> Pacer<'a, E> {
             }
             self.working_since = env.now();
         }
-        if store.stopping.get() { Err(Error::Stopping) } else { self.partition.inner.borrow().usable() }
+        if store.stopping.get() || self.partition.called_off.get() {
+            return Err(Error::Stopping);
+        }
+        self.partition.inner.borrow().usable()
     }
 }

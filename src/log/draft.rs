@@ -105,7 +105,12 @@ impl<'a, E: Env> Draft<'a, E> {
 
     async fn write_out(&mut self, len_bytes: usize) -> Result<()> {
         let segments = &self.store.segments;
-        if !segments.space.admit(&segments.env, &segments.options, len_bytes, segments.env.wall_ms()) {
+        // A draft stops well before producers would have to. Its first step may use the reserve, so that a
+        // full disk can be freed of segments with next to nothing left in them.
+        let needed_bytes = len_bytes + segments.options.reserve_bytes as usize;
+        if self.written_bytes > 0
+            && !segments.space.admit(&segments.env, &segments.options, needed_bytes, segments.env.wall_ms())
+        {
             return Err(Error::Exhausted(format!(
                 "cannot write {}: the disk is full",
                 self.file.path.display()

@@ -59,7 +59,7 @@ fn retention(
         reasons.push(format!("{segment} has expired, and goes at the next retention check"));
         return Some(now_ms);
     }
-    if policy.excess_bytes(state, inner.durable).is_some() {
+    if policy.excess_bytes(state).is_some() {
         reasons
             .push(format!("{segment} is far over retention.bytes, and is cut at the next retention check"));
         return Some(now_ms);

@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) reserve_bytes: u64,
     /// A larger file is removed in steps of this size.
     pub(crate) discard_step_bytes: u64,
+    /// How many stores may be writing to the same disk.
+    pub(crate) sharers: u64,
     pub(crate) max_open_files: usize,
     /// Pairs of producer and partition.
     pub(crate) max_producers: usize,
@@ -64,6 +66,7 @@ impl Options {
             index_interval_bytes: 64 * KIB as u64,
             reserve_bytes: 64 * MIB as u64,
             discard_step_bytes: 32 * MIB as u64,
+            sharers: 1,
             max_open_files: 4096,
             max_producers: memory_bytes / 16 / super::producers::COST_BYTES,
             producer_expiry_ms: 24 * 60 * 60 * 1000,

@@ -30,6 +30,8 @@ pub(crate) struct Partition {
     open_gate: Cell<bool>,
     /// Held by retention and by compaction.
     pub(super) tidying: Gate,
+    /// Whether the chore under way should be given up.
+    pub(super) called_off: Cell<bool>,
     /// Whether it waits in the queue of each kind of writer.
     pub(super) queued: [Cell<bool>; 2],
 }
@@ -105,8 +107,14 @@ impl Partition {
             reading: [Gate::new(u32::MAX), Gate::new(u32::MAX)],
             open_gate: Cell::new(false),
             tidying: Gate::new(1),
+            called_off: Cell::new(false),
             queued: Default::default(),
         })
+    }
+
+    /// Makes the retention or compaction that is under way stop at its next step.
+    pub(crate) fn call_off_chore(&self) {
+        self.called_off.set(true);
     }
 
     pub(crate) fn is_online(&self) -> bool {

@@ -4,14 +4,14 @@
 use super::state::{Segment, State};
 use crate::types::Offset;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Policy {
     pub(crate) retention_ms: Option<i64>,
     pub(crate) retention_bytes: Option<u64>,
     pub(crate) compaction: Option<Compaction>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Compaction {
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
@@ -57,11 +57,11 @@ impl Policy {
 
     /// How much to cut from the front of the oldest segment, if it alone keeps the partition at more than
     /// twice its size limit. What stays is copied, and that costs no more than it frees.
-    pub(super) fn excess_bytes(&self, state: &State, durable: Offset) -> Option<u64> {
-        let (limit_bytes, (oldest, end)) = (self.retention_bytes?, state.spans().next()?);
+    pub(super) fn excess_bytes(&self, state: &State) -> Option<u64> {
+        let (limit_bytes, (oldest, _)) = (self.retention_bytes?, state.spans().next()?);
         let excess_bytes = state.size_bytes().checked_sub(limit_bytes)?;
         let worthwhile = excess_bytes > limit_bytes && excess_bytes >= oldest.largest_batch_bytes.into();
-        (worthwhile && excess_bytes < oldest.size_bytes && end <= durable).then_some(excess_bytes)
+        (worthwhile && excess_bytes < oldest.size_bytes).then_some(excess_bytes)
     }
 
     /// When the open segment closes even if nothing is written. Under retention by time that keeps a trickle

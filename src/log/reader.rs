@@ -21,7 +21,7 @@ use super::read_ahead::ReadAhead;
 use super::scan::{Bounds, Scanner};
 use super::state::Segment;
 use super::store::Store;
-use crate::env::wait::Gate;
+use crate::env::wait::{Gate, race};
 use crate::env::{Access, Env};
 use crate::record;
 use crate::types::{Offset, PartitionId};
@@ -163,7 +163,9 @@ impl<E: Env> Store<E> {
             }
         }
         let end = partition.appended_offset();
-        poll_fn(|cx| partition.poll_durable(end, cx)).await?;
+        let full =
+            || self.segments.space.is_stuck().then(|| Err(Error::Exhausted("the disk is full".to_owned())));
+        race(poll_fn(|cx| partition.poll_durable(end, cx)), self.segments.progress.wait_for(full)).await?;
         if let Some((claimed_ms, end)) = partly_deleted.filter(|&(claimed_ms, _)| claimed_ms > max_ms) {
             if let Some(found) = self.find_time(partition, claimed_ms).await? {
                 return Ok(Some(found));

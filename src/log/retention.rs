@@ -45,7 +45,7 @@ impl<E: Env> Store<E> {
         let has_expired = || {
             let inner = partition.inner.borrow();
             policy.expired(&inner.state, inner.durable, self.segments.env.wall_ms()) > 0
-                || policy.excess_bytes(&inner.state, inner.durable).is_some()
+                || policy.excess_bytes(&inner.state).is_some()
         };
         if !partition.is_online()
             || !self.has_loose_ends(partition, policy, Chore::Retention) && !has_expired()
@@ -81,7 +81,7 @@ impl<E: Env> Store<E> {
     async fn cut_excess(&self, partition: &Partition, policy: &Policy) -> Result<()> {
         let (excess_bytes, (oldest, end), is_open) = {
             let inner = partition.inner.borrow();
-            let Some(excess_bytes) = policy.excess_bytes(&inner.state, inner.durable) else { return Ok(()) };
+            let Some(excess_bytes) = policy.excess_bytes(&inner.state) else { return Ok(()) };
             (
                 excess_bytes,
                 inner.state.segment_of(inner.state.segments[0].base),

@@ -8,11 +8,14 @@ use super::options::Options;
 use crate::env::Env;
 
 const RECHECK_MS: u64 = 100;
+/// What bringing a partition to rest can take beside its records: a directory, a last block and a state file.
+const PARKING_BYTES: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Space {
     /// Appended, and not in a segment yet.
     pub(super) owed_bytes: Cell<u64>,
+    pub(super) active_partitions: Cell<usize>,
     /// What could be appended, less the reserve, when the disk was last asked.
     spare_bytes: Cell<u64>,
     appended_bytes: Cell<u64>,
@@ -38,7 +41,9 @@ impl Space {
     fn check(&self, env: &impl Env, options: &Options, now_ms: i64) {
         // If the disk will not say, the writes themselves find out.
         let free_bytes = env.free_bytes(&options.root).unwrap_or(u64::MAX);
-        let spare_bytes = free_bytes.saturating_sub(options.reserve_bytes + self.owed_bytes.get());
+        // Each shard keeps what it owes within an equal part of the free space.
+        let owed_bytes = self.owed_bytes.get() + self.active_partitions.get() as u64 * PARKING_BYTES;
+        let spare_bytes = free_bytes.saturating_sub(options.reserve_bytes + owed_bytes * options.sharers);
         let had_room = self.spare_bytes.replace(spare_bytes) > 0 || self.checked_ms.get() == 0;
         if had_room && spare_bytes == 0 {
             let root = options.root.display();

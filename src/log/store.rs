@@ -178,6 +178,9 @@ impl<E: Env> Store<E> {
         match self.segments.load(partition, None).await {
             Ok(ahead) => {
                 self.producers.update(|count| count + partition.inner.borrow().state.producers.len());
+                let is_crowded = self.producers.get() > self.segments.options.max_producers;
+                let crowded_ms = if is_crowded { CROWDED_PRODUCER_EXPIRY_MS } else { i64::MAX };
+                self.expire_producers(partition, self.segments.options.producer_expiry_ms.min(crowded_ms));
                 if ahead {
                     self.schedule.activate(partition);
                 }
@@ -234,6 +237,7 @@ impl<E: Env> Store<E> {
         if let Verdict::Duplicate(first) = verdict {
             return Ok(Appended { base: first.base, next: first.next, timestamp_ms: first.timestamp_ms });
         }
+        self.segments.space.active_partitions.set(self.schedule.active_count());
         if !self.segments.space.admit(&self.segments.env, options, batch.len(), how.now_ms) {
             return Err(Refusal::DiskFull);
         }

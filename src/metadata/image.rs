@@ -6,12 +6,14 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, Vector};
 
 use super::{Partition, Record, Registration, Replica, Topic, name, settings_bytes};
 use crate::config::BrokerConfig;
 use crate::types::{BrokerId, TopicId};
+
+const REMEMBERED_DELETIONS: usize = 100_000;
 
 /// A record named a topic that the image lacks, so the two are not from the same log.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,8 @@ pub(crate) struct Image {
     brokers: OrdMap<BrokerId, Arc<Registration>>,
     broker_settings: Arc<BTreeMap<Option<BrokerId>, BTreeMap<String, String>>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
+    /// Oldest first.
+    deleted: Vector<TopicId>,
     // The rest follows from `by_id`. It is kept so that no change has to visit every topic.
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     /// The topics with a '.' in their name, by collision key. Any other name is its own key.
@@ -97,6 +101,12 @@ impl Image {
         removed.collect()
     }
 
+    /// The topics deleted last. Only their files may be removed: those of a topic that is merely unknown
+    /// could mean that the metadata is out of date.
+    pub(crate) fn deleted_topics(&self) -> impl Iterator<Item = TopicId> {
+        self.deleted.iter().copied()
+    }
+
     pub(crate) fn replicas_on(&self, shard: Replica) -> usize {
         self.replicas_by_shard.get(&shard).copied().unwrap_or(0)
     }
@@ -132,7 +142,13 @@ impl Image {
                 self.count_in(&partitions);
                 self.edit(topic, |topic| topic.partitions.extend(partitions))?;
             }
-            Record::TopicDeleted(id) => self.remove(id).ok_or(UnknownTopic(id))?,
+            Record::TopicDeleted(id) => {
+                self.remove(id).ok_or(UnknownTopic(id))?;
+                self.deleted.push_back(id);
+                if self.deleted.len() > REMEMBERED_DELETIONS {
+                    self.deleted.pop_front();
+                }
+            }
             Record::ProducerIdsIssued { end } => self.next_producer_id = end,
             Record::TopicSettingsSet { topic, mut overrides } => {
                 let added_bytes = settings_bytes(&overrides);
@@ -208,21 +224,20 @@ impl BorshSerialize for Image {
     fn serialize<W: Write>(&self, writer: &mut W) -> io::Result<()> {
         let brokers: Vec<&Registration> = self.brokers().collect();
         let topics: Vec<&Topic> = self.topics().map(Arc::as_ref).collect();
-        (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings).serialize(writer)
+        let deleted: Vec<TopicId> = self.deleted_topics().collect();
+        (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings, deleted)
+            .serialize(writer)
     }
 }
 
 impl BorshDeserialize for Image {
     fn deserialize_reader<R: Read>(reader: &mut R) -> io::Result<Self> {
-        let (version, next_producer_id, brokers, topics) =
-            <(u64, i64, Vec<Registration>, Vec<Topic>)>::deserialize_reader(reader)?;
+        let (version, next_producer_id, brokers, topics, settings, deleted) =
+            <(u64, i64, Vec<Registration>, Vec<Topic>, _, Vec<TopicId>)>::deserialize_reader(reader)?;
         let brokers = brokers.into_iter().map(|broker| (broker.id, Arc::new(broker))).collect();
-        let mut image = Self { version, next_producer_id, brokers, ..Self::default() };
-        // An image ends its snapshot. One from before brokers had settings ends here.
-        let mut rest = Vec::new();
-        if reader.read_to_end(&mut rest)? > 0 {
-            image.broker_settings = Arc::new(borsh::from_slice(&rest)?);
-        }
+        let (broker_settings, deleted) = (Arc::new(settings), deleted.into());
+        let mut image =
+            Self { version, next_producer_id, brokers, broker_settings, deleted, ..Self::default() };
         topics.into_iter().for_each(|topic| image.insert(topic));
         Ok(image)
     }

@@ -1,5 +1,6 @@
 //! A shard's thread: takes its share of recovery, starts its storage, and serves.
 
+use std::collections::HashSet;
 use std::iter::repeat;
 use std::net;
 use std::os::unix::net::UnixStream;
@@ -38,7 +39,8 @@ impl Startup {
     /// Returns once every journal is replayed, since any shard may now own any partition.
     async fn open_stores(&self, env: &Uring, here: Replica, image: &Image) -> Result<Stores<Uring>> {
         let shard = usize::from(here.1.0);
-        let exists = |id: PartitionId| image.topic_by_id(id.topic).is_some();
+        let deleted: HashSet<_> = image.deleted_topics().collect();
+        let exists = |id: PartitionId| !deleted.contains(&id.topic);
         if shard == 0 {
             let surveys = self.survey(env).await?.into_iter().enumerate();
             let journals = surveys.flat_map(|(place, survey)| repeat(place).zip(survey.journals));
@@ -52,6 +54,16 @@ impl Startup {
         if shard == 0 {
             // Only now, since a partition may have been in a journal alone.
             let partitions = self.find_partitions(env, exists).await?;
+            let mut unknown =
+                partitions.iter().filter(|(id, _)| exists(*id) && image.topic_by_id(id.topic).is_none());
+            if let Some((id, place)) = unknown.next() {
+                let (path, more) =
+                    (log::partitions_dir(&self.options[*place].root).join(id.to_string()), unknown.count());
+                tracing::warn!(
+                    "{path:?} and {more} more belong to no topic that the metadata knows, and are left alone: \
+                     restore a newer metadata.redb, or remove them"
+                );
+            }
             self.partitions.get_or_init(|| partitions);
         }
         let partitions = self.partitions.wait();

@@ -55,6 +55,8 @@ impl Store {
         let commit = move || -> anyhow::Result<()> {
             let mut transaction = database.begin_write()?;
             transaction.set_durability(durability)?;
+            // Otherwise damage to the newest commit looks like a torn write, and is silently rolled back.
+            transaction.set_two_phase_commit(true);
             change(&transaction)?;
             Ok(transaction.commit()?)
         };

@@ -286,6 +286,19 @@ fn a_damaged_or_emptied_file_is_refused_rather_than_taken_for_a_new_cluster() {
 }
 
 #[test]
+fn damage_to_the_newest_commit_is_not_taken_for_a_torn_write() {
+    let (running, crashed) = (tempdir().unwrap(), tempdir().unwrap());
+    let store = Store::open(&running.path().join("metadata.redb")).unwrap();
+    let written = store.write(Durability::Immediate, |transaction| store::put(transaction, "key", b"needle"));
+    runtime().unwrap().block_on(written).unwrap();
+    let mut bytes = fs::read(running.path().join("metadata.redb")).unwrap();
+    let at = bytes.windows(6).position(|window| window == b"needle").unwrap();
+    bytes[at] = b'm';
+    fs::write(crashed.path().join("metadata.redb"), bytes).unwrap();
+    assert!(Store::open(&crashed.path().join("metadata.redb")).is_err());
+}
+
+#[test]
 fn the_stored_form_of_an_entry_does_not_change() {
     let topic = Topic {
         id: TopicId([7; 16]),

@@ -68,6 +68,7 @@ impl Budget {
     pub(crate) fn storage(&self, config: &BrokerConfig, root: PathBuf) -> Options {
         let directories = config.log_dirs.len();
         Options {
+            sharers: u64::from(config.shards) * directories as u64,
             max_open_files: self.segment_files / directories,
             producer_expiry_ms: config.producer_id_expiration_ms,
             ..Options::new(root, config.durability, self.storage_bytes / directories)

@@ -135,7 +135,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         self.until(|replies| replies.waiting.is_empty()).await?;
         self.link.room(0).await.ok_or(End::Closed)?;
         let reply = match request {
-            Some(request) => api::handle(self.shard, self.link, request).await?,
+            Some(request) => self.link.for_handler(api::handle(self.shard, self.link, request)).await?,
             None => Box::pin(api::explain::handle(self.shard, &frame.bytes)).await?,
         };
         let mut replies = self.replies.borrow_mut();
@@ -171,6 +171,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             *replies = Replies::default();
         }
         self.link.hold(Use::Output, replies.backlog_bytes());
+        self.link.awaits_commit.set(!replies.waiting.is_empty() && replies.output.is_empty());
         if before != (replies.waiting.len(), replies.backlog_bytes()) {
             self.sent.notify();
         }

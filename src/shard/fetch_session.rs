@@ -19,7 +19,7 @@ use crate::types::Offset;
 
 /// A session gives way to a new one only after this long without a request, as in Kafka.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
-/// The memory that a partition takes in a session, with a long topic name.
+/// The memory that a partition takes in a session, without its topic's name.
 const SLOT_BYTES: usize = 320;
 
 #[derive(Default)]
@@ -29,6 +29,7 @@ pub(super) struct Session {
     next_epoch: i32,
     uses_topic_ids: bool,
     pub(super) slots: Vec<Slot>,
+    name_bytes: usize,
     numbers: HashMap<(TopicRef, i32), u32>,
     /// The slots to look at, in the order in which they are served.
     pub(super) ready: VecDeque<u32>,
@@ -60,12 +61,15 @@ pub(super) struct Wanted {
 
 impl Session {
     pub(super) fn cost_bytes(&self) -> usize {
-        self.slots.len() * SLOT_BYTES
+        self.slots.len() * SLOT_BYTES + self.name_bytes
     }
 
     pub(super) fn want(&mut self, topic: &TopicRef, partition: &FetchPartition) {
         let index = partition.partition;
         let number = *self.numbers.entry((topic.clone(), index)).or_insert_with(|| {
+            if let TopicRef::Name(name) = topic {
+                self.name_bytes += 2 * name.len();
+            }
             let topic = topic.clone();
             self.slots.push(Slot {
                 topic,

@@ -45,6 +45,8 @@ pub(super) struct Link {
     progressed: Cell<bool>,
     progressed_at: Cell<Duration>,
     waits_for: Cell<Cause>,
+    /// Whether it owes replies, and has sent all that are ready.
+    pub(super) awaits_commit: Cell<bool>,
 }
 
 /// What keeps a connection from going on.
@@ -53,6 +55,8 @@ enum Cause {
     Peer,
     Memory(usize),
     Disk,
+    /// Its request, such as a long poll.
+    Handler,
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +105,7 @@ impl Links {
             progressed: Cell::new(false),
             progressed_at: Cell::new(now),
             waits_for: Cell::new(Cause::Peer),
+            awaits_commit: Cell::new(false),
         });
         self.open.borrow_mut().insert(link.id, link.clone());
         link
@@ -139,7 +144,7 @@ impl Links {
         let mut stalled: Vec<_> = open.values().filter(is_stalled).collect();
         stalled.sort_by_key(|link| std::cmp::Reverse(link.held_bytes()));
         let mut used_bytes = self.used_bytes.get();
-        for link in stalled.iter().filter(|link| link.waits_for.get() == Cause::Peer) {
+        for link in stalled.iter().filter(|link| link.is_at_fault()) {
             link.evict("it has stalled");
             used_bytes -= link.held_bytes();
             if used_bytes <= self.large_limit_bytes / 4 {
@@ -193,6 +198,9 @@ impl Link {
 
     /// Records what the connection now holds for one use, whether or not there is room for it.
     pub(super) fn hold(&self, what: Use, bytes: usize) {
+        if bytes > 0 && self.held_bytes() == 0 {
+            self.note_progress();
+        }
         let before = self.held_bytes[what as usize].replace(bytes);
         self.links.used_bytes.update(|used| used - before + bytes);
         if bytes < before {
@@ -230,11 +238,28 @@ impl Link {
     }
 
     async fn excused<T>(&self, cause: Cause, wait: impl Future<Output = T>) -> Option<T> {
-        self.waits_for.set(cause);
-        let outcome = self.while_open(wait).await;
-        self.waits_for.set(Cause::Peer);
+        self.because(cause, self.while_open(wait)).await
+    }
+
+    /// Awaits the handler of a request, to its end.
+    pub(super) async fn for_handler<T>(&self, handler: impl Future<Output = T>) -> T {
+        self.because(Cause::Handler, handler).await
+    }
+
+    async fn because<T>(&self, cause: Cause, wait: impl Future<Output = T>) -> T {
+        let before = self.waits_for.replace(cause);
+        let outcome = wait.await;
+        self.waits_for.set(before);
         self.note_progress();
         outcome
+    }
+
+    fn is_at_fault(&self) -> bool {
+        match self.waits_for.get() {
+            Cause::Peer => !self.awaits_commit.get(),
+            Cause::Handler => self.held_bytes() > SMALL_BYTES,
+            Cause::Memory(_) | Cause::Disk => false,
+        }
     }
 
     fn evict(&self, why: &str) {

@@ -50,6 +50,8 @@ pub(crate) struct Shard<E: Env> {
     sessions: fetch_session::Sessions,
     producer_ids: api::ProducerIds,
     coordinator: coordinator::Coordinator,
+    /// Bounds the decoded requests, which the network budget does not count.
+    heavy_requests: Gate,
     /// Every connection reads into this first, so an idle one needs no buffer.
     scratch: RefCell<BytesMut>,
 }
@@ -84,6 +86,7 @@ impl<E: Env> Shard<E> {
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),
             coordinator: coordinator::Coordinator::default(),
+            heavy_requests: Gate::new(2),
             scratch: RefCell::new(BytesMut::with_capacity(input::SMALL_BYTES)),
             config,
             cluster_id,

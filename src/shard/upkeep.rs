@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::Shard;
 use crate::config::TopicConfig;
 use crate::env::Env;
+use crate::env::wait::race;
 use crate::log::{Compaction, Partition, Policy, Store};
 
 /// Rounds are at least this far apart, whatever the settings say.
@@ -19,6 +20,8 @@ const FIRST_REST: Duration = Duration::from_secs(30);
 const NAP: Duration = Duration::from_secs(2);
 /// The process loads one dormant partition in this time, which keeps that near 1% of a core.
 const WAKING_PAUSE: Duration = Duration::from_millis(50);
+/// How soon a chore under way notices that its settings have changed.
+const POLICY_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Duty {
@@ -73,12 +76,25 @@ impl<E: Env> Shard<E> {
             store.wake(partition).await;
         }
         let id = partition.id();
-        let Some(topic) = self.mailbox.image().topic_by_id(id.topic).cloned() else { return };
-        let policy = self.policy(&self.topic_config(&topic));
-        let (chore, outcome) = match duty {
-            Duty::Compaction => ("compaction", store.compact(partition, &policy).await),
-            Duty::Retention | Duty::Waking => ("retention", store.retain(partition, &policy).await),
+        let topic = || self.mailbox.image().topic_by_id(id.topic).cloned();
+        let policy_now = || topic().map(|topic| self.policy(&self.topic_config(&topic)));
+        let (Some(topic), Some(policy)) = (topic(), policy_now()) else { return };
+        let work = async {
+            match duty {
+                Duty::Compaction => ("compaction", store.compact(partition, &policy).await),
+                Duty::Retention | Duty::Waking => ("retention", store.retain(partition, &policy).await),
+            }
         };
+        // An operator who takes back a setting must not go on losing records to it.
+        let watch = async {
+            loop {
+                self.env.sleep(POLICY_CHECK).await;
+                if policy_now() != Some(policy) {
+                    partition.call_off_chore();
+                }
+            }
+        };
+        let (chore, outcome) = race(work, watch).await;
         if let Err(error) = outcome {
             let (name, index) = (&topic.name, id.index);
             tracing::error!("{chore} sets partition {index} of {name:?} aside, and will try again: {error}");

@@ -305,3 +305,15 @@ fn connections_beyond_the_limit_are_served_once_others_leave() {
         connection.try_send(0, &request).and_then(|()| connection.read_frame()).is_ok()
     });
 }
+
+#[test]
+fn a_fetch_cannot_multiply_a_long_topic_name_by_its_partitions() {
+    let broker = Broker::start(&[]);
+    let topic = Topic::create(&broker.address(), "t", 1, &[]);
+    let mut request = topic.fetch_request(&(0..200_000).map(|index| (index, 0)).collect::<Vec<_>>());
+    request.topics[0].topic = crate::wire::name(&"t".repeat(32_000));
+    let mut connection = Connection::open(&broker.address());
+    connection.send(4, &request);
+    assert!(connection.closes_without_reply());
+    assert!(broker.log().contains("a topic name of more than 249 bytes"));
+}

@@ -311,3 +311,36 @@ fn a_disk_that_another_program_filled_serves_reads_and_recovers_when_space_retur
     assert!(partition.contents() == accepted);
     broker.stop();
 }
+
+#[test]
+fn an_idempotent_batch_cannot_overtake_one_that_a_full_disk_refused() {
+    let broker = Broker::start_on_small_disk(DISK_BYTES, &[]);
+    let mut partition = Topic::create(&broker.address(), "t", 1, &[]).partition(0);
+    let producer = partition.new_producer_id();
+    fill(&mut partition, 900_000, &mut Vec::new());
+    let mut refused = reopen(&broker);
+    let first = Batch::of(noise(1, 1_000_000)).by(producer, 0, 0);
+    assert_eq!(refused.refusal(&first), KafkaStorageError.code());
+    assert!(refused.connection.closes_without_reply());
+}
+
+#[test]
+fn metadata_from_an_old_backup_costs_no_records_of_newer_topics() {
+    let mut broker = Broker::start(&[]);
+    broker.stop();
+    let metadata = broker.data_dir().join("metadata.redb");
+    let older = fs::read(&metadata).unwrap();
+    broker.restart(&[]);
+    let batch = Batch::of("kept");
+    Topic::create(&broker.address(), "t", 1, &[]).partition(0).append(&batch);
+    broker.kill();
+
+    let newer = fs::read(&metadata).unwrap();
+    fs::write(&metadata, older).unwrap();
+    broker.restart(&[]);
+    assert!(broker.log().contains("belong to no topic that the metadata knows"));
+    broker.stop();
+    fs::write(&metadata, newer).unwrap();
+    broker.restart(&[]);
+    assert!(reopen(&broker).contents() == [batch]);
+}

@@ -45,6 +45,8 @@ fn a_disk_that_is_filled_from_outside_holds_back_a_write_serves_reads_and_recove
     for _ in 0..50 {
         rig.append(0, batch(0, 1000)).unwrap();
     }
+    // Parking gives back preallocated space, so it has to be over before the disk is filled.
+    rig.restart().unwrap();
     let (late, partition) = (rig.offer(1, batch(0, 5000)).unwrap(), rig.partition(1).unwrap());
     leave_free(&rig, 0);
     rig.pass(5 * SECOND);

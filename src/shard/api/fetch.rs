@@ -20,6 +20,7 @@ use crate::shard::routes::{Led, error_code};
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A reply waits for room for this much, which covers one batch of Kafka's default maximum size.
 const LEAST_ROOM_BYTES: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 249;
 const SESSIONLESS_EPOCH: i32 = -1;
 const READ_COMMITTED: i8 = 1;
 
@@ -29,6 +30,16 @@ pub(super) async fn handle<E: Env>(
     header: Request<'_>,
 ) -> Result<Output, Malformed> {
     let request: FetchRequest = header.decode()?;
+    // A session keeps the name with each partition.
+    if request
+        .topics
+        .iter()
+        .map(|topic| &topic.topic)
+        .chain(request.forgotten_topics_data.iter().map(|topic| &topic.topic))
+        .any(|name| name.len() > MAX_NAME_BYTES)
+    {
+        return Err(Malformed::Field("a topic name of more than 249 bytes"));
+    }
     let reply = |error, session_id, partitions| {
         Ok(fetch::encode(header.correlation_id, header.version, error, session_id, partitions))
     };

@@ -23,6 +23,7 @@ use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
 
 use super::Shard;
+use super::input::SMALL_BYTES;
 use super::link::Link;
 use crate::env::Env;
 use crate::protocol::{self, Malformed, Output, Request};
@@ -39,10 +40,21 @@ pub(super) async fn handle<E: Env>(
     if request.api == ApiKey::Fetch {
         return fetch::handle(shard, link, request).await;
     }
+    let _turn = if is_heavy(&request) { Some(shard.heavy_requests.enter().await) } else { None };
     let mut output = Output::default();
     // Boxed, or every connection would carry room for the largest of these futures.
     output.push(Box::pin(handle_rare(shard, link, request)).await?.freeze());
     Ok(output)
+}
+
+/// Whether the request may hold much more memory than its frame while it waits for the controller or the disk.
+fn is_heavy(request: &Request<'_>) -> bool {
+    use ApiKey::*;
+    match request.api {
+        AlterConfigs | CreatePartitions | CreateTopics | DeleteTopics | IncrementalAlterConfigs => true,
+        DeleteRecords | ListOffsets | Metadata | OffsetForLeaderEpoch => request.body.len() > SMALL_BYTES,
+        _ => false,
+    }
 }
 
 async fn handle_rare<E: Env>(

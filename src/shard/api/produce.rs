@@ -18,7 +18,7 @@ use crate::record::{self, Codec, Header, Recompression, Rejection, Rules};
 use crate::shard::Shard;
 use crate::shard::connection::End;
 use crate::shard::input::Frame;
-use crate::shard::link::Link;
+use crate::shard::link::{Link, Phase};
 use crate::shard::routes::{Led, error_code};
 use crate::types::Offset;
 
@@ -51,6 +51,7 @@ pub(in crate::shard) async fn handle<E: Env>(
 
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
     let topics = produce.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
+    let mut must_reconnect = false;
     for (topic, (index, range)) in topics.zip(produce.partitions) {
         let led = match produce.acks {
             -1..=1 => shard.route(topic, index).await,
@@ -59,6 +60,8 @@ pub(in crate::shard) async fn handle<E: Env>(
         if let Ok(led) = &led {
             link.for_disk(led.store.room()).await.ok_or(End::Closed)?;
         }
+        let is_idempotent =
+            Header::parse(&frame.bytes[range.clone()]).is_some_and(|batch| batch.producer_id().is_some());
         let appended = async {
             let (led, mut batch) = (led.map_err(|error| (error, None))?, take_batch(&mut frame, range));
             let now_ms = shard.env.wall_ms();
@@ -72,10 +75,16 @@ pub(in crate::shard) async fn handle<E: Env>(
             Ok(outcome)
         };
         let appended = appended.await;
+        // A partition takes any first sequence from a new producer, so the batch behind this one could overtake
+        // its retry. On a new connection the client resends both in order.
+        must_reconnect |= is_idempotent && matches!(appended, Err((ResponseError::KafkaStorageError, _)));
         outcomes.push(appended.unwrap_or_else(|failure| failed(index, failure)));
         if count > 1 {
             shard.env.yield_if_needed().await;
         }
+    }
+    if must_reconnect {
+        link.advance(Phase::Draining);
     }
     if produce.acks == 0 {
         let error = outcomes.iter().find_map(|outcome: &Outcome| outcome.error);
