@@ -139,7 +139,7 @@ impl Membership {
     pub(super) fn renew_deadlines(&mut self, cx: &Context<'_>) {
         match self {
             Self::None => {}
-            Self::Classic(classic) => classic.renew_sessions(cx.now_ms),
+            Self::Classic(classic) => classic.renew_deadlines(cx.now_ms),
             Self::Consumer(consumer) => consumer.renew_deadlines(cx),
         }
     }

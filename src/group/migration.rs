@@ -70,7 +70,6 @@ impl Membership {
         self.renew_deadlines(step.cx);
         if let Self::Classic(classic) = self {
             classic.members.values_mut().zip(protocols).for_each(|(member, all)| member.protocols = all);
-            classic.rebalance(step);
         }
         step.note(format_args!("moves back to the classic protocol"));
     }
@@ -129,7 +128,8 @@ fn downgraded(cx: &Context<'_>, consumer: &Consumer) -> Option<Generation> {
         // The epoch that the members know, so that they can commit before they rejoin.
         number: consumer.members.values().map(|member| member.progress.epoch).max()?,
         protocol: Some(protocol.clone()),
-        leader: consumer.members.keys().next().cloned(),
+        // Nobody has the partitions of the member that left. This has the group rebalance, also after a restart.
+        leader: None,
         wall_ms: cx.wall_ms,
         members: seats.collect::<Option<_>>()?,
     })

@@ -1,7 +1,8 @@
 //! A classic group, whose members all stop and rejoin for each rebalance, and whose leader assigns.
 //!
 //! It goes from `Joining` to `Syncing` when every member has sent JoinGroup, and on to `Stable` with the
-//! leader's SyncGroup. Only stable and empty generations are stored. The requests are in `requests`.
+//! leader's SyncGroup. Only stable and empty generations are stored, and the one that a consumer group turns
+//! into. The requests are in `requests`.
 
 mod requests;
 
@@ -92,17 +93,24 @@ impl Member {
 }
 
 impl Classic {
-    /// A member that is here already keeps what is not stored.
+    /// A member that is here already keeps what is not stored, unless that is of an older generation.
+    /// Members without a leader have yet to be assigned their partitions, so they must rejoin.
     pub(super) fn replay(&mut self, stored: Generation) {
         let mut before = std::mem::take(&mut self.members);
         for Seat { id, identity, metadata, assignment } in stored.members {
-            let known = before.remove(&id).unwrap_or_else(|| {
-                let name = stored.protocol.clone().unwrap_or_default();
-                Member { protocols: vec![Protocol { name, metadata }], ..Member::default() }
-            });
+            let mut known = before.remove(&id).unwrap_or_default();
+            let chosen = Protocol { name: stored.protocol.clone().unwrap_or_default(), metadata };
+            if !known.protocols.contains(&chosen) {
+                known.protocols = vec![chosen];
+            }
             self.members.insert(id, Member { identity, assignment, ..known });
         }
-        self.state = if self.members.is_empty() { State::Empty } else { State::Stable };
+        self.state = match stored.leader {
+            _ if self.members.is_empty() => State::Empty,
+            Some(_) => State::Stable,
+            // `renew_deadlines` starts the clock.
+            None => State::Joining { deadline_ms: 0, quiet_ms: None },
+        };
         (self.generation, self.stored_wall_ms) = (stored.number, stored.wall_ms);
         (self.protocol_type, self.protocol, self.leader) =
             (stored.protocol_type, stored.protocol, stored.leader);
@@ -163,8 +171,15 @@ impl Classic {
         Some(topics)
     }
 
-    pub(super) fn renew_sessions(&mut self, now_ms: i64) {
-        self.members.values_mut().for_each(|member| member.heard_ms = now_ms);
+    pub(super) fn renew_deadlines(&mut self, now_ms: i64) {
+        let act_by_ms = now_ms + self.rebalance_timeout_ms();
+        if let State::Joining { deadline_ms, .. } = &mut self.state {
+            *deadline_ms = act_by_ms;
+        }
+        for member in self.members.values_mut() {
+            member.heard_ms = now_ms;
+            member.sync_by_ms = member.sync_by_ms.and(Some(act_by_ms));
+        }
     }
 
     pub(super) fn deadline_ms(&self) -> Option<i64> {
@@ -201,7 +216,7 @@ impl Classic {
     }
 
     /// Has every member rejoin, unless they are at it already.
-    pub(super) fn rebalance(&mut self, step: &mut Step<'_>) {
+    fn rebalance(&mut self, step: &mut Step<'_>) {
         let now_ms = step.cx.now_ms;
         let quiet_ms = match self.state {
             State::Joining { .. } => return,

@@ -136,7 +136,7 @@ impl Consumer {
         let by_instance = instance.filter(|_| id.is_empty()).and_then(|name| self.id_of_instance(name));
         let id = by_instance.unwrap_or(id).clone();
         self.member(&id, instance)?;
-        self.remove(step, &id);
+        self.remove(step, &[id]);
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Consumer, Subscription, subscription};
+use super::{Consumer, Subscription};
 use crate::group::embedded::by_topic;
 use crate::group::record::{Change, Phase, Profile};
 use crate::group::{Client, Context, MAX_ID_BYTES, Step, text_bytes};
@@ -178,12 +178,9 @@ impl Consumer {
                 Some(names) => names.iter().map(|name| name.0.clone()).collect(),
                 None => subscription.names().to_vec(),
             };
-            let new = Rc::new(Subscription::new(names, pattern));
-            subscription = self.shared(new.clone());
-            if let Some(pattern) = new.pattern().filter(|_| Rc::ptr_eq(&new, &subscription)) {
-                let invalid =
-                    |why| Refusal(InvalidRegularExpression, format!("The pattern is not valid: {why}"));
-                subscription::compile(pattern).map_err(invalid)?;
+            subscription = self.shared(Rc::new(Subscription::new(names, pattern)));
+            if let Some(why) = subscription.fault() {
+                return Err(Refusal(InvalidRegularExpression, format!("The pattern is not valid: {why}")));
             }
         }
         let given_timeout_ms = Some(request.rebalance_timeout_ms).filter(|&timeout_ms| timeout_ms >= 0);
@@ -228,7 +225,7 @@ impl Consumer {
             self.write(step, Change::Progress(id.clone(), Some(progress)));
             self.members.entry(id.clone()).and_modify(|member| member.act_by_ms = None);
         } else {
-            self.remove(step, id);
+            self.remove(step, std::slice::from_ref(id));
         }
         Ok(Response::default().with_member_id(Some(id.clone())).with_member_epoch(request.member_epoch))
     }

@@ -68,16 +68,21 @@ impl Member {
         self.act_by_ms = Some(cx.now_ms + i64::from(self.profile.rebalance_timeout_ms));
     }
 
+    fn partitions_bytes(&self) -> usize {
+        let held = self.progress.assigned.len() + self.progress.revoking.len();
+        held.max(self.target.len()) * PARTITION_BYTES
+    }
+
     fn deadline_ms(&self) -> i64 {
         self.session_ends_ms.min(self.act_by_ms.unwrap_or(i64::MAX))
     }
 }
 
-/// But for the subscription, which is shared.
+/// The subscription is shared, but each member's record and description has a copy of its text.
 fn profile_bytes(id: &str, profile: &Profile) -> usize {
     let protocols = profile.classic.as_ref().map_or(0, |classic| protocols_bytes(&classic.protocols));
     let texts = [&profile.instance, &profile.rack].map(text_bytes).iter().sum::<usize>();
-    1024 + id.len() + profile.client.id.len() + texts + protocols
+    1024 + id.len() + profile.client.id.len() + texts + protocols + profile.subscription.copy_bytes()
 }
 
 impl Consumer {
@@ -137,8 +142,8 @@ impl Consumer {
 
     pub(super) fn size_bytes(&self) -> usize {
         let members = self.members.iter();
-        let members = members
-            .map(|(id, member)| profile_bytes(id, &member.profile) + member.target.len() * PARTITION_BYTES);
+        let members =
+            members.map(|(id, member)| profile_bytes(id, &member.profile) + member.partitions_bytes());
         size_of::<Self>() + members.chain(self.subscriptions().map(|known| known.size_bytes())).sum::<usize>()
     }
 
@@ -208,8 +213,8 @@ impl Consumer {
         self.write(step, Change::Profile(id.clone(), None));
     }
 
-    fn remove(&mut self, step: &mut Step<'_>, id: &StrBytes) {
-        self.erase(step, id);
+    fn remove(&mut self, step: &mut Step<'_>, ids: &[StrBytes]) {
+        ids.iter().for_each(|id| self.erase(step, id));
         self.raise_epoch(step);
         if self.members.is_empty() {
             // This stores when the group became empty, from which its offsets' retention counts.
@@ -297,13 +302,15 @@ impl Consumer {
 
     pub(super) fn tick(&mut self, step: &mut Step<'_>) {
         let now_ms = step.cx.now_ms;
-        let late = self.members.iter().filter(|(_, member)| member.deadline_ms() <= now_ms);
-        for (id, silent) in
-            Vec::from_iter(late.map(|(id, member)| (id.clone(), member.session_ends_ms <= now_ms)))
-        {
+        let mut late = Vec::new();
+        for (id, member) in self.members.iter().filter(|(_, member)| member.deadline_ms() <= now_ms) {
+            let silent = member.session_ends_ms <= now_ms;
             let why = if silent { "its session ran out" } else { "it did not follow a rebalance in time" };
             step.note(format_args!("drops member {id:?}: {why}"));
-            self.remove(step, &id);
+            late.push(id.clone());
+        }
+        if !late.is_empty() {
+            self.remove(step, &late);
         }
         // Classic members' heartbeats write nothing, and there may be no others.
         if !self.members.is_empty() {

@@ -1,6 +1,6 @@
 //! What a member subscribes to, and the topics that this comes to. Members with equal subscriptions share one.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use kafka_protocol::protocol::StrBytes;
@@ -10,7 +10,9 @@ use crate::metadata::Image;
 use crate::types::TopicId;
 
 const MAX_PATTERN_BYTES: usize = 4096;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// A `Regex` does not tell its size, so that is taken from the first of these limits that it fits.
+const SMALL_COMPILED_BYTES: usize = 16 << 10;
+const MAX_COMPILED_BYTES: usize = 256 << 10;
 
 /// Topics in order of id, each with its number of partitions.
 pub(in crate::group) type Topics = Rc<[(TopicId, i32)]>;
@@ -21,8 +23,15 @@ pub(in crate::group) struct Subscription {
     names: Vec<StrBytes>,
     pattern: Option<StrBytes>,
     text_bytes: usize,
+    compiled: OnceCell<Result<Compiled, String>>,
     /// The topics as of one version of the metadata.
     resolved: RefCell<Option<(u64, Topics)>>,
+}
+
+#[derive(Debug)]
+struct Compiled {
+    regex: Regex,
+    size_bytes: usize,
 }
 
 impl PartialEq for Subscription {
@@ -39,11 +48,12 @@ impl Subscription {
     pub(in crate::group) fn new(mut names: Vec<StrBytes>, pattern: Option<StrBytes>) -> Self {
         names.sort();
         names.dedup();
-        let text_bytes = names.iter().chain(&pattern).map(|text| 96 + text.len()).sum();
+        let text_bytes = names.iter().chain(&pattern).map(|text| size_of::<StrBytes>() + text.len()).sum();
         Self {
             names,
             pattern: pattern.filter(|text| !text.is_empty()),
             text_bytes,
+            compiled: OnceCell::new(),
             resolved: RefCell::default(),
         }
     }
@@ -56,9 +66,24 @@ impl Subscription {
         self.pattern.as_ref()
     }
 
+    fn compiled(&self) -> Option<&Result<Compiled, String>> {
+        self.pattern.as_deref().map(|pattern| self.compiled.get_or_init(|| compile(pattern)))
+    }
+
+    /// What is wrong with the pattern.
+    pub(super) fn fault(&self) -> Option<&String> {
+        self.compiled()?.as_ref().err()
+    }
+
+    /// The size of a copy of the names and the pattern.
+    pub(super) fn copy_bytes(&self) -> usize {
+        self.text_bytes
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
         let topics = self.resolved.borrow().as_ref().map_or(0, |(_, topics)| size_of_val(&**topics));
-        size_of::<Self>() + self.text_bytes + topics
+        let compiled = if let Some(Ok(compiled)) = self.compiled() { compiled.size_bytes } else { 0 };
+        size_of::<Self>() + self.text_bytes + 64 * self.names.len() + topics + compiled
     }
 
     pub(super) fn topics(&self, image: &Image) -> Topics {
@@ -69,7 +94,9 @@ impl Subscription {
 
     fn resolve(&self, image: &Image) -> Topics {
         let mut found: Vec<_> = self.names.iter().filter_map(|name| image.topic_by_name(name)).collect();
-        if let Some(Ok(pattern)) = self.pattern.as_deref().map(compile) {
+        if let Some(Ok(compiled)) = self.compiled() {
+            // A clone has its own scratch space, which goes with it.
+            let pattern = compiled.regex.clone();
             found.extend(image.topics().filter(|topic| pattern.is_match(topic.name.as_bytes())));
         }
         let mut topics: Vec<_> =
@@ -81,15 +108,20 @@ impl Subscription {
 }
 
 /// A pattern must match the whole of a name. The error says what is wrong with it.
-pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
+fn compile(pattern: &str) -> Result<Compiled, String> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
     }
-    let build = |pattern: &str, unicode| {
-        RegexBuilder::new(pattern).unicode(unicode).size_limit(MAX_COMPILED_BYTES).build()
+    // Names are ASCII, and `\w` for all of Unicode is large.
+    let build = |pattern: &str, limit_bytes| {
+        let regex = RegexBuilder::new(pattern).unicode(false).size_limit(limit_bytes).build()?;
+        // The limit is for each automaton: one forwards, one backwards, and the shortcuts.
+        Ok(Compiled { regex, size_bytes: 3 * limit_bytes })
     };
-    // Names are ASCII, and `\w` for all of Unicode is large. Only classes such as `\pL` need it.
-    let build = |pattern: &str| build(pattern, false).or_else(|_| build(pattern, true));
+    let build = |pattern: &str| match build(pattern, SMALL_COMPILED_BYTES) {
+        Err(regex::Error::CompiledTooBig(_)) => build(pattern, MAX_COMPILED_BYTES),
+        built => built,
+    };
     // On its own first, or `a)(b` would pass.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| error.to_string())
 }

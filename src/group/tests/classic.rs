@@ -175,3 +175,63 @@ fn a_live_group_migrates_only_if_the_policy_and_its_assignor_allow() {
         assert_eq!(world.state(), if expected == 0 { "consumer Assigning" } else { "classic Stable" });
     }
 }
+
+#[test]
+fn an_uncompacted_log_gives_a_member_its_last_protocol_and_metadata() {
+    for (name, metadata) in [("p", "more topics"), ("q", "")] {
+        let mut world = World::new(&[]);
+        let [leader] = world.settle([member()]);
+        let mut changed = offering(&[name]).with_member_id(leader.member_id);
+        changed.protocols[0].metadata = metadata.into();
+        world.settle([changed]);
+        let last = world.groups.describe_classic(&GROUP);
+        world.restart(0);
+        assert_eq!(world.groups.describe_classic(&GROUP), last);
+        let newcomer = world.join(offering(&[name]));
+        assert_eq!(world.joined(newcomer), None, "it is not refused");
+    }
+}
+
+#[test]
+fn after_a_pause_members_have_the_whole_time_to_rejoin_and_to_sync() {
+    let pause = |world: &mut World, member: &JoinGroupResponse| {
+        world.now_ms += 2 * REBALANCE_MS;
+        world.run(Groups::resume);
+        world.pass_with(REBALANCE_MS - 1000, &[member]);
+    };
+    let mut world = World::new(&[]);
+    let [leader] = world.settle([member()]);
+    world.join(member());
+    pause(&mut world, &leader);
+    assert_eq!(world.heartbeat(&leader), Err(RebalanceInProgress));
+    let ticket = world.join(again(&leader));
+    let leader = world.joined(ticket).unwrap();
+    world.sync(&leader.clone().with_member_id(other_member(&leader)), Vec::new());
+    pause(&mut world, &leader);
+    assert_eq!(world.heartbeat(&leader), Ok(()));
+}
+
+fn other_member(leader: &JoinGroupResponse) -> StrBytes {
+    leader.members.iter().find(|other| other.member_id != leader.member_id).unwrap().member_id.clone()
+}
+
+#[test]
+fn a_group_that_has_moved_back_rebalances_across_restarts_until_its_leader_has_assigned() {
+    let mut world = World::new(&[]);
+    world.consumer_heartbeat(&joining("m", &["t"]));
+    let ticket = world.join(world.subscribing(&["t"], []));
+    let mut stays = world.joined(ticket).unwrap();
+    world.consumer_heartbeat(&joining("m", &[]).with_member_epoch(-1));
+    world.restart(0);
+    world.pass_with(REBALANCE_MS - 1000, &[&stays]);
+    assert_eq!(world.heartbeat(&stays), Err(RebalanceInProgress));
+    assert_eq!(world.commit(&stays.member_id, stays.generation_id, "t", 0), 0);
+
+    let rejoin = world.subscribing(&["t"], []).with_member_id(stays.member_id);
+    world.join(rejoin.clone());
+    world.restart(world.log.len());
+    assert_eq!(world.state(), "classic PreparingRebalance");
+    [stays] = world.settle([rejoin]);
+    world.restart(0);
+    assert_eq!((world.heartbeat(&stays), &stays.leader), (Ok(()), &stays.member_id));
+}

@@ -2,6 +2,7 @@
 
 mod assignors;
 mod classic;
+mod consumer;
 mod expiry;
 mod simulation;
 
