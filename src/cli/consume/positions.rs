@@ -13,6 +13,8 @@ pub(super) struct Positions {
     start: Start,
     /// The partitions that existed at the start. All of a later one is new, so it is read from its beginning.
     original: BTreeSet<TopicPartition>,
+    /// Where each was started without a commit. The end moves, so a second look could skip records.
+    started: Offsets,
     pub(super) next: Offsets,
     /// Where to stop, with `--exit-at-end`.
     ends: Option<Offsets>,
@@ -20,7 +22,13 @@ pub(super) struct Positions {
 
 impl Positions {
     pub(super) fn new(start: Start, exit_at_end: bool) -> Self {
-        Self { start, original: BTreeSet::new(), next: Offsets::new(), ends: exit_at_end.then(Offsets::new) }
+        Self {
+            start,
+            original: BTreeSet::new(),
+            started: Offsets::new(),
+            next: Offsets::new(),
+            ends: exit_at_end.then(Offsets::new),
+        }
     }
 
     pub(super) fn set_original(&mut self, partitions: &[TopicPartition]) -> Result<()> {
@@ -41,13 +49,15 @@ impl Positions {
         let added = Vec::from_iter(partitions.iter().filter(|p| !self.next.contains_key(p)).cloned());
         let (mut original, mut later) = (Vec::new(), Vec::new());
         for partition in added.iter().cloned() {
-            match committed.get(&partition) {
+            match committed.get(&partition).or(self.started.get(&partition)) {
                 Some(&offset) => drop(self.next.insert(partition, offset)),
                 None if self.original.contains(&partition) => original.push(partition),
                 None => later.push(partition),
             }
         }
-        self.next.extend(resolve(client, &original, self.start)?);
+        let resolved = resolve(client, &original, self.start)?;
+        self.started.extend(resolved.clone());
+        self.next.extend(resolved);
         self.next.extend(client.offsets(&later, Place::Start)?);
         if let Some(ends) = &mut self.ends {
             ends.extend(

@@ -3,12 +3,13 @@
 //! A position moves only after the records before it have left for standard output, and only positions are
 //! committed. So a group may see a record twice, but never skips one.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::layout::Layout;
 use super::positions::Positions;
@@ -16,9 +17,10 @@ use super::{Arguments, outlet};
 use crate::cli::output::note;
 use crate::client::{Client, Fetched, Fetcher, Member, Offsets, TopicPartition};
 use crate::record::{Damage, Header, Records};
+use crate::types::TopicId;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// How often to look for new partitions.
+/// How often to look for new partitions, and for topics that were created anew.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Session<'a> {
@@ -27,6 +29,8 @@ pub(super) struct Session<'a> {
     layout: Layout<'a>,
     interrupt: Arc<AtomicBool>,
     member: Option<Member>,
+    /// As first seen. The positions mean nothing in a later topic of the same name.
+    topic_ids: BTreeMap<String, TopicId>,
     positions: Positions,
     committed: Offsets,
     /// Whole records that wait to be written.
@@ -52,6 +56,7 @@ impl<'a> Session<'a> {
             layout,
             interrupt,
             member: arguments.group.as_ref().map(|group| Member::new(group, &arguments.topics())),
+            topic_ids: BTreeMap::new(),
             positions: Positions::new(arguments.start(), arguments.exit_at_end),
             committed: Offsets::new(),
             unwritten: Vec::new(),
@@ -67,6 +72,7 @@ impl<'a> Session<'a> {
     pub(super) fn read(&mut self) -> Result<()> {
         let partitions = self.chosen_partitions()?;
         self.positions.set_original(&partitions)?;
+        self.check_topics()?;
         if self.member.is_none() {
             self.positions.add(&mut self.client, &partitions, &Offsets::new())?;
         }
@@ -116,11 +122,28 @@ impl<'a> Session<'a> {
         Ok(partitions)
     }
 
+    fn check_topics(&mut self) -> Result<()> {
+        let names = self.arguments.topics();
+        for topic in self.client.existing_topics(&Vec::from_iter(names.iter().map(String::as_str)))? {
+            if topic.id.is_some_and(|id| *self.topic_ids.entry(topic.name.clone()).or_insert(id) != id) {
+                bail!(
+                    "topic {:?} was deleted and created again: consume it anew, with --from-beginning for all of it",
+                    topic.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn refresh(&mut self) -> Result<()> {
-        if self.arguments.exit_at_end || self.last_refresh.elapsed() < REFRESH_INTERVAL {
+        if self.last_refresh.elapsed() < REFRESH_INTERVAL {
             return Ok(());
         }
         self.last_refresh = Instant::now();
+        self.check_topics()?;
+        if self.arguments.exit_at_end {
+            return Ok(());
+        }
         if let Some(member) = &mut self.member {
             return Ok(member.watch_partitions(&mut self.client)?);
         }
@@ -153,14 +176,21 @@ impl<'a> Session<'a> {
     /// is lost.
     fn commit(&mut self) -> Result<bool> {
         self.last_commit = Instant::now();
-        let Some(member) = self.member.as_mut().filter(|_| !self.reader_has_gone) else { return Ok(true) };
+        if self.member.is_none() || self.reader_has_gone {
+            return Ok(true);
+        }
         let moved = self
             .positions
             .next
             .iter()
             .filter(|(partition, next)| self.committed.get(partition) != Some(next));
         let moved: Offsets = moved.map(|(partition, next)| (partition.clone(), *next)).collect();
-        let taken = moved.is_empty() || member.commit(&mut self.client, &moved)?;
+        if moved.is_empty() {
+            return Ok(true);
+        }
+        self.check_topics()?;
+        let member = self.member.as_mut().expect("only a member commits");
+        let taken = member.commit(&mut self.client, &moved)?;
         if taken {
             self.committed.extend(moved);
         }
@@ -178,7 +208,10 @@ impl<'a> Session<'a> {
         for (partition, fetched) in fetched {
             match fetched {
                 _ if !self.positions.next.contains_key(&partition) => {}
-                Fetched::OutOfRange => self.positions.recover(&mut self.client, &partition)?,
+                Fetched::OutOfRange => {
+                    self.check_topics()?;
+                    self.positions.recover(&mut self.client, &partition)?;
+                }
                 Fetched::Batches(bytes) => {
                     if self.print_batches(&partition, &bytes)?.is_break() {
                         break;

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Background, Cli, assert_quiet, numbered, sorted_numbers, start};
+use super::{Background, Cli, assert_failed, assert_quiet, numbered, sorted_numbers, start};
 use crate::common::{wait_for, wait_until};
 
 on_both_brokers![
@@ -198,4 +198,27 @@ fn a_commit_that_retention_has_overtaken_gives_a_warning_and_the_oldest_record()
     let finished = cli.run("consume fleeting --group sleepers --exit-at-end", "");
     assert_eq!(finished.stdout, "5\n");
     assert!(finished.stderr.contains("reading moves from 2 to 5"), "{finished:?}");
+}
+
+#[test]
+fn a_topic_that_is_created_again_stops_its_readers_and_gets_no_commit() {
+    let (_broker, cli) = start(&[]);
+    cli.feed("produce reborn", numbered(0..5));
+    let readers = ["", " --group stale"].map(|group| {
+        let reader = Background::start(cli.command(&format!("consume reborn --from-beginning{group}")));
+        wait_until("the records", || reader.printed() == numbered(0..5));
+        reader
+    });
+    let signal = |signal| {
+        readers.iter().for_each(|reader| kill_process(Pid::from_child(&reader.child), signal).unwrap())
+    };
+    wait_until("the commit", || cli.json("group describe stale")["lag"] == 0);
+    signal(Signal::STOP);
+    cli.text("topic delete reborn");
+    cli.feed("produce reborn", numbered(10..20));
+    signal(Signal::CONT);
+    for reader in readers {
+        assert_failed(&reader.finish(), 1, "was deleted and created again");
+    }
+    assert_eq!(cli.read("reborn --group stale"), numbered(10..20));
 }
