@@ -65,9 +65,10 @@ def idle_cpu_percent(rig: Rig) -> float:
     settle(rig.scratch)
     with rig.corelog().running() as corelog:
         fill(rig, corelog, partitions=IDLE_PARTITIONS, producers=1, max_bytes=IDLE_PARTITIONS * 1200)
-        time.sleep(rig.options.duration)
+        # By default this outlasts the checkpoint that writes those records, and the window holds two more.
+        time.sleep(4 * rig.options.duration)
         before, start = corelog.cpu_seconds(), time.monotonic()
-        time.sleep(rig.options.duration)
+        time.sleep(4.5 * rig.options.duration)
         return 100 * (corelog.cpu_seconds() - before) / (time.monotonic() - start)
 
 
