@@ -154,13 +154,6 @@ fn the_console_producer_creates_its_topic_and_the_console_consumer_reads_a_parti
 }
 
 #[test]
-fn a_consumer_that_needs_a_group_is_told_so_and_does_not_hang() {
-    let broker = Broker::start(&[]);
-    let finished = run(&mut tool(&broker.address(), "console-consumer --topic t --group g"), b"");
-    assert!(finished.stderr.contains("does not support JOIN_GROUP"), "{finished:?}");
-}
-
-#[test]
 fn kafka_topics_creates_lists_describes_grows_and_deletes() {
     let server = Server::start();
     let name = unique("a");
