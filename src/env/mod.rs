@@ -76,7 +76,7 @@ pub(crate) trait Disk {
 }
 
 pub(crate) trait Clock {
-    /// Monotonic time since an arbitrary start.
+    /// Monotonic time since an arbitrary start, which all threads of a process share.
     fn now(&self) -> Duration;
     /// Milliseconds since the Unix epoch.
     fn wall_ms(&self) -> i64;
@@ -88,8 +88,12 @@ pub(crate) trait Clock {
     }
 }
 
-/// One thread's disk, clock and executor.
+/// One thread's disk, clock, network and executor.
 pub(crate) trait Env: Disk + Clock + Clone + 'static {
+    type Stream: Stream;
+
+    /// Opens a TCP connection without Nagle's delay. It can take minutes to fail, and is safe to drop.
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Self::Stream>;
     /// Runs `task` to its end. It may be polled for the first time before this returns.
     fn spawn(&self, task: impl Future<Output = ()> + 'static);
     /// Lets I/O and other tasks run if this one has used up its time slice.

@@ -5,6 +5,7 @@
 
 mod blocking;
 mod buffer;
+mod connect;
 mod disk;
 mod net;
 mod ring;
@@ -37,6 +38,8 @@ struct Thread {
     timers: timers::Timers,
     buffers: Rc<buffer::Pool>,
     helpers: blocking::Helpers,
+    /// Each name lookup that is running holds a clone.
+    lookups: Arc<()>,
     spawned: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
     slice_end: Cell<Duration>,
 }
@@ -71,6 +74,7 @@ pub(crate) fn run<T: 'static>(
         timers: timers::Timers::default(),
         buffers: Rc::new(buffer::Pool::new(io_bytes)),
         helpers: blocking::Helpers::start()?,
+        lookups: Arc::default(),
         spawned: RefCell::default(),
         slice_end: Cell::default(),
     }));
@@ -116,6 +120,12 @@ impl Clock for Uring {
 }
 
 impl Env for Uring {
+    type Stream = net::TcpStream;
+
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Self::Stream> {
+        self.dial(host, port).await
+    }
+
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.0.spawned.borrow_mut().push(Box::pin(task));
     }

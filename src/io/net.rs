@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Type};
 
 use super::Uring;
 use super::ring::Readiness;
@@ -84,6 +84,28 @@ impl Listener for TcpListener {
 }
 
 pub(crate) struct TcpStream(Socket<net::TcpStream>);
+
+impl TcpStream {
+    pub(super) async fn connect(env: &Uring, address: SocketAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_tcp_nodelay(true)?;
+        if let Err(error) = socket.connect(&address.into())
+            && error.raw_os_error() != Some(libc::EINPROGRESS)
+        {
+            return Err(error);
+        }
+        let socket = Socket::new(env, net::TcpStream::from(socket));
+        let outcome = |stream: &net::TcpStream| match (stream.take_error()?, stream.peer_addr()) {
+            (Some(error), _) => Err(error),
+            (None, Err(_)) => Err(io::ErrorKind::WouldBlock.into()),
+            // With nothing listening on a local port, the kernel can pick that same port for this end.
+            (None, Ok(peer)) if peer == stream.local_addr()? => Err(io::ErrorKind::ConnectionRefused.into()),
+            (None, Ok(_)) => Ok(()),
+        };
+        poll_fn(|cx| socket.poll(cx, &socket.writable, libc::POLLOUT, outcome)).await?;
+        Ok(Self(socket))
+    }
+}
 
 impl Stream for TcpStream {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {

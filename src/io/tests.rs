@@ -91,3 +91,26 @@ fn a_busy_task_does_not_keep_timers_from_firing() {
         assert!(env.now() >= deadline);
     });
 }
+
+#[test]
+fn a_connection_by_name_or_address_carries_bytes_and_a_closed_port_refuses() {
+    on_ring(async |env| {
+        let socket = net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = socket.local_addr().unwrap().port();
+        let listener = TcpListener::new(&env, socket).unwrap();
+        for host in ["127.0.0.1", "localhost"] {
+            let mut near = env.connect(host, port).await.unwrap();
+            let (mut far, _) = listener.accept().await.unwrap();
+            poll_fn(|cx| far.poll_write(cx, &[IoSlice::new(b"x")])).await.unwrap();
+            let mut buffer = BytesMut::with_capacity(8);
+            poll_fn(|cx| near.poll_read(cx, &mut buffer)).await.unwrap();
+            assert_eq!(&buffer[..], b"x");
+        }
+        // Bound, so that no other test takes the port, but not listening.
+        let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        closed.bind(&net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let port = closed.local_addr().unwrap().as_socket().unwrap().port();
+        let error = env.connect("127.0.0.1", port).await.err().unwrap();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
+    });
+}

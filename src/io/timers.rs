@@ -3,26 +3,24 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 type Key = (Duration, u64);
 
+/// One for the process, so that shards can compare times.
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+#[derive(Default)]
 pub(super) struct Timers {
-    start: Instant,
     sleepers: RefCell<BTreeMap<Key, Waker>>,
     next_id: Cell<u64>,
 }
 
-impl Default for Timers {
-    fn default() -> Self {
-        Self { start: Instant::now(), sleepers: RefCell::default(), next_id: Cell::new(0) }
-    }
-}
-
 impl Timers {
     pub(super) fn now(&self) -> Duration {
-        self.start.elapsed()
+        START.elapsed()
     }
 
     pub(super) fn sleep_until(&self, deadline: Duration) -> Sleep<'_> {

@@ -182,7 +182,8 @@ impl Sim {
     }
 
     fn note(&self, operation: Operation, path: impl Into<Rc<Path>>) {
-        let event = Event { operation, path: path.into(), in_background: self.0.executor.in_background() };
+        let event =
+            Event { operation, path: path.into(), in_background: self.0.world.executor.in_background() };
         self.0.drive.events.borrow_mut().push(event);
     }
 
@@ -246,7 +247,7 @@ impl Disk for Sim {
     async fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         self.disk_delay().await;
         let mut names: Vec<String> = self.0.drive.directory(path)?.borrow().names.keys().cloned().collect();
-        self.0.rng.borrow_mut().shuffle(&mut names);
+        self.0.world.rng.borrow_mut().shuffle(&mut names);
         Ok(names)
     }
 
@@ -302,7 +303,7 @@ impl Drop for SimFile {
 impl SimFile {
     fn edit(&self, edit: impl FnOnce(&mut Inode, &mut Rng)) {
         assert_ne!(self.access, Access::Read, "{:?} is open for reading only", self.path);
-        self.sim.0.drive.edit(&self.inode, |inode| edit(inode, &mut self.sim.0.rng.borrow_mut()));
+        self.sim.0.drive.edit(&self.inode, |inode| edit(inode, &mut self.sim.0.world.rng.borrow_mut()));
     }
 
     fn assert_aligned(&self, position: u64, len_bytes: usize) {
@@ -326,7 +327,8 @@ impl File for SimFile {
     type Data = Vec<u8>;
 
     fn buffer(&self, len_bytes: usize) -> Vec<u8> {
-        let mut garbage = self.sim.0.rng.borrow_mut().u64(..).to_le_bytes().repeat(len_bytes.div_ceil(8));
+        let mut garbage =
+            self.sim.0.world.rng.borrow_mut().u64(..).to_le_bytes().repeat(len_bytes.div_ceil(8));
         garbage.truncate(len_bytes);
         garbage
     }
@@ -363,7 +365,7 @@ impl File for SimFile {
         self.assert_aligned(position, len_bytes);
         self.sim.note(Operation::Read { position }, self.path.clone());
         let read =
-            || self.inode.borrow().read(position as usize, len_bytes, &mut self.sim.0.rng.borrow_mut());
+            || self.inode.borrow().read(position as usize, len_bytes, &mut self.sim.0.world.rng.borrow_mut());
         let early = self.sim.one_in(2).then(read);
         self.sim.disk_delay().await;
         Ok(early.unwrap_or_else(read))

@@ -18,6 +18,8 @@ type Job = Pin<Box<dyn Future<Output = ()>>>;
 pub(super) struct Executor {
     tasks: RefCell<Vec<Task>>,
     ready: Ready,
+    /// The paused machines, each with its tasks that have been woken since.
+    paused: RefCell<BTreeMap<usize, Vec<Waker>>>,
     in_background: Cell<bool>,
     polls: Cell<u32>,
     now: Cell<Duration>,
@@ -29,6 +31,7 @@ pub(super) struct Executor {
 struct Task {
     /// `None` while it is polled, after its end, and for a main task, which its caller holds.
     job: Option<Job>,
+    machine: Option<usize>,
     waker: Waker,
     in_background: bool,
 }
@@ -59,19 +62,19 @@ impl Drop for Timer<'_> {
 }
 
 impl Executor {
-    pub(super) fn add(&self, job: Job, in_background: bool) -> usize {
-        self.add_task(Some(job), in_background)
+    pub(super) fn add(&self, machine: usize, job: Job, in_background: bool) -> usize {
+        self.add_task(Some(machine), Some(job), in_background)
     }
 
     pub(super) fn add_main(&self) -> usize {
-        self.add_task(None, false)
+        self.add_task(None, None, false)
     }
 
-    fn add_task(&self, job: Option<Job>, in_background: bool) -> usize {
+    fn add_task(&self, machine: Option<usize>, job: Option<Job>, in_background: bool) -> usize {
         let mut tasks = self.tasks.borrow_mut();
         let waker = Waker::from(Arc::new(Alarm { task: tasks.len(), ready: self.ready.clone() }));
         waker.wake_by_ref();
-        tasks.push(Task { job, waker, in_background });
+        tasks.push(Task { job, machine, waker, in_background });
         tasks.len() - 1
     }
 
@@ -81,11 +84,18 @@ impl Executor {
         (count > 0).then(|| ready.swap_remove(pick(count)))
     }
 
-    pub(super) fn poll(&self, task: usize) {
-        let Some(mut job) = self.tasks.borrow_mut()[task].job.take() else { return };
+    /// Gives the task's machine, unless the task has ended or is paused.
+    pub(super) fn poll(&self, task: usize) -> Option<usize> {
+        let machine = self.tasks.borrow()[task].machine?;
+        if let Some(woken) = self.paused.borrow_mut().get_mut(&machine) {
+            woken.push(self.tasks.borrow()[task].waker.clone());
+            return None;
+        }
+        let mut job = self.tasks.borrow_mut()[task].job.take()?;
         if self.poll_with(task, job.as_mut()).is_pending() {
             self.tasks.borrow_mut()[task].job = Some(job);
         }
+        Some(machine)
     }
 
     pub(super) fn poll_with<F: Future + ?Sized>(&self, task: usize, job: Pin<&mut F>) -> Poll<F::Output> {
@@ -105,10 +115,28 @@ impl Executor {
         self.in_background.get()
     }
 
-    /// Drops every task.
-    pub(super) fn clear(&self) {
-        drop(self.tasks.take());
-        self.ready.lock().unwrap().clear();
+    /// Drops every task of `machine`.
+    pub(super) fn clear(&self, machine: usize) {
+        let mut tasks = self.tasks.borrow_mut();
+        let owned = tasks.iter_mut().filter(|task| task.machine == Some(machine));
+        let jobs: Vec<Job> = owned.filter_map(|task| task.job.take()).collect();
+        drop(tasks);
+        drop(jobs);
+        self.paused.borrow_mut().remove(&machine);
+        let tasks = self.tasks.borrow();
+        self.ready.lock().unwrap().retain(|&task| tasks[task].machine != Some(machine));
+    }
+
+    pub(super) fn set_paused(&self, machine: usize, is_paused: bool) {
+        if is_paused {
+            self.paused.borrow_mut().entry(machine).or_default();
+        } else {
+            self.paused.borrow_mut().remove(&machine).into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+
+    pub(super) fn is_paused(&self, machine: usize) -> bool {
+        self.paused.borrow().contains_key(&machine)
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -122,6 +150,11 @@ impl Executor {
         self.polls.set(0);
         waker.wake();
         true
+    }
+
+    pub(super) fn wake_at(&self, time: Duration, waker: Waker) {
+        self.timers_made.update(|made| made + 1);
+        self.timers.borrow_mut().insert((time.max(self.now()), self.timers_made.get()), waker);
     }
 
     pub(super) async fn sleep_until(&self, deadline: Duration) {

@@ -1,0 +1,48 @@
+//! Outgoing connections, and the name lookups that they need.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use super::net::TcpStream;
+use super::{Doorbell, Uring};
+
+/// For each shard. A lookup cannot be cancelled, so it counts until it ends.
+const MAX_LOOKUPS: usize = 64;
+
+impl Uring {
+    /// Tries each address of `host` in turn.
+    pub(super) async fn dial(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        let addresses = match host.parse::<IpAddr>() {
+            Ok(address) => vec![SocketAddr::new(address, port)],
+            Err(_) => self.look_up(host.to_owned(), port).await?,
+        };
+        let mut outcome = Err(io::Error::other(format!("{host} has no address")));
+        for address in addresses {
+            outcome = TcpStream::connect(self, address).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// On a thread of its own, so that a slow name server does not hold up the helpers' file operations.
+    async fn look_up(&self, host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
+        if Arc::strong_count(&self.0.lookups) > MAX_LOOKUPS {
+            return Err(io::Error::other(format!(
+                "{MAX_LOOKUPS} name lookups are waiting: check the name server"
+            )));
+        }
+        let ((bell, doorbell), (sender, outcome)) = (UnixStream::pair()?, mpsc::sync_channel(1));
+        let (mut doorbell, lookup) = (Doorbell::new(self, doorbell)?, self.0.lookups.clone());
+        thread::Builder::new().name("lookup".to_owned()).spawn(move || {
+            // The caller may have lost interest.
+            let _ = sender.send((host, port).to_socket_addrs());
+            drop((lookup, bell));
+        })?;
+        doorbell.rung().await;
+        Ok(outcome.recv().map_err(io::Error::other)??.collect())
+    }
+}
