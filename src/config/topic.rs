@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::table::{self, Effect, Setting};
 use super::{BrokerConfig, check_value, quoted};
 
-/// The topic settings that corelog acts on.
+/// The topic settings that corelog acts on, but for the two lists of throttled replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct TopicConfig {
     pub(crate) segment_bytes: u64,
@@ -28,6 +28,8 @@ pub(crate) struct TopicConfig {
     pub(crate) min_cleanable_dirty_ratio: f64,
     pub(crate) compression: Compression,
     pub(crate) delete_protection: bool,
+    pub(crate) min_insync_replicas: usize,
+    pub(crate) unclean_election: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,6 +96,8 @@ impl TopicConfig {
             "compression.gzip.level" => self.compression.gzip_level = number as i32,
             "compression.zstd.level" => self.compression.zstd_level = number as i32,
             "delete.protection" => self.delete_protection = normal == "true",
+            "min.insync.replicas" => self.min_insync_replicas = number as usize,
+            "unclean.leader.election.enable" => self.unclean_election = normal == "true",
             _ => {}
         }
     }

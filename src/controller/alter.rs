@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hashlink::LinkedHashSet;
 use kafka_protocol::ResponseError;
 
-use super::{Alteration, Draft, Edit, MAX_SETTINGS_BYTES, Refusal, Resource, settings, topics};
+use super::{Alteration, Draft, Edit, MAX_SETTINGS_BYTES, Refusal, Resource, revision, settings, topics};
 use crate::config;
 use crate::metadata::{Record, name, settings_bytes};
 use crate::types::BrokerId;
@@ -17,7 +17,17 @@ pub(super) fn alter(draft: &mut Draft, change: Alteration) -> Result<(), Refusal
         Resource::Topic(name) => alter_topic(draft, name, &change),
         Resource::Broker(broker) => alter_broker(draft, *broker, &change),
     };
-    record.map(|record| record.into_iter().for_each(|record| draft.push(record)))
+    let Some(record) = record? else { return Ok(()) };
+    draft.push(record);
+    // min.insync.replicas and unclean.leader.election.enable take effect at once.
+    match &change.resource {
+        Resource::Topic(name) => revision::settle_topic(draft, &*topics::find_by_name(&draft.image, name)?),
+        Resource::Broker(_) => {
+            draft.config = draft.image.config_in_force(&draft.config);
+            revision::settle_all(draft);
+        }
+    }
+    Ok(())
 }
 
 /// Gives no record if nothing changes, since tools send the same settings over and over.
@@ -44,6 +54,9 @@ fn alter_broker(
 ) -> Result<Option<Record>, Refusal> {
     // Kafka refuses a broker's settings with this code, and a topic's with INVALID_CONFIG.
     let invalid = |message| Refusal::new(ResponseError::InvalidRequest, message);
+    if let Some(id) = broker.filter(|&id| draft.image.broker(id).is_none()) {
+        return Err(invalid(format!("Broker {id} is not in the cluster.")));
+    }
     let before = draft.image.broker_settings(broker);
     let settings = edited(before, change, config::default_broker_list)?;
     settings::check_size(&settings).map_err(invalid)?;

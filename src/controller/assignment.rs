@@ -20,22 +20,37 @@ pub(super) fn in_order(mut assignments: Vec<(i32, Vec<i32>)>) -> Result<Vec<Vec<
 }
 
 /// Checks one partition's brokers.
-pub(super) fn check(image: &Image, ids: &[i32], replication_factor: usize) -> Result<Vec<BrokerId>, Refusal> {
-    if ids.is_empty() {
-        return Err(invalid("The manual assignment gives a partition no replica."));
-    }
+pub(super) fn check(image: &Image, ids: impl IntoIterator<Item = i32>) -> Result<Vec<BrokerId>, Refusal> {
     let mut brokers = Vec::new();
-    for &id in ids {
+    for id in ids {
         let broker = registered_broker(image, id)?;
         if brokers.contains(&broker) {
             return Err(invalid(format!("The manual assignment puts a partition on broker {id} twice.")));
         }
         brokers.push(broker);
     }
+    if brokers.is_empty() {
+        return Err(invalid("The manual assignment gives a partition no replica."));
+    }
+    Ok(brokers)
+}
+
+/// Checks the brokers of a new partition, which needs a leader.
+pub(super) fn check_new(
+    image: &Image,
+    ids: &[i32],
+    replication_factor: usize,
+) -> Result<Vec<BrokerId>, Refusal> {
+    let brokers = check(image, ids.iter().copied())?;
     if brokers.len() != replication_factor {
         return Err(invalid(format!(
             "The manual assignment gives a partition {} replica(s), but the others have {replication_factor}.",
             brokers.len()
+        )));
+    }
+    if !brokers.iter().any(|&broker| image.is_live(broker)) {
+        return Err(invalid(format!(
+            "The manual assignment puts a partition on brokers {ids:?}, which are all down: name a live one."
         )));
     }
     Ok(brokers)

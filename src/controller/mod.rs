@@ -5,17 +5,24 @@
 
 mod alter;
 mod assignment;
+mod brokers;
 mod command;
+mod elections;
 mod placement;
 mod policy;
+mod reassign;
+mod revision;
 mod settings;
 mod topics;
 
+use kafka_protocol::ResponseError;
+
 use crate::config::BrokerConfig;
-use crate::metadata::{Image, Record, Registration};
+use crate::metadata::{Image, Record};
 use crate::types::TopicId;
 pub(crate) use command::{
-    Alteration, Command, Edit, Growth, Layout, NewTopic, Outcome, Refusal, Reply, Resource, TopicKey,
+    Alteration, Command, Edit, Election, Growth, IsrChange, Layout, NewTopic, Outcome, Peer, QuorumStatus,
+    Reassignment, Refusal, Reply, Resource, TopicKey,
 };
 pub(crate) use settings::settings_without_effect;
 
@@ -36,7 +43,7 @@ pub(crate) struct Decision {
 struct Draft {
     image: Image,
     records: Vec<Record>,
-    /// The controller's own settings, as they were in force when the command began.
+    /// The controller's own settings, as they are in force.
     config: BrokerConfig,
 }
 
@@ -44,7 +51,7 @@ impl Draft {
     fn push(&mut self, record: Record) {
         self.image
             .replay(record.clone())
-            .expect("the controller writes records only for topics in its image");
+            .expect("the controller writes records only for what is in its image");
         self.records.push(record);
     }
 }
@@ -59,7 +66,30 @@ pub(crate) fn decide(
     let mut draft =
         Draft { image: image.clone(), records: Vec::new(), config: image.config_in_force(config) };
     let (reply, validate_only) = match command {
-        Command::Register(registration) => (register(&mut draft, registration), false),
+        Command::Register { registration, clean_stop } => {
+            let epoch = brokers::register(&mut draft, registration, clean_stop);
+            (epoch.map_or_else(Reply::Refused, Reply::Registered), false)
+        }
+        Command::SetBrokerState { broker, epoch, state } => {
+            (done(brokers::set_state(&mut draft, broker, epoch, state)), false)
+        }
+        Command::UnregisterBroker(broker) => (done(brokers::unregister(&mut draft, broker)), false),
+        Command::AlterIsr(changes) => {
+            elections::alter_isr(&mut draft, changes);
+            (Reply::Done, false)
+        }
+        Command::ElectPreferred => {
+            elections::elect_all_preferred(&mut draft);
+            (Reply::Done, false)
+        }
+        Command::ElectLeaders { election, partitions } => {
+            (Reply::Outcomes(elections::elect(&mut draft, election, &partitions)), false)
+        }
+        Command::Reassign(requests) => (Reply::Outcomes(reassign::reassign(&mut draft, &requests)), false),
+        Command::DescribeQuorum | Command::RemoveVoter { .. } => {
+            let refusal = Refusal::new(ResponseError::InvalidRequest, "Only the quorum knows its voters.");
+            (Reply::Refused(refusal), false)
+        }
         Command::CreateTopics { topics, validate_only } => {
             let outcomes = topics.into_iter().map(|topic| topics::create(&mut draft, topic, random_id));
             (Reply::Topics(outcomes.collect()), validate_only)
@@ -74,7 +104,7 @@ pub(crate) fn decide(
         Command::DeleteTopics(keys) => (Reply::Topics(topics::delete(&mut draft, &keys)), false),
         Command::AlterSettings { changes, validate_only } => {
             let outcomes = changes.into_iter().map(|change| alter::alter(&mut draft, change));
-            (Reply::Settings(outcomes.collect()), validate_only)
+            (Reply::Outcomes(outcomes.collect()), validate_only)
         }
         Command::AllocateProducerIds => {
             let block = image.next_producer_id()..image.next_producer_id() + PRODUCER_ID_BLOCK;
@@ -88,14 +118,8 @@ pub(crate) fn decide(
     Decision { records: draft.records, image: draft.image, reply }
 }
 
-fn register(draft: &mut Draft, registration: Registration) -> Reply {
-    if draft.image.broker(registration.id).is_some_and(|before| before.shards != registration.shards) {
-        for topic in placement::respread(&draft.image, &registration) {
-            draft.push(Record::TopicSet(topic));
-        }
-    }
-    draft.push(Record::BrokerRegistered(registration));
-    Reply::Registered
+fn done(outcome: Result<(), Refusal>) -> Reply {
+    outcome.map_or_else(Reply::Refused, |()| Reply::Done)
 }
 
 #[cfg(test)]

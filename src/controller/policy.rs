@@ -45,6 +45,33 @@ pub(super) fn check_quota(
     ))
 }
 
+/// Whether a partition may go from `before` replicas to `after`, while the cluster has `used` in all. One that
+/// breaks a rule already may still move.
+pub(super) fn check_move(
+    policies: &Policies,
+    topic: &Topic,
+    used: usize,
+    before: usize,
+    after: usize,
+) -> Result<(), Refusal> {
+    let least = policies.min_replication_factor;
+    match policies.max_partition_replicas {
+        _ if name::is_internal(&topic.name) => Ok(()),
+        _ if after < before.min(least) => violation(format!(
+            "A partition of topic '{}' would have {after} replica(s), and policy.min.replication.factor is \
+             {least}: ask for at least {least}.",
+            topic.name
+        )),
+        Some(quota) if after > before && used + after - before > quota => violation(format!(
+            "A partition of topic '{}' would add {} partition replica(s) to the {used} in use, and \
+             policy.max.partition.replicas is {quota}: delete topics or raise the quota.",
+            topic.name,
+            after - before
+        )),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn check_deletion(config: &BrokerConfig, topic: &Topic) -> Result<(), Refusal> {
     if !config.topic_config(&topic.overrides).delete_protection {
         return Ok(());

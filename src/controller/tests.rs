@@ -2,7 +2,7 @@ use kafka_protocol::ResponseError::{self, *};
 use proptest::prelude::*;
 
 use super::*;
-use crate::metadata::{Partition, Topic};
+use crate::metadata::{BrokerState, Partition, Registration, Topic};
 use crate::types::{BrokerId, LeaderEpoch, ShardIndex};
 
 struct Cluster {
@@ -29,7 +29,11 @@ impl Cluster {
     }
 
     fn register(&mut self, id: i32, shards: u16) {
-        self.run(Command::Register(Registration { id: BrokerId(id), rack: None, shards, endpoints: vec![] }));
+        let (broker, incarnation) = (BrokerId(id), self.random.u64(..));
+        let registration = Registration { id: broker, shards, incarnation, ..Registration::default() };
+        self.run(Command::Register { registration, clean_stop: None });
+        let (epoch, _) = self.image.standing(broker).unwrap();
+        self.run(Command::SetBrokerState { broker, epoch, state: BrokerState::Live });
     }
 
     fn create_all(&mut self, topics: Vec<NewTopic>) -> Vec<Outcome> {
@@ -79,7 +83,7 @@ fn error(outcome: Outcome) -> ResponseError {
 /// The difference between the fullest shard and the emptiest.
 fn unevenness<'a>(partitions: impl IntoIterator<Item = &'a Partition>, shards: u16) -> usize {
     let mut counts = vec![0; shards.into()];
-    partitions.into_iter().for_each(|partition| counts[usize::from(partition.leader().1.0)] += 1);
+    partitions.into_iter().for_each(|partition| counts[usize::from(partition.leader().unwrap().1.0)] += 1);
     counts.iter().max().unwrap() - counts.iter().min().unwrap()
 }
 
@@ -106,7 +110,7 @@ proptest! {
         cluster.register(1, later_shards);
         prop_assert!(shards == later_shards || unevenness(cluster.partitions(), later_shards) <= 1);
         prop_assert!(cluster.image.topics().all(|topic| unevenness(&topic.partitions, later_shards) <= 1));
-        prop_assert!(cluster.partitions().all(|partition| partition.leader_epoch == LeaderEpoch(1)));
+        prop_assert!(cluster.partitions().all(|partition| partition.leader_epoch == LeaderEpoch(2)));
     }
 }
 
@@ -115,7 +119,7 @@ fn a_new_partition_goes_to_the_shard_that_a_deletion_emptied() {
     let mut cluster = Cluster::new(3);
     cluster.create_all(["a", "b", "c"].map(|name| counted(name, 1, 1)).into());
     cluster.delete(TopicKey::Name("b".to_owned())).unwrap();
-    assert_eq!(cluster.create(counted("d", 1, 1)).unwrap().partitions[0].leader().1, ShardIndex(1));
+    assert_eq!(cluster.create(counted("d", 1, 1)).unwrap().partitions[0].leader().unwrap().1, ShardIndex(1));
 }
 
 #[test]
@@ -306,7 +310,7 @@ fn a_change_of_settings_that_changes_nothing_writes_nothing() {
         let edits = vec![("compression.type".to_owned(), Edit::Set("lz4".to_owned()))];
         let changes = vec![Alteration { resource, replaces_all: false, edits }; 2];
         let reply = cluster.run(Command::AlterSettings { changes, validate_only: false });
-        assert_eq!(reply.into_settings(2), [Ok(()), Ok(())]);
+        assert_eq!(reply.into_outcomes(2), [Ok(()), Ok(())]);
     }
     assert_eq!(cluster.image.version(), version + 2);
 }

@@ -62,7 +62,10 @@ pub(super) fn grow(draft: &mut Draft, growth: Growth) -> Outcome {
     check_limit("partitions", image.partition_count(), added, MAX_PARTITIONS)?;
     policy::check_quota(&draft.config.policies, image, &topic, added)?;
     let partitions = match growth.assignments {
-        None => Placer::new(image, &topic.partitions).spread(added, topic.replication_factor()),
+        None => {
+            let factor = check_replication_factor(image, topic.replication_factor() as i16)?;
+            Placer::new(image, &topic.partitions).spread(added, factor)
+        }
         Some(assignments) if assignments.len() == added => {
             place_as_assigned(image, &topic.partitions, &assignments, topic.replication_factor())?
         }
@@ -136,10 +139,13 @@ fn check_replication_factor(image: &Image, asked: i16) -> Result<usize, Refusal>
         Ok(0) | Err(_) => {
             format!("The replication factor is {asked}: give 1 or more, or -1 for the default.")
         }
+        Ok(_) if !image.brokers().any(|broker| image.is_live(broker.id)) => {
+            "No broker is live, so a new partition would have no leader: start one.".to_owned()
+        }
         Ok(factor) if factor <= brokers => return Ok(factor),
         Ok(_) => format!(
             "Replication factor {asked} needs {asked} brokers, and the cluster has {brokers}. \
-             A broker's shards count as one."
+             Brokers that are down count, and a broker's shards count as one."
         ),
     };
     Err(Refusal::new(ResponseError::InvalidReplicationFactor, message))
@@ -172,7 +178,7 @@ fn place_as_assigned(
     replication_factor: usize,
 ) -> Result<Vec<Partition>, Refusal> {
     let mut placer = Placer::new(image, existing);
-    let place = |ids: &Vec<i32>| Ok(placer.place(&assignment::check(image, ids, replication_factor)?));
+    let place = |ids: &Vec<i32>| Ok(placer.place(&assignment::check_new(image, ids, replication_factor)?));
     assignments.iter().map(place).collect()
 }
 

@@ -9,22 +9,37 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
-use super::{Partition, Record, Registration, Replica, Topic, name, settings_bytes};
+use super::totals::{Load, Totals};
+use super::{BrokerState, PartitionChange, Record, Registration, Replica, Topic, name, settings_bytes};
 use crate::config::BrokerConfig;
-use crate::types::{BrokerId, TopicId};
+use crate::types::{BrokerEpoch, BrokerId, TopicId};
 
 const REMEMBERED_DELETIONS: usize = 100_000;
 
-/// A record named a topic that the image lacks, so the two are not from the same log.
+/// A record named something that the image lacks, so the two are not from the same log.
 #[derive(Debug, thiserror::Error)]
-#[error("a metadata record names topic {0}, which does not exist")]
-pub(crate) struct UnknownTopic(TopicId);
+pub(crate) enum Unknown {
+    #[error("a metadata record names topic {0}, or a partition of it, which does not exist")]
+    Topic(TopicId),
+    #[error("a metadata record names broker {0}, which is not registered")]
+    Broker(BrokerId),
+}
+
+/// A topic before and after. None where it did not exist.
+pub(crate) type TopicChange = (Option<Arc<Topic>>, Option<Arc<Topic>>);
+
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+struct Broker {
+    registration: Registration,
+    epoch: BrokerEpoch,
+    state: BrokerState,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Image {
     version: u64,
     next_producer_id: i64,
-    brokers: OrdMap<BrokerId, Arc<Registration>>,
+    brokers: OrdMap<BrokerId, Arc<Broker>>,
     broker_settings: Arc<BTreeMap<Option<BrokerId>, BTreeMap<String, String>>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     /// Oldest first.
@@ -33,8 +48,7 @@ pub(crate) struct Image {
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     /// The topics with a '.' in their name, by collision key. Any other name is its own key.
     dotted: OrdMap<Arc<str>, TopicId>,
-    replicas_by_shard: OrdMap<Replica, usize>,
-    partition_count: usize,
+    totals: Totals,
     settings_bytes: usize,
 }
 
@@ -49,12 +63,24 @@ impl Image {
     }
 
     pub(crate) fn broker(&self, id: BrokerId) -> Option<&Registration> {
-        self.brokers.get(&id).map(Arc::as_ref)
+        self.brokers.get(&id).map(|broker| &broker.registration)
     }
 
-    /// In order of id.
+    /// In order of id, whatever their state.
     pub(crate) fn brokers(&self) -> impl Iterator<Item = &Registration> {
-        self.brokers.values().map(Arc::as_ref)
+        self.brokers.values().map(|broker| &broker.registration)
+    }
+
+    pub(crate) fn standing(&self, id: BrokerId) -> Option<(BrokerEpoch, BrokerState)> {
+        self.brokers.get(&id).map(|broker| (broker.epoch, broker.state))
+    }
+
+    pub(crate) fn is_live(&self, id: BrokerId) -> bool {
+        matches!(self.standing(id), Some((_, BrokerState::Live)))
+    }
+
+    pub(crate) fn has_same_broker_settings(&self, other: &Image) -> bool {
+        self.broker_settings == other.broker_settings
     }
 
     /// What was set at run time for one broker, or for every broker.
@@ -101,25 +127,33 @@ impl Image {
         removed.collect()
     }
 
+    /// The topics that differ from those of `older`, in order of id. Skips all that the two share.
+    pub(crate) fn changed_since(&self, older: &Image) -> Vec<TopicChange> {
+        let changed = older.by_id.diff(&self.by_id).map(|change| match change {
+            DiffItem::Add(_, topic) => (None, Some(Arc::clone(topic))),
+            DiffItem::Update { old, new } => (Some(Arc::clone(old.1)), Some(Arc::clone(new.1))),
+            DiffItem::Remove(_, topic) => (Some(Arc::clone(topic)), None),
+        });
+        changed.collect()
+    }
+
     /// The topics deleted last. Only their files may be removed: those of a topic that is merely unknown
     /// could mean that the metadata is out of date.
     pub(crate) fn deleted_topics(&self) -> impl Iterator<Item = TopicId> {
         self.deleted.iter().copied()
     }
 
-    pub(crate) fn replicas_on(&self, shard: Replica) -> usize {
-        self.replicas_by_shard.get(&shard).copied().unwrap_or(0)
+    pub(crate) fn load_on(&self, shard: Replica) -> Load {
+        self.totals.by_shard.get(&shard).copied().unwrap_or_default()
     }
 
     pub(crate) fn partition_count(&self) -> usize {
-        self.partition_count
+        self.totals.partitions
     }
 
-    /// The replicas of all topics but the internal ones.
+    /// The replicas that all topics but the internal ones have once their moves are complete.
     pub(crate) fn user_replica_count(&self) -> usize {
-        let internal = name::INTERNAL.iter().filter_map(|name| self.topic_by_name(name));
-        let internal: usize = internal.map(|topic| topic.partitions.len() * topic.replication_factor()).sum();
-        self.replicas_by_shard.values().sum::<usize>() - internal
+        self.totals.user_replicas
     }
 
     /// The length of all topics' overrides together.
@@ -128,22 +162,32 @@ impl Image {
     }
 
     /// Applies one record. Live changes and start-up both come through here.
-    pub(crate) fn replay(&mut self, record: Record) -> Result<(), UnknownTopic> {
+    pub(crate) fn replay(&mut self, record: Record) -> Result<(), Unknown> {
         match record {
-            Record::BrokerRegistered(registration) => {
-                self.raise_leader_epochs(registration.id)?;
-                self.brokers.insert(registration.id, Arc::new(registration));
+            Record::BrokerRegistered(registration, epoch) => {
+                let broker = Broker { registration, epoch, state: BrokerState::Fenced };
+                self.brokers.insert(broker.registration.id, Arc::new(broker));
             }
+            Record::BrokerStateSet(id, state) => {
+                Arc::make_mut(self.brokers.get_mut(&id).ok_or(Unknown::Broker(id))?).state = state;
+            }
+            Record::BrokerUnregistered(id) => {
+                self.brokers.remove(&id).ok_or(Unknown::Broker(id))?;
+                Arc::make_mut(&mut self.broker_settings).remove(&Some(id));
+            }
+            Record::PartitionsChanged { topic, changes } => self.change_partitions(topic, changes)?,
             Record::TopicSet(topic) => {
                 self.remove(topic.id);
                 self.insert(topic);
             }
             Record::PartitionsAdded { topic, partitions } => {
-                self.count_in(&partitions);
-                self.edit(topic, |topic| topic.partitions.extend(partitions))?;
+                self.edit(topic, |topic, totals| {
+                    partitions.iter().for_each(|partition| totals.add(&topic.name, partition));
+                    topic.partitions.extend(partitions);
+                })?;
             }
             Record::TopicDeleted(id) => {
-                self.remove(id).ok_or(UnknownTopic(id))?;
+                self.remove(id).ok_or(Unknown::Topic(id))?;
                 self.deleted.push_back(id);
                 if self.deleted.len() > REMEMBERED_DELETIONS {
                     self.deleted.pop_front();
@@ -152,7 +196,7 @@ impl Image {
             Record::ProducerIdsIssued { end } => self.next_producer_id = end,
             Record::TopicSettingsSet { topic, mut overrides } => {
                 let added_bytes = settings_bytes(&overrides);
-                self.edit(topic, |topic| std::mem::swap(&mut topic.overrides, &mut overrides))?;
+                self.edit(topic, |topic, _| std::mem::swap(&mut topic.overrides, &mut overrides))?;
                 self.settings_bytes = self.settings_bytes + added_bytes - settings_bytes(&overrides);
             }
             Record::BrokerSettingsSet { broker, settings } => {
@@ -163,27 +207,36 @@ impl Image {
         Ok(())
     }
 
-    fn raise_leader_epochs(&mut self, broker: BrokerId) -> Result<(), UnknownTopic> {
-        let ids: Vec<TopicId> = self.by_id.keys().copied().collect();
-        ids.into_iter().try_for_each(|id| {
-            self.edit(id, |topic| {
-                let led = topic.partitions.iter_mut().filter(|partition| partition.leader_broker == broker);
-                led.for_each(|partition| partition.leader_epoch.0 += 1);
-            })
+    fn change_partitions(&mut self, id: TopicId, changes: Vec<PartitionChange>) -> Result<(), Unknown> {
+        let count = self.topic_by_id(id).map_or(0, |topic| topic.partitions.len());
+        if changes.iter().any(|change| change.index as usize >= count) {
+            return Err(Unknown::Topic(id));
+        }
+        self.edit(id, |topic, totals| {
+            for change in changes {
+                let partition = &mut topic.partitions[change.index as usize];
+                if change.placement.is_none() {
+                    partition.apply(change);
+                    continue;
+                }
+                totals.remove(&topic.name, partition);
+                partition.apply(change);
+                totals.add(&topic.name, partition);
+            }
         })
     }
 
     /// Copies the topic only if another image shares it, which none does while a log is loaded.
-    fn edit(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), UnknownTopic> {
-        let topic = self.by_id.get_mut(&id).ok_or(UnknownTopic(id))?;
+    fn edit(&mut self, id: TopicId, change: impl FnOnce(&mut Topic, &mut Totals)) -> Result<(), Unknown> {
+        let topic = self.by_id.get_mut(&id).ok_or(Unknown::Topic(id))?;
         self.by_name.remove(topic.name.as_str());
-        change(Arc::make_mut(topic));
+        change(Arc::make_mut(topic), &mut self.totals);
         self.by_name.insert(topic.name.as_str().into(), Arc::clone(topic));
         Ok(())
     }
 
     fn insert(&mut self, topic: Topic) {
-        self.count_in(&topic.partitions);
+        topic.partitions.iter().for_each(|partition| self.totals.add(&topic.name, partition));
         self.settings_bytes += settings_bytes(&topic.overrides);
         if topic.name.contains('.') {
             self.dotted.insert(name::collision_key(&topic.name).into(), topic.id);
@@ -198,31 +251,14 @@ impl Image {
         self.by_name.remove(topic.name.as_str());
         self.dotted.remove(name::collision_key(&topic.name).as_str());
         self.settings_bytes -= settings_bytes(&topic.overrides);
-        self.count_out(&topic.partitions);
+        topic.partitions.iter().for_each(|partition| self.totals.remove(&topic.name, partition));
         Some(())
-    }
-
-    fn count_in(&mut self, partitions: &[Partition]) {
-        self.partition_count += partitions.len();
-        for &replica in partitions.iter().flat_map(|partition| &partition.replicas) {
-            *self.replicas_by_shard.entry(replica).or_default() += 1;
-        }
-    }
-
-    fn count_out(&mut self, partitions: &[Partition]) {
-        self.partition_count -= partitions.len();
-        for &replica in partitions.iter().flat_map(|partition| &partition.replicas) {
-            match self.replicas_on(replica) - 1 {
-                0 => self.replicas_by_shard.remove(&replica),
-                left => self.replicas_by_shard.insert(replica, left),
-            };
-        }
     }
 }
 
 impl BorshSerialize for Image {
     fn serialize<W: Write>(&self, writer: &mut W) -> io::Result<()> {
-        let brokers: Vec<&Registration> = self.brokers().collect();
+        let brokers: Vec<&Broker> = self.brokers.values().map(Arc::as_ref).collect();
         let topics: Vec<&Topic> = self.topics().map(Arc::as_ref).collect();
         let deleted: Vec<TopicId> = self.deleted_topics().collect();
         (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings, deleted)
@@ -233,8 +269,8 @@ impl BorshSerialize for Image {
 impl BorshDeserialize for Image {
     fn deserialize_reader<R: Read>(reader: &mut R) -> io::Result<Self> {
         let (version, next_producer_id, brokers, topics, settings, deleted) =
-            <(u64, i64, Vec<Registration>, Vec<Topic>, _, Vec<TopicId>)>::deserialize_reader(reader)?;
-        let brokers = brokers.into_iter().map(|broker| (broker.id, Arc::new(broker))).collect();
+            <(u64, i64, Vec<Broker>, Vec<Topic>, _, Vec<TopicId>)>::deserialize_reader(reader)?;
+        let brokers = brokers.into_iter().map(|broker| (broker.registration.id, Arc::new(broker))).collect();
         let (broker_settings, deleted) = (Arc::new(settings), deleted.into());
         let mut image =
             Self { version, next_producer_id, brokers, broker_settings, deleted, ..Self::default() };
@@ -244,67 +280,4 @@ impl BorshDeserialize for Image {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::types::ShardIndex;
-
-    fn id(number: u128) -> TopicId {
-        TopicId(number.to_be_bytes())
-    }
-
-    fn partition(shard: u16) -> Partition {
-        Partition::new([(BrokerId(1), ShardIndex(shard))].into())
-    }
-
-    fn create(image: &mut Image, number: u128, name: &str) {
-        let overrides = [("segment.ms".to_owned(), "1000".to_owned())].into();
-        let topic =
-            Topic { id: id(number), name: name.to_owned(), overrides, partitions: vec![partition(0)] };
-        image.replay(Record::TopicSet(topic)).unwrap();
-    }
-
-    #[test]
-    fn an_older_image_is_untouched_by_later_records() {
-        let mut image = Image::default();
-        create(&mut image, 1, "a");
-        let older = image.clone();
-        image.replay(Record::PartitionsAdded { topic: id(1), partitions: vec![partition(1)] }).unwrap();
-        assert_eq!(older.topic_by_name("a").unwrap().partitions.len(), 1);
-        assert_eq!(image.topic_by_name("a").unwrap().partitions.len(), 2);
-        assert_eq!(image.topic_by_id(id(1)), image.topic_by_name("a"));
-        assert!(image.version() > older.version());
-    }
-
-    #[test]
-    fn removed_since_finds_a_topic_whose_name_was_used_again_and_no_changed_one() {
-        let mut image = Image::default();
-        (0..1000).for_each(|number| create(&mut image, number, &format!("t{number}")));
-        let older = image.clone();
-        image.replay(Record::TopicDeleted(id(500))).unwrap();
-        create(&mut image, 5000, "t500");
-        image.replay(Record::PartitionsAdded { topic: id(7), partitions: vec![partition(1)] }).unwrap();
-        let removed: Vec<TopicId> = image.removed_since(&older).iter().map(|topic| topic.id).collect();
-        assert_eq!(removed, [id(500)]);
-    }
-
-    #[test]
-    fn an_image_rebuilt_from_its_encoding_has_the_same_indexes_and_totals() {
-        let mut image = Image::default();
-        create(&mut image, 1, "a.b");
-        create(&mut image, 2, "c.d");
-        image.replay(Record::PartitionsAdded { topic: id(2), partitions: vec![partition(3)] }).unwrap();
-        image.replay(Record::TopicDeleted(id(2))).unwrap();
-        image.replay(Record::ProducerIdsIssued { end: 2000 }).unwrap();
-        let settings = BTreeMap::from([("a".to_owned(), "b".to_owned())]);
-        image.replay(Record::TopicSettingsSet { topic: id(1), overrides: settings.clone() }).unwrap();
-        image.replay(Record::BrokerSettingsSet { broker: None, settings }).unwrap();
-        let broker = Registration { id: BrokerId(1), rack: None, shards: 4, endpoints: vec![] };
-        image.replay(Record::BrokerRegistered(broker)).unwrap();
-        assert_eq!(borsh::from_slice::<Image>(&borsh::to_vec(&image).unwrap()).unwrap(), image);
-    }
-
-    #[test]
-    fn a_record_for_a_missing_topic_is_an_error() {
-        assert!(Image::default().replay(Record::TopicDeleted(id(1))).is_err());
-    }
-}
+mod tests;

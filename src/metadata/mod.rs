@@ -5,48 +5,17 @@
 
 mod image;
 pub(crate) mod name;
+mod partition;
+mod totals;
 
 use std::collections::BTreeMap;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::types::{BrokerId, LeaderEpoch, ShardIndex, TopicId};
+use crate::types::{BrokerEpoch, BrokerId, TopicId};
 pub(crate) use image::Image;
-
-/// Where one copy of a partition lives.
-pub(crate) type Replica = (BrokerId, ShardIndex);
-
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Partition {
-    /// At most one on each broker.
-    pub(crate) replicas: Box<[Replica]>,
-    pub(crate) isr: Box<[BrokerId]>,
-    /// Always holds one of the replicas.
-    pub(crate) leader_broker: BrokerId,
-    pub(crate) leader_epoch: LeaderEpoch,
-}
-
-impl Partition {
-    /// A new partition, led by its first replica and with every replica in sync.
-    pub(crate) fn new(replicas: Box<[Replica]>) -> Self {
-        Self {
-            isr: replicas.iter().map(|&(broker, _)| broker).collect(),
-            leader_broker: replicas[0].0,
-            leader_epoch: LeaderEpoch(0),
-            replicas,
-        }
-    }
-
-    pub(crate) fn leader(&self) -> Replica {
-        let leader = self.replicas.iter().find(|(broker, _)| *broker == self.leader_broker);
-        *leader.expect("a partition's leader is one of its replicas")
-    }
-
-    /// The brokers that hold a replica.
-    pub(crate) fn brokers(&self) -> impl Iterator<Item = BrokerId> {
-        self.replicas.iter().map(|&(broker, _)| broker)
-    }
-}
+pub(crate) use partition::{Move, Partition, PartitionChange, Replica};
+pub(crate) use totals::Load;
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Topic {
@@ -59,8 +28,13 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
+    /// That of the first partition, once any move is complete.
     pub(crate) fn replication_factor(&self) -> usize {
-        self.partitions[0].replicas.len()
+        self.partitions[0].target().len()
+    }
+
+    pub(crate) fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
     }
 }
 
@@ -71,17 +45,35 @@ pub(crate) fn settings_bytes(overrides: &BTreeMap<String, String>) -> usize {
 
 /// What a broker says about itself each time it starts.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Registration {
     pub(crate) id: BrokerId,
     pub(crate) rack: Option<String>,
     pub(crate) shards: u16,
     pub(crate) endpoints: Vec<Endpoint>,
+    /// Random for each process.
+    pub(crate) incarnation: u64,
+    /// The ids of its data directories. Its data is intact if those of its last registration are all here.
+    pub(crate) directories: Vec<String>,
+    /// Whether it runs with `durability=sync`.
+    pub(crate) synced: bool,
+    /// The name of the endpoint that followers connect to.
+    pub(crate) replication_listener: String,
 }
 
 impl Registration {
     pub(crate) fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) enum BrokerState {
+    /// Starting, or out of touch with the controller.
+    Fenced,
+    /// The only state in which a broker leads or is in sync.
+    Live,
+    Stopping,
 }
 
 /// The address that clients of one listener are told to use.
@@ -96,8 +88,8 @@ pub(crate) struct Endpoint {
 /// One change to the image. A variant's position is its stored tag, so new ones go last.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum Record {
-    /// A broker started. Every partition that it leads enters a new leader epoch.
-    BrokerRegistered(Registration),
+    /// A broker started, and is fenced.
+    BrokerRegistered(Registration, BrokerEpoch),
     /// A new topic, or the whole new state of the topic with this id.
     TopicSet(Topic),
     PartitionsAdded {
@@ -118,5 +110,12 @@ pub(crate) enum Record {
     BrokerSettingsSet {
         broker: Option<BrokerId>,
         settings: BTreeMap<String, String>,
+    },
+    BrokerStateSet(BrokerId, BrokerState),
+    /// Its settings go with it.
+    BrokerUnregistered(BrokerId),
+    PartitionsChanged {
+        topic: TopicId,
+        changes: Vec<PartitionChange>,
     },
 }

@@ -5,7 +5,7 @@ const MAX_NAME_BYTES: usize = 249;
 /// The topic that stores groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
-pub(super) const INTERNAL: [&str; 4] =
+const INTERNAL: [&str; 4] =
     [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", "__cluster_metadata"];
 
 /// Says what is wrong with `name`, if no topic may have it.

@@ -132,5 +132,14 @@ fn registration(config: &BrokerConfig, listeners: &[BoundListener]) -> Registrat
         ports: bound.advertised_ports.clone(),
     };
     let endpoints = listeners.iter().map(endpoint).collect();
-    Registration { id: config.node_id, rack: config.rack.clone(), shards: config.shards, endpoints }
+    Registration {
+        id: config.node_id,
+        rack: config.rack.clone(),
+        shards: config.shards,
+        endpoints,
+        incarnation: fastrand::u64(..),
+        directories: Vec::new(),
+        synced: config.durability == crate::types::Durability::Sync,
+        replication_listener: listeners[0].name.clone(),
+    }
 }

@@ -74,8 +74,7 @@ impl Startup {
         }
         let leftovers = partitions.iter().skip(shard).step_by(self.shards).filter(|(id, _)| !exists(*id));
         leftovers.for_each(|&(id, place)| stores[place].delete(id));
-        let leader =
-            |id: PartitionId| Some(image.topic_by_id(id.topic)?.partitions.get(id.index as usize)?.leader());
+        let leader = |id: PartitionId| image.topic_by_id(id.topic)?.partition(id.index)?.leader();
         Ok(Stores::new(
             here.1,
             stores,

@@ -82,8 +82,15 @@ impl Leader {
         take_lead(&raft, id).await?;
         // Committing any entry also commits those that a crash left undecided.
         let image = raft.write_blank().await?.data;
-        let records =
-            controller::decide(&image, &config, Command::Register(registration), &mut random_id).records;
+        let broker = registration.id;
+        let register = Command::Register { registration, clean_stop: None };
+        let registered = controller::decide(&image, &config, register, &mut random_id);
+        let Reply::Registered(epoch) = registered.reply else {
+            anyhow::bail!("the registration was refused: {:?}", registered.reply);
+        };
+        let live = Command::SetBrokerState { broker, epoch, state: crate::metadata::BrokerState::Live };
+        let mut records = registered.records;
+        records.extend(controller::decide(&registered.image, &config, live, &mut random_id).records);
         // With no allowance a snapshot follows, so that restarts, which touch every partition, never pile up.
         let mut leader = Self { raft, config, mailboxes, free_bytes, image, log_allowance_bytes: 0 };
         leader.commit(records).await?;

@@ -21,7 +21,16 @@ pub(crate) fn registration(shards: u16) -> Registration {
         ports: (0..shards).map(|shard| port + 100 * shard).collect(),
     };
     let endpoints = vec![endpoint("PLAINTEXT", "inside", 9092), endpoint("OUTSIDE", "outside", 19092)];
-    Registration { id: BrokerId(1), rack: Some("r".to_owned()), shards, endpoints }
+    Registration {
+        id: BrokerId(1),
+        rack: Some("r".to_owned()),
+        shards,
+        endpoints,
+        incarnation: fastrand::u64(..),
+        directories: Vec::new(),
+        synced: true,
+        replication_listener: "PLAINTEXT".to_owned(),
+    }
 }
 
 pub(crate) fn default_config() -> BrokerConfig {

@@ -162,8 +162,9 @@ fn a_restart_keeps_topics_raises_epochs_and_follows_the_shard_count() {
         assert_eq!(names(&quorum.shard), ["kept"]);
         let image = quorum.shard.mailbox.image();
         let partitions = &image.topic_by_id(created.id).unwrap().partitions;
-        assert!(partitions.iter().all(|partition| partition.leader_epoch == LeaderEpoch(restarts)));
-        let used: BTreeSet<u16> = partitions.iter().map(|partition| partition.leader().1.0).collect();
+        assert!(partitions.iter().all(|partition| partition.leader_epoch == LeaderEpoch(2 * restarts)));
+        let used: BTreeSet<u16> =
+            partitions.iter().map(|partition| partition.leader().unwrap().1.0).collect();
         assert_eq!(used, (0..shards).collect());
     }
 }

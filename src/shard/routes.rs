@@ -69,7 +69,7 @@ impl<E: Env> Shard<E> {
         if image.version() != routes.image.version() {
             for topic in image.removed_since(&routes.image) {
                 for (index, partition) in (0..).zip(&topic.partitions) {
-                    if partition.leader() == (self.config.node_id, self.index) {
+                    if partition.leader() == Some((self.config.node_id, self.index)) {
                         self.stores.delete(PartitionId { topic: topic.id, index });
                     }
                 }
@@ -111,7 +111,7 @@ impl<E: Env> Shard<E> {
         };
         let assigned = usize::try_from(index).ok().and_then(|index| topic.partitions.get(index));
         let assigned = assigned.ok_or(ResponseError::UnknownTopicOrPartition)?;
-        if assigned.leader() != (self.config.node_id, self.index) {
+        if assigned.leader() != Some((self.config.node_id, self.index)) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         let id = PartitionId { topic: topic.id, index };

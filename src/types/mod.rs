@@ -36,6 +36,10 @@ number!(
     BrokerId(i32)
 );
 number!(
+    /// One run of a broker. Rises with each registration.
+    BrokerEpoch(i64)
+);
+number!(
     /// A core within a process.
     ShardIndex(u16)
 );

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::config::BrokerConfig;
 use crate::controller::{Command, Outcome, Refusal, Reply, Resource};
 use crate::mailbox::Mailbox;
-use crate::metadata::name;
+use crate::metadata::{Image, Partition, name};
 use crate::types::{BrokerId, WireNodeId};
 
 /// The topics that one request may create, grow, alter or delete.
@@ -39,6 +39,13 @@ pub(crate) struct Admin<'a> {
 pub(crate) struct ProducerIds(pub(super) RefCell<Range<i64>>);
 
 impl Admin<'_> {
+    /// Where clients send admin requests. Any broker passes them on, so it is this one while it is live.
+    pub(super) fn controller_id(&self, image: &Image) -> messages::BrokerId {
+        let reachable = image.brokers().filter(|broker| broker.endpoint(self.listener).is_some());
+        let mut candidates = std::iter::once(self.config.node_id).chain(reachable.map(|broker| broker.id));
+        candidates.find(|&id| image.is_live(id)).map_or(-1, |id| id.0).into()
+    }
+
     /// Sends the controller one command for the topics that are not refused already, and gives every topic
     /// its outcome, in the same order.
     pub(super) async fn change_topics<K, T>(
@@ -143,6 +150,13 @@ pub(super) fn text(text: &str) -> StrBytes {
 
 pub(super) fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
+}
+
+/// The brokers of a partition's replicas that are not live.
+pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<messages::BrokerId> {
+    broker_ids(
+        partition.brokers().filter(|&broker| !partition.isr.contains(&broker) && !image.is_live(broker)),
+    )
 }
 
 pub(super) fn broker_ids(brokers: impl IntoIterator<Item = BrokerId>) -> Vec<messages::BrokerId> {

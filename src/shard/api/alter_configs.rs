@@ -83,7 +83,7 @@ async fn alter(
     let changes: Vec<_> = changes.collect();
     let asked: Vec<_> = changes.iter().map(|(_, change)| change.clone()).collect();
     let command = |changes| Command::AlterSettings { changes, validate_only };
-    let outcomes = cx.change(changes, command, Reply::into_settings).await;
+    let outcomes = cx.change(changes, command, Reply::into_outcomes).await;
     if !validate_only {
         let made = asked.iter().zip(&outcomes).filter(|(_, (_, outcome))| outcome.is_ok());
         log_changes(cx, &made.flat_map(|(change, _)| change).collect::<Vec<_>>());

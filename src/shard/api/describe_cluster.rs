@@ -27,19 +27,25 @@ pub(crate) fn handle(
         let response = DescribeClusterResponse::default().with_error_code(error.code());
         return response.with_error_message(Some(text(&message)));
     }
+    let image = cx.mailbox.image();
     let describe = |broker: &Registration| {
+        let is_fenced = !image.is_live(broker.id);
+        if is_fenced && !request.include_fenced_brokers {
+            return None;
+        }
         let endpoint = broker.endpoint(cx.listener)?;
         let described = DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
             .with_host(text(&endpoint.host))
             .with_port((*endpoint.ports.first()?).into())
+            .with_is_fenced(is_fenced)
             .with_rack(broker.rack.as_deref().map(text));
         Some(described)
     };
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(text(cx.cluster_id))
-        .with_controller_id(cx.config.node_id.0.into())
-        .with_brokers(cx.mailbox.image().brokers().filter_map(describe).collect());
+        .with_controller_id(cx.controller_id(&image))
+        .with_brokers(image.brokers().filter_map(describe).collect());
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }

@@ -92,7 +92,7 @@ fn describe<E: Env>(shard: &Shard<E>, path: &Path, topics: Topics<'_>) -> Descri
 pub(in crate::shard) async fn holdings<E: Env>(shard: &Shard<E>) -> Vec<Holding> {
     let (image, here) = (shard.mailbox.image(), (shard.config.node_id, shard.index));
     let led = image.topics().flat_map(|topic| {
-        let led = (0..).zip(&topic.partitions).filter(|(_, partition)| partition.leader() == here);
+        let led = (0..).zip(&topic.partitions).filter(|(_, partition)| partition.leader() == Some(here));
         led.map(|(index, _)| PartitionId { topic: topic.id, index })
     });
     let measure = async |id: PartitionId| {

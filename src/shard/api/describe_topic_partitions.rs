@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::admin::{Admin, TOPIC_OPERATIONS, broker_ids, missing_topic, topic_name};
+use super::admin::{Admin, TOPIC_OPERATIONS, broker_ids, missing_topic, offline_replicas, topic_name};
 use crate::metadata::{Image, Topic, name};
 
 pub(crate) fn handle(
@@ -60,7 +60,7 @@ fn page<'a>(
         let count = topic.partitions.len();
         let start = if name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
-        response.topics.push(describe(topic, start..end));
+        response.topics.push(describe(image, topic, start..end));
         if end < count {
             return response.with_next_cursor(cursor(name, end));
         }
@@ -69,17 +69,18 @@ fn page<'a>(
     response
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> ResponseTopic {
+fn describe(image: &Image, topic: &Topic, indexes: Range<usize>) -> ResponseTopic {
     let describe_partition = |index: usize| {
         let partition = &topic.partitions[index];
         ResponsePartition::default()
             .with_partition_index(index as i32)
-            .with_leader_id(partition.leader_broker.0.into())
+            .with_leader_id(partition.leader_broker.map_or(-1, |leader| leader.0).into())
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(partition.brokers()))
             .with_isr_nodes(broker_ids(partition.isr.iter().copied()))
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(broker_ids(partition.eligible.iter().copied())))
+            .with_last_known_elr(Some(broker_ids(partition.last_leader)))
+            .with_offline_replicas(offline_replicas(image, partition))
     };
     ResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))

@@ -1,8 +1,8 @@
 //! Metadata: tells clients where to send their records, and creates the topics that they miss.
 //!
-//! Each shard is listed as a node, and a partition's leader is its shard, so clients connect to the core that
-//! owns it. Replicas, the ISR and the controller are brokers. A topic is described once however often it is
-//! asked for.
+//! Each shard of a live broker is listed as a node, and a partition's leader is its shard, so clients connect
+//! to the core that owns it. Replicas, the ISR and the controller are brokers. A topic is described once
+//! however often it is asked for.
 
 use hashlink::LinkedHashSet;
 use kafka_protocol::ResponseError;
@@ -13,7 +13,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 
 use super::admin::{Admin, CLUSTER_OPERATIONS, MAX_TOPICS_PER_CHANGE, TOPIC_OPERATIONS};
-use super::admin::{broker_ids, missing_topic, text, topic_name};
+use super::admin::{broker_ids, missing_topic, offline_replicas, text, topic_name};
 use crate::controller::{Command, Layout, NewTopic};
 use crate::metadata::{Image, Partition, Topic, name};
 use crate::types::{ShardIndex, TopicId, WireNodeId};
@@ -41,7 +41,7 @@ pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i1
     };
     let image = cx.mailbox.image();
     let mut topics: Vec<MetadataResponseTopic> = match wanted {
-        None => image.topics().map(|topic| describe(topic)).collect(),
+        None => image.topics().map(|topic| describe(&image, topic)).collect(),
         Some(wanted) => wanted.into_iter().map(|wanted| answer(&image, wanted, &failures, version)).collect(),
     };
     if request.include_topic_authorized_operations {
@@ -50,7 +50,7 @@ pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i1
     let mut response = MetadataResponse::default()
         .with_brokers(nodes(&image, cx.listener))
         .with_cluster_id(Some(text(cx.cluster_id)))
-        .with_controller_id(cx.config.node_id.0.into())
+        .with_controller_id(cx.controller_id(&image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -108,7 +108,7 @@ fn answer(image: &Image, wanted: Wanted, failures: &Failures, version: i16) -> M
     let failed = |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
     match wanted {
         Wanted::Name(name) => match image.topic_by_name(&name) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None => {
                 let error = failures.get(&name).copied().unwrap_or_else(|| missing_topic(&name).error);
                 failed(error).with_name(Some(name))
@@ -118,21 +118,23 @@ fn answer(image: &Image, wanted: Wanted, failures: &Failures, version: i16) -> M
             .with_name(Some(TopicName::default()))
             .with_topic_id(id.into()),
         Wanted::Id(id) => match image.topic_by_id(id) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None => failed(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id.into()),
         },
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     let describe_partition = |(index, partition): (i32, &Partition)| {
-        let (broker, shard) = partition.leader();
+        let leader = partition.leader().map(|(broker, shard)| WireNodeId::new(broker, shard).get());
         MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(WireNodeId::new(broker, shard).get().into())
+            .with_error_code(if leader.is_some() { 0 } else { ResponseError::LeaderNotAvailable.code() })
+            .with_leader_id(leader.unwrap_or(-1).into())
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(partition.brokers()))
             .with_isr_nodes(broker_ids(partition.isr.iter().copied()))
+            .with_offline_replicas(offline_replicas(image, partition))
     };
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
@@ -142,7 +144,8 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
 }
 
 fn nodes(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
-    let reachable = image.brokers().filter_map(|broker| Some((broker, broker.endpoint(listener)?)));
+    let live = image.brokers().filter(|broker| image.is_live(broker.id));
+    let reachable = live.filter_map(|broker| Some((broker, broker.endpoint(listener)?)));
     let nodes = reachable.flat_map(|(broker, endpoint)| {
         (0..).zip(&endpoint.ports).map(|(shard, &port)| {
             MetadataResponseBroker::default()

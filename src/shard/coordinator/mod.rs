@@ -84,7 +84,7 @@ impl<E: Env> Shard<E> {
         let partitions = image.topic_by_name(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
         let led = (0..)
             .zip(partitions)
-            .filter(|(_, partition)| partition.leader() == (self.config.node_id, self.index));
+            .filter(|(_, partition)| partition.leader() == Some((self.config.node_id, self.index)));
         led.map(|(index, _)| index).collect()
     }
 

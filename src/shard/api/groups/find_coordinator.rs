@@ -38,16 +38,20 @@ pub(super) async fn handle(
     let image = cx.mailbox.image();
     let find = |key: &str| {
         let Ok(topic) = &topic else { return missing.clone() };
-        let (broker, shard) =
-            topic.partitions[group::partition_for(key, topic.partitions.len()) as usize].leader();
-        match image.broker(broker).and_then(|broker| broker.endpoint(cx.listener)) {
-            None => missing.clone().with_error_code(ResponseError::CoordinatorNotAvailable.code()),
-            Some(endpoint) => missing
-                .clone()
-                .with_node_id(WireNodeId::new(broker, shard).get().into())
-                .with_host(text(&endpoint.host))
-                .with_port(endpoint.ports[usize::from(shard.0)].into()),
-        }
+        let index = group::partition_for(key, topic.partitions.len());
+        let unavailable = |cause: &str| {
+            let message = format!("Partition {index} of {OFFSETS_TOPIC}, which holds the group, {cause}.");
+            let missing = missing.clone().with_error_code(ResponseError::CoordinatorNotAvailable.code());
+            missing.with_error_message(Some(text(&message)))
+        };
+        let Some((broker, shard)) = topic.partitions[index as usize].leader() else {
+            return unavailable("has no leader: start a broker that has a replica of it");
+        };
+        let Some(endpoint) = image.broker(broker).and_then(|broker| broker.endpoint(cx.listener)) else {
+            return unavailable(&format!("is led by broker {broker}, which has no listener {}", cx.listener));
+        };
+        let found = missing.clone().with_node_id(WireNodeId::new(broker, shard).get().into());
+        found.with_host(text(&endpoint.host)).with_port(endpoint.ports[usize::from(shard.0)].into())
     };
     if version >= FIRST_WITH_MANY_KEYS {
         let keys = request.coordinator_keys.into_iter();

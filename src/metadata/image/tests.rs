@@ -1,0 +1,70 @@
+
+use super::*;
+use crate::metadata::Partition;
+use crate::types::ShardIndex;
+
+fn id(number: u128) -> TopicId {
+    TopicId(number.to_be_bytes())
+}
+
+fn partition(shard: u16) -> Partition {
+    Partition::new([(BrokerId(1), ShardIndex(shard))].into())
+}
+
+fn create(image: &mut Image, number: u128, name: &str) {
+    let overrides = [("segment.ms".to_owned(), "1000".to_owned())].into();
+    let topic = Topic { id: id(number), name: name.to_owned(), overrides, partitions: vec![partition(0)] };
+    image.replay(Record::TopicSet(topic)).unwrap();
+}
+
+#[test]
+fn an_older_image_is_untouched_by_later_records() {
+    let mut image = Image::default();
+    create(&mut image, 1, "a");
+    let older = image.clone();
+    image.replay(Record::PartitionsAdded { topic: id(1), partitions: vec![partition(1)] }).unwrap();
+    assert_eq!(older.topic_by_name("a").unwrap().partitions.len(), 1);
+    assert_eq!(image.topic_by_name("a").unwrap().partitions.len(), 2);
+    assert_eq!(image.topic_by_id(id(1)), image.topic_by_name("a"));
+    assert!(image.version() > older.version());
+}
+
+#[test]
+fn changed_since_gives_each_changed_topic_before_and_after() {
+    let mut image = Image::default();
+    (0..1000).for_each(|number| create(&mut image, number, &format!("t{number}")));
+    let older = image.clone();
+    image.replay(Record::TopicDeleted(id(500))).unwrap();
+    create(&mut image, 5000, "t500");
+    image.replay(Record::PartitionsAdded { topic: id(7), partitions: vec![partition(1)] }).unwrap();
+    let size = |topic: Option<Arc<Topic>>| topic.map(|topic| (topic.id, topic.partitions.len()));
+    let changed = image.changed_since(&older).into_iter().map(|(before, after)| (size(before), size(after)));
+    let expected =
+        [(Some((id(7), 1)), Some((id(7), 2))), (Some((id(500), 1)), None), (None, Some((id(5000), 1)))];
+    assert_eq!(changed.collect::<Vec<_>>(), expected);
+    assert!(image.has_same_broker_settings(&older));
+}
+
+#[test]
+fn an_image_rebuilt_from_its_encoding_has_the_same_indexes_and_totals() {
+    let mut image = Image::default();
+    create(&mut image, 1, "a.b");
+    create(&mut image, 2, "c.d");
+    image.replay(Record::PartitionsAdded { topic: id(2), partitions: vec![partition(3)] }).unwrap();
+    image.replay(Record::TopicDeleted(id(2))).unwrap();
+    image.replay(Record::ProducerIdsIssued { end: 2000 }).unwrap();
+    let settings = BTreeMap::from([("a".to_owned(), "b".to_owned())]);
+    image.replay(Record::TopicSettingsSet { topic: id(1), overrides: settings.clone() }).unwrap();
+    image.replay(Record::BrokerSettingsSet { broker: None, settings }).unwrap();
+    let broker = Registration { id: BrokerId(1), shards: 4, ..Registration::default() };
+    image.replay(Record::BrokerRegistered(broker, BrokerEpoch(7))).unwrap();
+    image.replay(Record::BrokerStateSet(BrokerId(1), BrokerState::Live)).unwrap();
+    let changes = vec![PartitionChange::between(0, &partition(0), partition(2))];
+    image.replay(Record::PartitionsChanged { topic: id(1), changes }).unwrap();
+    assert_eq!(borsh::from_slice::<Image>(&borsh::to_vec(&image).unwrap()).unwrap(), image);
+}
+
+#[test]
+fn a_record_for_a_missing_topic_is_an_error() {
+    assert!(Image::default().replay(Record::TopicDeleted(id(1))).is_err());
+}
