@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -38,6 +38,13 @@ impl Broker {
     }
 
     fn launch(disk_bytes: Option<u64>, settings: &[&str]) -> Broker {
+        let mut broker = Broker::prepare(disk_bytes);
+        broker.restart(settings);
+        broker
+    }
+
+    /// Has its ports and its directory, but no process yet.
+    pub(super) fn prepare(disk_bytes: Option<u64>) -> Broker {
         let mut broker =
             Broker { process: None, dir: temp_dir(), claim: claim_ports(), settings: Vec::new(), disk_bytes };
         let disk = broker.dir.path().join("disk");
@@ -50,13 +57,16 @@ impl Broker {
             "shards=2".into(),
             "shard.port.stride=1".into(),
         ];
-        broker.restart(settings);
         broker
     }
 
     /// Starts the broker again after `kill` or `stop`. Earlier settings stay unless given anew.
     pub(crate) fn restart(&mut self, settings: &[&str]) {
         self.spawn(settings);
+        self.wait_until_ready();
+    }
+
+    pub(crate) fn wait_until_ready(&mut self) {
         let (process, stdout) = (self.process.as_mut().unwrap(), self.dir.path().join("stdout"));
         wait_until("the broker to be ready", || {
             assert_eq!(process.try_wait().unwrap(), None, "the broker did not start");
@@ -71,12 +81,18 @@ impl Broker {
         self.kill();
     }
 
-    fn spawn(&mut self, settings: &[&str]) {
-        assert!(self.process.is_none(), "the broker is still running");
+    /// For the next start.
+    pub(crate) fn set(&mut self, settings: &[&str]) {
         for setting in settings {
             self.settings.retain(|old| old.split('=').next() != setting.split('=').next());
             self.settings.push(setting.to_string());
         }
+    }
+
+    /// As `restart`, without the wait.
+    pub(crate) fn spawn(&mut self, settings: &[&str]) {
+        assert!(self.process.is_none(), "the broker is still running");
+        self.set(settings);
         let stdout = self.dir.path().join("stdout");
         let stderr = File::options().create(true).append(true).open(self.dir.path().join("stderr")).unwrap();
         let mut command = self.command();
@@ -98,6 +114,14 @@ impl Broker {
         command
     }
 
+    /// Waits until the process ends by itself, as after a refusal to start.
+    pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
+        let process = self.process.as_mut().expect("a running broker");
+        let status = wait_for("the broker to stop", || process.try_wait().unwrap());
+        self.process = None;
+        status
+    }
+
     /// `kill -9`.
     pub(crate) fn kill(&mut self) {
         let mut process = self.process.take().expect("a running broker");
@@ -109,14 +133,23 @@ impl Broker {
     /// SIGTERM, which must end the broker with status 0.
     pub(crate) fn stop(&mut self) {
         self.signal(Signal::TERM);
-        let process = self.process.as_mut().unwrap();
-        let status = wait_for("the broker to stop", || process.try_wait().unwrap());
-        self.process = None;
+        let status = self.wait_for_exit();
         assert!(status.success(), "a clean stop ended with {status}");
+    }
+
+    /// SIGSTOP. A signal takes effect later than its call, so this waits until every thread stands still.
+    pub(super) fn pause(&self) {
+        self.signal(Signal::STOP);
+        let pid = Pid::from_raw(self.pid() as i32).unwrap();
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+    }
+
+    pub(crate) fn has_process(&self) -> bool {
+        self.process.is_some()
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -130,6 +163,11 @@ impl Broker {
     /// The bootstrap server: shard 0.
     pub(crate) fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port(0))
+    }
+
+    /// For a controller listener. It is the last port of the block, which leaves room for six shards.
+    pub(crate) fn controller_address(&self) -> String {
+        format!("127.0.0.1:{}", self.port(MAX_SHARDS - 1))
     }
 
     /// `log.dirs`, by a path that the test can open.
@@ -172,7 +210,8 @@ impl Drop for Broker {
         let crashed = ended.is_some() || log.contains("panicked");
         if crashed || std::thread::panicking() {
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("The broker's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            let id = self.settings.iter().find_map(|setting| setting.strip_prefix("node.id=")).unwrap();
+            eprintln!("The log of node {id} ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
         assert!(!crashed || std::thread::panicking(), "the broker crashed: {ended:?}");
     }

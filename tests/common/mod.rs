@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub(crate) mod background;
 pub(crate) mod broker;
+pub(crate) mod cluster;
 pub(crate) mod programs;
 
 use std::path::{Path, PathBuf};

@@ -9,8 +9,8 @@ use kafka_protocol::messages::ConsumerProtocolAssignment;
 use kafka_protocol::protocol::Decodable;
 
 use super::SETTINGS;
-use super::program::Program;
 use crate::clients::java;
+use crate::common::background::Program;
 use crate::common::broker::Broker;
 use crate::common::programs::{command, installed, kafka, output, python, source};
 use crate::common::wait_until;

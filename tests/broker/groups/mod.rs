@@ -4,7 +4,6 @@ mod classic;
 mod clients;
 mod consumer;
 mod offsets;
-mod program;
 mod walkthroughs;
 
 /// So that no test waits for what it does not test. A reference Kafka needs them too.

@@ -5,8 +5,8 @@ use std::thread;
 
 use super::SETTINGS;
 use super::clients::shares;
-use super::program::Program;
 use crate::clients::tool;
+use crate::common::background::Program;
 use crate::common::programs::{command, installed, output, python, run, source};
 use crate::common::wait_until;
 use crate::wire::batch::Batch;

@@ -1,6 +1,7 @@
 //! A Kafka client that hides nothing: no retries, and any bytes may be sent.
 
 pub(crate) mod batch;
+pub(crate) mod cluster;
 mod connection;
 mod group;
 mod topic;
