@@ -41,6 +41,8 @@ impl BrokerConfig {
             min_replication_factor: number("policy.min.replication.factor").unwrap_or_default() as usize,
             max_partition_replicas: number("policy.max.partition.replicas").map(|count| count as usize),
         };
+        let throttles =
+            (number("leader.replication.throttled.rate"), number("follower.replication.throttled.rate"));
         let mut topic_defaults = TopicConfig::default();
         for setting in table::TOPIC {
             topic_defaults.set(setting.name, &self.in_force(setting).unwrap_or_default());
@@ -48,6 +50,7 @@ impl BrokerConfig {
         self.max_connections = max_connections;
         self.cleaner_buffer_bytes = cleaner_buffer_bytes;
         self.cleaner_backoff = std::time::Duration::from_millis(backoff_ms).min(LONGEST_IDLE);
+        (self.leader_throttle, self.follower_throttle) = throttles;
         self.policies = policies;
         self.topic_defaults = topic_defaults;
     }

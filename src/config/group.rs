@@ -1,7 +1,7 @@
 //! The settings of consumer groups and of the topic that stores them.
 
 use super::ConfigError;
-use super::given::{Given, Remarks};
+use super::given::Given;
 use super::kind::items;
 
 /// A way for the broker to assign partitions.
@@ -37,12 +37,13 @@ pub(crate) struct GroupConfig {
     pub(crate) retention_ms: i64,
     pub(crate) retention_check_interval_ms: i64,
     pub(crate) topic_partitions: i32,
-    pub(crate) topic_replication_factor: i16,
+    /// None leaves it to the size of the cluster.
+    pub(crate) topic_replication_factor: Option<i16>,
     pub(crate) topic_segment_bytes: u64,
 }
 
 impl GroupConfig {
-    pub(super) fn read(given: &Given, remarks: &mut Remarks) -> Result<Self, ConfigError> {
+    pub(super) fn read(given: &Given) -> Result<Self, ConfigError> {
         let named =
             |name| [Assignor::Uniform, Assignor::Range].into_iter().find(|known| known.name() == name);
         let policy = given.text("group.consumer.migration.policy");
@@ -61,13 +62,13 @@ impl GroupConfig {
             retention_ms: given.parsed::<i64>("offsets.retention.minutes") * 60_000,
             retention_check_interval_ms: given.parsed("offsets.retention.check.interval.ms"),
             topic_partitions: given.parsed("offsets.topic.num.partitions"),
-            topic_replication_factor: given.parsed("offsets.topic.replication.factor"),
+            topic_replication_factor: given.text("offsets.topic.replication.factor").parse().ok(),
             topic_segment_bytes: given.parsed("offsets.topic.segment.bytes"),
         };
-        config.check(given, remarks).map(|()| config)
+        config.check(given).map(|()| config)
     }
 
-    fn check(&self, given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
+    fn check(&self, given: &Given) -> Result<(), ConfigError> {
         // Either of two settings may be the one that was given.
         let clash = |first, second, problem| {
             given.error(if given.get(first).is_some() { first } else { second }, problem)
@@ -87,11 +88,6 @@ impl GroupConfig {
         }
         if self.assignors.is_empty() {
             return Err(given.error("group.consumer.assignors", "expected uniform, range or both"));
-        }
-        if self.topic_replication_factor > 1 {
-            let problem =
-                "there is one broker, so the offsets topic is not created and groups wait: set it to 1";
-            remarks.warnings.push(given.error("offsets.topic.replication.factor", problem).0);
         }
         Ok(())
     }

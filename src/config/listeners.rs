@@ -1,12 +1,13 @@
 //! Turns Kafka's listener settings into the addresses to bind and to advertise.
 //!
-//! Every listener that comes out is for plaintext clients, and has a port of its own for each shard.
+//! Every listener that comes out is plaintext. One for clients has a port for each shard, and the
+//! controller's has one port.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::given::{Given, Remarks};
 use super::kind::items;
-use super::{ConfigError, machine, quoted};
+use super::{ConfigError, cluster, machine, quoted};
 
 const MAX_LISTENERS: usize = 16;
 const MAX_NAME_BYTES: usize = 255;
@@ -26,6 +27,11 @@ pub(crate) struct ListenerConfig {
     pub(crate) advertised_port: u16,
 }
 
+pub(super) struct Listeners {
+    pub(super) clients: Vec<ListenerConfig>,
+    pub(super) controller: Option<ListenerConfig>,
+}
+
 struct Endpoint {
     name: String,
     host: String,
@@ -37,31 +43,41 @@ pub(super) fn resolve(
     shards: u16,
     stride: u16,
     remarks: &mut Remarks,
-) -> Result<Vec<ListenerConfig>, ConfigError> {
+) -> Result<Listeners, ConfigError> {
     let is_controller = |endpoint: &Endpoint| {
         items(given.text("controller.listener.names")).any(|name| name.eq_ignore_ascii_case(&endpoint.name))
     };
-    let (controllers, bound): (Vec<_>, Vec<_>) =
+    let (has_clients, has_controller) = cluster::roles(given);
+    let (mut controllers, mut bound): (Vec<_>, Vec<_>) =
         endpoints(given, "listeners")?.into_iter().partition(is_controller);
-    remarks
-        .without_effect
-        .extend(controllers.iter().map(|endpoint| format!("the {} listener", endpoint.name)));
-    if bound.is_empty() {
+    let mut unused = controllers.split_off(controllers.len().min(has_controller.into()));
+    if !has_clients {
+        unused.append(&mut bound);
+    }
+    remarks.without_effect.extend(unused.iter().map(|endpoint| format!("the {} listener", endpoint.name)));
+    if has_clients && bound.is_empty() {
         return Err(
             given.error("listeners", "none is for clients: add one such as PLAINTEXT://127.0.0.1:9092")
         );
     }
     for endpoint in &bound {
-        check_plaintext(given, &endpoint.name)?;
+        check_plaintext(given, &endpoint.name, None)?;
     }
-    let mut advertised = endpoints(given, "advertised.listeners")?;
-    advertised.retain(|endpoint| !is_controller(endpoint));
+    let controller = controllers.pop();
+    if let Some(endpoint) = &controller {
+        check_plaintext(given, &endpoint.name, Some("PLAINTEXT"))?;
+        check_controller_port(given, endpoint, &bound, shards, stride)?;
+    }
+    let (for_controllers, mut advertised): (Vec<_>, Vec<_>) =
+        endpoints(given, "advertised.listeners")?.into_iter().partition(is_controller);
+    advertised.retain(|_| has_clients);
     check_advertised(given, &advertised, &bound)?;
     check_room(given, "listeners", &bound, shards, stride)?;
     check_room(given, "advertised.listeners", &advertised, shards, stride)?;
     check_overlap(given, &bound, shards, stride)?;
 
-    let listeners = bound.iter().map(|endpoint| {
+    advertised.extend(for_controllers);
+    let mut listener = |endpoint: &Endpoint| {
         let public = advertised.iter().find(|public| public.name == endpoint.name).unwrap_or(endpoint);
         if endpoint.port == 0 && public.port != 0 {
             remarks.warnings.push(format!(
@@ -73,11 +89,18 @@ pub(super) fn resolve(
             name: endpoint.name.clone(),
             host: endpoint.host.clone(),
             port: endpoint.port,
-            advertised_host: if is_wildcard(&public.host) { machine::host_name() } else { public.host.clone() },
+            advertised_host: if is_wildcard(&public.host) {
+                machine::host_name()
+            } else {
+                public.host.clone()
+            },
             advertised_port: if public.port == 0 { endpoint.port } else { public.port },
         }
-    });
-    Ok(listeners.collect())
+    };
+    Ok(Listeners {
+        controller: controller.as_ref().map(&mut listener),
+        clients: bound.iter().map(listener).collect(),
+    })
 }
 
 /// Parses `HOST:PORT`, where the host is empty, a name, an IPv4 address, or an IPv6 address in brackets.
@@ -124,10 +147,10 @@ fn endpoints(given: &Given, setting: &str) -> Result<Vec<Endpoint>, ConfigError>
     Ok(endpoints)
 }
 
-fn check_plaintext(given: &Given, listener: &str) -> Result<(), ConfigError> {
+fn check_plaintext(given: &Given, listener: &str, default: Option<&'static str>) -> Result<(), ConfigError> {
     let known =
         |text: &str| PROTOCOLS.into_iter().find(|protocol| protocol.eq_ignore_ascii_case(text.trim()));
-    let mut protocol = known(listener);
+    let mut protocol = known(listener).or(default);
     for item in items(given.text(PROTOCOL_MAP)) {
         let Some((name, mapped)) = item.split_once(':').and_then(|(name, rest)| Some((name, known(rest)?)))
         else {
@@ -189,11 +212,31 @@ fn check_room(
     }
 }
 
+fn share_a_host(one: &Endpoint, other: &Endpoint) -> bool {
+    one.host == other.host || is_wildcard(&one.host) || is_wildcard(&other.host)
+}
+
+fn check_controller_port(
+    given: &Given,
+    controller: &Endpoint,
+    bound: &[Endpoint],
+    shards: u16,
+    stride: u16,
+) -> Result<(), ConfigError> {
+    let Endpoint { name, port, .. } = controller;
+    let clashes = |other: &&Endpoint| {
+        share_a_host(controller, other) && ports(other, shards, stride).any(|taken| taken == u32::from(*port))
+    };
+    let Some(Endpoint { name: other, .. }) = bound.iter().find(clashes) else { return Ok(()) };
+    let problem = format!(
+        "{name} and a shard of {other} would both need port {port}: move one, or change shard.port.stride"
+    );
+    Err(given.error("listeners", problem))
+}
+
 fn check_overlap(given: &Given, bound: &[Endpoint], shards: u16, stride: u16) -> Result<(), ConfigError> {
     for (index, one) in bound.iter().enumerate() {
-        let same_host =
-            |other: &&Endpoint| one.host == other.host || is_wildcard(&one.host) || is_wildcard(&other.host);
-        for other in bound[..index].iter().filter(same_host) {
+        for other in bound[..index].iter().filter(|other| share_a_host(one, other)) {
             let taken: Vec<u32> = ports(other, shards, stride).collect();
             if let Some(port) = ports(one, shards, stride).find(|port| taken.contains(port)) {
                 let (first, second) = (&other.name, &one.name);

@@ -3,6 +3,7 @@
 //! A [`BrokerConfig`] that loads is consistent. Whatever it accepts and does not act on is named in a
 //! warning, and whatever would be unsafe to ignore is refused.
 
+mod cluster;
 mod describe;
 mod dynamic;
 mod given;
@@ -14,6 +15,7 @@ mod properties;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +24,7 @@ use std::time::Duration;
 use self::given::{Given, Remarks};
 use self::table::{MAX_SHARDS, MIN_SHARD_MEMORY_BYTES, Setting};
 pub(crate) use self::{
+    cluster::{Address, ClusterConfig, MAX_VOTERS, Voter},
     describe::{Described, settings_help},
     dynamic::{check_broker_setting, default_broker_list},
     group::{Assignor, GroupConfig},
@@ -29,6 +32,7 @@ pub(crate) use self::{
     listeners::ListenerConfig,
     machine::usable_cpus,
     table::Effect,
+    throttle::ThrottledReplicas,
     topic::{TopicConfig, check_topic_setting, default_topic_list},
 };
 use crate::types::{BrokerId, Durability};
@@ -52,7 +56,7 @@ pub(crate) struct ConfigError(String);
 #[derive(Clone, Debug)]
 pub(crate) struct BrokerConfig {
     pub(crate) node_id: BrokerId,
-    /// Those for clients. There is at least one.
+    /// Those for clients. A broker has at least one.
     pub(crate) listeners: Vec<ListenerConfig>,
     /// There is at least one.
     pub(crate) log_dirs: Vec<PathBuf>,
@@ -83,6 +87,10 @@ pub(crate) struct BrokerConfig {
     pub(crate) cleaner_backoff: Duration,
     /// For each shard. None leaves the size to the shard's budget.
     pub(crate) cleaner_buffer_bytes: Option<usize>,
+    /// Bytes a second for the whole broker, sent to throttled replicas and received by them.
+    pub(crate) leader_throttle: Option<u64>,
+    pub(crate) follower_throttle: Option<u64>,
+    pub(crate) cluster: ClusterConfig,
     pub(crate) policies: Policies,
     pub(crate) groups: GroupConfig,
     topic_defaults: TopicConfig,
@@ -103,7 +111,6 @@ impl BrokerConfig {
         overrides: &[String],
     ) -> Result<(Self, Vec<String>), ConfigError> {
         let (given, mut remarks) = Given::read(file, overrides)?;
-        check_single_node(&given, &mut remarks)?;
         check_no_authorizer(&given)?;
         check_http_listener(&given, &mut remarks)?;
         let shards = match given.get("shards") {
@@ -112,9 +119,11 @@ impl BrokerConfig {
         };
         let shard_port_stride = given.parsed("shard.port.stride");
         let unless_negative = |name| usize::try_from(given.parsed::<i64>(name)).ok();
+        let listeners = listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?;
         let mut config = BrokerConfig {
             node_id: BrokerId(given.parsed("node.id")),
-            listeners: listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?,
+            cluster: ClusterConfig::read(&given, &listeners, &mut remarks)?,
+            listeners: listeners.clients,
             log_dirs: log_dirs(&given)?,
             shards,
             shard_port_stride,
@@ -138,7 +147,7 @@ impl BrokerConfig {
             producer_id_expiration_ms: given.parsed("producer.id.expiration.ms"),
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
             rack: rack(&given)?,
-            groups: GroupConfig::read(&given, &mut remarks)?,
+            groups: GroupConfig::read(&given)?,
             retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
             cleaner_enable: given.parsed("log.cleaner.enable"),
             given,
@@ -147,6 +156,8 @@ impl BrokerConfig {
             max_connections: 0,
             cleaner_backoff: Duration::ZERO,
             cleaner_buffer_bytes: None,
+            leader_throttle: None,
+            follower_throttle: None,
             policies: Policies::default(),
             topic_defaults: TopicConfig::default(),
         };
@@ -157,6 +168,14 @@ impl BrokerConfig {
             .map_err(|cause| ConfigError(format!("the defaults for topics: {cause}")))?;
         remarks.warnings.extend(config.unreachable_message_size(config.topic_defaults.max_message_bytes));
         Ok((config, remarks.into_warnings()))
+    }
+
+    /// The replicas of a new internal topic. Nodes that have both roles expect their fellow voters to be
+    /// brokers too, so that a cluster which is still starting does not settle for fewer.
+    pub(crate) fn internal_replication_factor(&self, registered_brokers: usize) -> i16 {
+        let ClusterConfig { is_broker, is_controller, voters, .. } = &self.cluster;
+        let expected = if *is_broker && *is_controller { voters.len() } else { 0 };
+        self.groups.topic_replication_factor.unwrap_or(expected.max(registered_brokers).clamp(1, 3) as i16)
     }
 
     /// A larger request closes its connection.
@@ -189,45 +208,6 @@ fn check_value(setting: &Setting, name: &str, value: &str) -> Result<Effect, Str
 
 fn interval(given: &Given, name: &str) -> Duration {
     Duration::from_millis(given.parsed(name)).min(LONGEST_IDLE)
-}
-
-/// A node that was meant to join others would otherwise start as a cluster of its own.
-fn check_single_node(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
-    const ALONE: &str = "corelog runs as a single node that is its own controller";
-    let roles = given.text("process.roles");
-    // No roles at all is how a ZooKeeper-era file says it.
-    if roles.contains("broker") != roles.contains("controller") {
-        return Err(given.error("process.roles", format!("{ALONE}: use broker,controller")));
-    }
-    for name in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
-        if items(given.text(name)).count() > 1 {
-            return Err(given.error(name, format!("{ALONE}: list only this node, or remove the setting")));
-        }
-    }
-    if let Some(voter) = items(given.text("controller.quorum.voters")).next() {
-        let parts = voter.split_once('@').filter(|(_, address)| listeners::host_and_port(address).is_some());
-        let node_id: i32 = given.parsed("node.id");
-        if parts.and_then(|(id, _)| id.parse().ok()) != Some(node_id) {
-            let problem = format!("{ALONE}, and node.id is {node_id}: expected {node_id}@HOST:PORT");
-            return Err(given.error("controller.quorum.voters", problem));
-        }
-    }
-    if let Some(server) = items(given.text("controller.quorum.bootstrap.servers")).next() {
-        if listeners::host_and_port(server).is_none() {
-            return Err(given.error("controller.quorum.bootstrap.servers", "expected HOST:PORT"));
-        }
-        remarks.without_effect.insert("controller.quorum.bootstrap.servers".to_owned());
-    }
-    if given.parsed::<i16>("policy.min.replication.factor") > 1 {
-        let problem = "there is one broker, so no topic can be created: set it to 1";
-        remarks.warnings.push(given.error("policy.min.replication.factor", problem).0);
-    }
-    if given.parsed::<i16>("default.replication.factor") > 1 {
-        let problem =
-            "there is one broker, so creating a topic with the default factor will fail: set it to 1";
-        remarks.warnings.push(given.error("default.replication.factor", problem).0);
-    }
-    Ok(())
 }
 
 fn check_no_authorizer(given: &Given) -> Result<(), ConfigError> {

@@ -144,8 +144,9 @@ pub(super) static BROKER: &[Setting] = &[
         "How often expired offsets and unused groups are removed."),
     broker(&[("offsets.topic.num.partitions", 1)], Integer(1, 1000), Some("50"),
         "Partitions of `__consumer_offsets`, when it is created."),
-    broker(&[("offsets.topic.replication.factor", 1)], Integer(1, i16::MAX as i64), Some("1"),
-        "Its replicas. It is not created, and groups wait, while there are fewer brokers."),
+    broker(&[("offsets.topic.replication.factor", 1)], Integer(1, i16::MAX as i64), None,
+        "Its replicas. It is not created, and groups wait, while there are fewer brokers. By default up to 3: \
+         one for each registered broker or, on a node with both roles, for each voter."),
     broker(&[("offsets.topic.segment.bytes", 1)], Size(1 << 20, INT), Some("104857600"),
         "Its segment.bytes, when it is created."),
     broker(&[("max.request.partition.size.limit", 1)], Integer(1, INT), Some("2000"),
@@ -159,16 +160,34 @@ pub(super) static BROKER: &[Setting] = &[
         "A limit on the memory for the keys of partitions under compaction, split evenly among shards. It can \
          only lower the limit that follows from memory."),
     broker(&[("process.roles", 1)], AnyOf(&["broker", "controller"]), Some("broker,controller"),
-        "Must name both roles: a node is its own controller."),
+        "A broker holds partitions. A controller is a voter of the quorum that holds the metadata."),
     broker(&[("controller.listener.names", 1)], List, Some("CONTROLLER"),
-        "Listeners that are not for clients. They are not opened."),
+        "Listeners that are not for clients. A controller opens the first, for the other nodes."),
     broker(&[("listener.security.protocol.map", 1)], List, None,
-        "NAME:PROTOCOL for each listener that is not named after its protocol. Client listeners must be \
+        "NAME:PROTOCOL for each listener that is not named after its protocol. Every listener must be \
          PLAINTEXT."),
     broker(&[("controller.quorum.voters", 1)], List, None,
-        "ID@HOST:PORT of each voter. It may name only this node."),
+        "ID@HOST:PORT of each voter. A new cluster forms when all of them are up."),
     broker(&[("controller.quorum.bootstrap.servers", 1)], List, None,
-        "HOST:PORT of each controller. It may name only one, which is taken to be this node."),
+        "HOST:PORT of each voter, in place of controller.quorum.voters."),
+    broker(&[("controller.quorum.election.timeout.ms", 1)], Integer(200, 600_000), Some("1000"),
+        "About how long the voters hear nothing from their leader before they elect another."),
+    broker(&[("broker.heartbeat.interval.ms", 1)], Integer(10, INT), Some("250"),
+        "How often a broker tells the controller that all of its shards are working."),
+    broker(&[("broker.session.timeout.ms", 1)], Integer(200, INT), Some("3000"),
+        "How long the controller waits for a heartbeat before it fences a broker and moves its leaderships."),
+    broker(&[("inter.broker.listener.name", 1)], Text, None,
+        "The listener on which other brokers replicate from this one. By default PLAINTEXT, or else the first."),
+    broker(&[("replica.lag.time.max.ms", 1)], Integer(100, LONG), Some("30000"),
+        "A follower that has not caught up for this long leaves the in-sync replicas."),
+    broker(&[("auto.leader.rebalance.enable", 1)], Boolean, Some("true"),
+        "Whether the controller gives partitions back to their preferred leaders."),
+    broker(&[("leader.imbalance.check.interval.seconds", 1)], Integer(1, INT), Some("300"),
+        "How often it does so."),
+    broker(&[("leader.replication.throttled.rate", 1)], Size(0, LONG), None,
+        "Bytes a second that this broker sends to throttled replicas that are not in sync."),
+    broker(&[("follower.replication.throttled.rate", 1)], Size(0, LONG), None,
+        "Bytes a second that this broker's throttled replicas receive while they are not in sync."),
     broker(&[("authorizer.class.name", 1)], Text, None, "Must be empty: there is no access control."),
     Setting { effect: Effect::None, ..broker(&[("http.listener", 1)], Text, None,
         "HOST:PORT, or off. Checked, but has no effect yet: there is no HTTP server.") },
@@ -215,15 +234,21 @@ pub(super) static TOPIC: &[Setting] = &[
         "The level when the broker compresses with zstd."),
     topic("delete.protection", &[("policy.delete.protection", 1)], Boolean, "false",
         "Whether deleting the topic is refused. Kafka has no such setting."),
+    topic("min.insync.replicas", &[("min.insync.replicas", 1)], Integer(1, INT), "1",
+        "With fewer replicas in sync, acks=all is refused. It counts for at most the replication factor."),
+    topic("unclean.leader.election.enable", &[("unclean.leader.election.enable", 1)], Boolean, "false",
+        "Whether a replica that may lack acknowledged records leads when no other can."),
+    topic("leader.replication.throttled.replicas", &[], Replicas, "",
+        "The replicas that keep to leader.replication.throttled.rate when they lead."),
+    topic("follower.replication.throttled.replicas", &[], Replicas, "",
+        "The replicas that keep to follower.replication.throttled.rate when they follow."),
 
     inert("compression.lz4.level", &[("compression.lz4.level", 1)], Integer(1, 17), "9"),
     inert("errors.deadletterqueue.group.enable", &[], Boolean, "false"),
     inert("file.delete.delay.ms", &[("log.segment.delete.delay.ms", 1)], Integer(0, LONG), "60000"),
     inert("flush.messages", &[("log.flush.interval.messages", 1)], Integer(1, LONG), NEVER),
     inert("flush.ms", &[("log.flush.interval.ms", 1)], Integer(0, LONG), NEVER),
-    inert("follower.replication.throttled.replicas", &[], Replicas, ""),
     inert("index.interval.bytes", &[("log.index.interval.bytes", 1)], Size(0, INT), "4096"),
-    inert("leader.replication.throttled.replicas", &[], Replicas, ""),
     inert("local.retention.bytes", &[("log.local.retention.bytes", 1)], Size(-2, LONG), "-2"),
     inert("local.retention.ms", &[("log.local.retention.ms", 1)], Integer(-2, LONG), "-2"),
     inert("max.decompressed.message.bytes", &[("max.decompressed.message.bytes", 1)], Size(1, INT - 8),
@@ -232,7 +257,6 @@ pub(super) static TOPIC: &[Setting] = &[
     inert("message.format.version", &[("log.message.format.version", 1)], Text, "3.0-IV1"),
     inert("message.timestamp.difference.max.ms", &[("log.message.timestamp.difference.max.ms", 1)],
         Integer(0, LONG), NEVER),
-    inert("min.insync.replicas", &[("min.insync.replicas", 1)], Integer(1, INT), "1"),
     inert("preallocate", &[("log.preallocate", 1)], Boolean, "false"),
     inert("remote.copy.lag.bytes", &[("log.remote.copy.lag.bytes", 1)], Size(-1, LONG), "-1"),
     inert("remote.copy.lag.ms", &[("log.remote.copy.lag.ms", 1)], Integer(-1, LONG), "0"),
@@ -240,11 +264,12 @@ pub(super) static TOPIC: &[Setting] = &[
     inert("remote.log.delete.on.disable", &[], Boolean, "false"),
     inert("remote.storage.enable", &[], Boolean, "false"),
     inert("segment.index.bytes", &[("log.index.size.max.bytes", 1)], Size(4, INT), "10485760"),
-    inert("unclean.leader.election.enable", &[("unclean.leader.election.enable", 1)], Boolean, "false"),
 ];
 
 /// The broker's own settings that can change at run time. The defaults for topics all can.
-const DYNAMIC: [&str; 5] = [
+const DYNAMIC: [&str; 7] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
     "max.connections",
     "log.cleaner.backoff.ms",
     "log.cleaner.dedupe.buffer.size",
@@ -256,11 +281,9 @@ const fn idle(keys: Keys, kind: Kind) -> Setting {
     Setting { default: None, ..inert(keys[0].0, keys, kind, "") }
 }
 
-/// Kafka's throttles and thread counts, which tools set at run time and which are safe to ignore.
+/// Kafka's disk throttle and thread counts, which tools set at run time and which are safe to ignore.
 #[rustfmt::skip]
 pub(super) static DYNAMIC_WITHOUT_EFFECT: &[Setting] = &[
-    idle(&[("leader.replication.throttled.rate", 1)], Size(0, LONG)),
-    idle(&[("follower.replication.throttled.rate", 1)], Size(0, LONG)),
     idle(&[("replica.alter.log.dirs.io.max.bytes.per.second", 1)], Size(0, LONG)),
     idle(&[("background.threads", 1)], Integer(1, INT)),
     idle(&[("log.cleaner.threads", 1)], Integer(0, INT)),

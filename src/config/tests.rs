@@ -43,8 +43,9 @@ fn kafkas_stock_files_load_with_one_warning() {
     let (config, warnings) = load(include_str!("../../tests/fixtures/kafka-4.properties"), &[]).unwrap();
     assert_eq!(addresses(&config), ["PLAINTEXT  9092 as localhost 9092"]);
     assert_eq!(config.socket_receive_buffer_bytes, Some(102_400));
+    assert_eq!(config.cluster.controller_listener.unwrap().advertised_host, "localhost");
     let [warning] = &warnings[..] else { panic!("{warnings:?}") };
-    for name in ["num.io.threads", "num.network.threads", "the CONTROLLER listener"] {
+    for name in ["num.io.threads", "num.network.threads"] {
         assert!(warning.contains(name), "{warning}");
     }
     assert!(!warning.contains("log.segment.bytes"), "{warning}");
@@ -52,6 +53,47 @@ fn kafkas_stock_files_load_with_one_warning() {
     let (config, warnings) = load(include_str!("../../tests/fixtures/kafka-3.properties"), &[]).unwrap();
     assert_eq!(config.node_id, BrokerId(0));
     assert!(matches!(&warnings[..], [warning] if warning.contains("zookeeper.connect")), "{warnings:?}");
+}
+
+#[test]
+fn kafkas_files_for_separate_roles_load() {
+    let shared = "controller.quorum.bootstrap.servers=localhost:9093\ncontroller.listener.names=CONTROLLER\n";
+    let own =
+        "process.roles=controller\nlisteners=CONTROLLER://:9093\nadvertised.listeners=CONTROLLER://c:9093";
+    let (config, warnings) = load(&format!("{shared}{own}"), &[]).unwrap();
+    assert!(config.listeners.is_empty() && !config.cluster.is_broker && warnings.is_empty(), "{warnings:?}");
+    assert_eq!(config.cluster.controller_listener.unwrap().advertised_host, "c");
+
+    let own = "process.roles=broker\nnode.id=2\ninter.broker.listener.name=PLAINTEXT";
+    let cluster = load(&format!("{shared}{own}"), &[]).unwrap().0.cluster;
+    assert!(!cluster.is_controller && !cluster.is_alone());
+    assert_eq!(cluster.voters[0].address.to_string(), "localhost:9093");
+}
+
+#[test]
+fn internal_topics_get_up_to_three_replicas_unless_a_factor_is_set() {
+    let factors =
+        |file| [1, 2, 5].map(|brokers| load(file, &[]).unwrap().0.internal_replication_factor(brokers));
+    assert_eq!(factors(""), [1, 2, 3]);
+    assert_eq!(factors("offsets.topic.replication.factor=2"), [2, 2, 2]);
+    assert_eq!(factors("process.roles=broker\ncontroller.quorum.voters=2@a:1,3@b:1,4@c:1"), [1, 2, 3]);
+    let combined = "listeners=PLAINTEXT://:2,CONTROLLER://:1\ncontroller.quorum.voters=1@a:1,2@b:1,3@c:1";
+    assert_eq!(factors(combined), [3, 3, 3]);
+}
+
+#[test]
+fn throttles_follow_their_settings() {
+    let rate = overrides(&[("leader.replication.throttled.rate", "1M")]);
+    let config = load("", &[]).unwrap().0.altered(&rate, &BTreeMap::new());
+    assert_eq!((config.leader_throttle, config.follower_throttle), (Some(1 << 20), None));
+    let covered = |list| {
+        [(0, 1), (1, 0), (2, 3)]
+            .map(|(index, id)| ThrottledReplicas::parse(list).contains(index, BrokerId(id)))
+    };
+    assert_eq!(
+        [covered(""), covered("*"), covered("2:3, 0:1")],
+        [[false; 3], [true; 3], [true, false, true]]
+    );
 }
 
 #[test]
@@ -117,11 +159,22 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
             "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "no access control",
         ),
-        ("controller.quorum.voters=1@a:1,2@b:1", "single node"),
-        ("controller.quorum.voters=2@a:1", "expected 1@HOST:PORT"),
-        ("controller.quorum.bootstrap.servers=a:1,b:1", "single node"),
-        ("process.roles=broker", "use broker,controller"),
-        ("process.roles=controller", "use broker,controller"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "such as CONTROLLER://"),
+        ("controller.quorum.voters=2@a:1", "add 1@HOST:PORT"),
+        ("controller.quorum.voters=a:1", "is not ID@HOST:PORT"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "repeats an id"),
+        ("controller.quorum.voters=1@a:1\nprocess.roles=broker", "only a broker"),
+        ("controller.quorum.bootstrap.servers=a:1,b:1", "such as CONTROLLER://"),
+        ("controller.quorum.bootstrap.servers=a:1,a:2,a:3,a:4,a:5,a:6,a:7,a:8", "at most 7"),
+        ("process.roles=broker", "needs its controllers"),
+        ("process.roles=controller", "such as CONTROLLER://"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:101\nshards=2", "both need port 101"),
+        (
+            "listeners=PLAINTEXT://:1,CONTROLLER://:2\nlistener.security.protocol.map=CONTROLLER:SSL",
+            "for SSL",
+        ),
+        ("inter.broker.listener.name=INSIDE", "a client listener"),
+        ("broker.heartbeat.interval.ms=2000", "at least twice"),
         ("memory=64M\nshards=2\nlog.dirs=/a,/b", "with 2 log.dirs need at least 96M"),
         ("log.dirs=", "expected a directory"),
         ("log.dirs=/a # the fast disk", "line of its own"),
@@ -203,7 +256,7 @@ fn a_topics_overrides_lie_over_the_brokers_defaults() {
 #[test]
 fn a_topic_setting_is_honoured_exactly_when_it_changes_the_topics_config() {
     let (config, _) = load("", &[]).unwrap();
-    for setting in table::TOPIC {
+    for setting in table::TOPIC.iter().filter(|setting| !setting.name.ends_with("throttled.replicas")) {
         let changes = ["2000000", "LogAppendTime", "1", "compact", "lz4", "true"]
             .iter()
             .any(|value| config.topic_config(&overrides(&[(setting.name, value)])) != config.topic_defaults);

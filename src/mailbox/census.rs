@@ -26,8 +26,8 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub(super) fn new(shards: u16) -> Self {
-        Self { asked: 0.into(), answers: Mutex::new(vec![Answer::default(); shards.into()]) }
+    pub(super) fn new(shards: usize) -> Self {
+        Self { asked: 0.into(), answers: Mutex::new(vec![Answer::default(); shards]) }
     }
 
     fn answers(&self) -> MutexGuard<'_, Vec<Answer>> {

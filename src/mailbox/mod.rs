@@ -26,14 +26,19 @@ use calls::{Calls, MAX_IN_FLIGHT};
 use census::Census;
 pub(crate) use census::Holding;
 
+/// Makes a shard call [`Mailbox::deliver`] soon, but not from within this call.
+pub(crate) type Bell = Box<dyn Fn() + Send + Sync>;
+
 struct Shared {
     /// The version of `image`, so that a shard takes the lock only after a change.
     version: AtomicU64,
     image: Mutex<Image>,
     closed: AtomicBool,
     census: Census,
+    /// By shard: whether it has looked at its mail since the last pulse.
+    pulses: Vec<AtomicBool>,
     /// By shard. They live as long as any end does, so a doorbell never reads as closed.
-    bells: Vec<UnixStream>,
+    bells: Vec<Bell>,
 }
 
 impl Shared {
@@ -42,8 +47,7 @@ impl Shared {
     }
 
     fn ring(&self, shard: usize) {
-        // This fails only if the shard has rings left to read, or has ended.
-        let _ = (&self.bells[shard]).write(&[1]);
+        self.bells[shard]();
     }
 
     fn ring_all(&self) {
@@ -53,28 +57,46 @@ impl Shared {
 
 /// Makes the control thread's end, and one for each shard.
 pub(crate) fn new(shards: u16) -> io::Result<(ControlEnd, Vec<ShardEnd>)> {
-    let (mut bells, mut doorbells) = (Vec::new(), Vec::new());
+    let (mut bells, mut doorbells) = (Vec::<Bell>::new(), Vec::new());
     for _ in 0..shards {
         let (bell, doorbell) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
-        bells.push(bell);
+        // This fails only if the shard has rings left to read, or has ended.
+        bells.push(Box::new(move || drop((&bell).write(&[1]))));
         doorbells.push(doorbell);
     }
+    let (control, links) = connect(bells);
+    Ok((
+        control,
+        links.into_iter().zip(doorbells).map(|(link, doorbell)| ShardEnd { link, doorbell }).collect(),
+    ))
+}
+
+/// For shards that share the caller's thread, one for each bell. Neither end needs a runtime.
+#[cfg(test)]
+pub(crate) fn with_bells(bells: Vec<Bell>) -> (ControlEnd, Vec<Mailbox>) {
+    let (control, links) = connect(bells);
+    (control, links.into_iter().map(Mailbox::new).collect())
+}
+
+fn connect(bells: Vec<Bell>) -> (ControlEnd, Vec<Link>) {
+    let shards = bells.len();
     let shared = Arc::new(Shared {
         version: 0.into(),
         image: Mutex::default(),
         closed: false.into(),
         census: Census::new(shards),
+        pulses: bells.iter().map(|_| false.into()).collect(),
         bells,
     });
-    let (sender, commands) = mpsc::channel(usize::from(shards) * MAX_IN_FLIGHT);
-    let ends = doorbells.into_iter().enumerate().map(|(shard, doorbell)| {
+    let (sender, commands) = mpsc::channel(shards.max(1) * MAX_IN_FLIGHT);
+    let ends = (0..shards).map(|shard| {
         let (reply_sender, replies) = std_mpsc::sync_channel(MAX_IN_FLIGHT);
         let link = Link { shard, shared: Arc::clone(&shared), commands: sender.clone(), replies };
-        (reply_sender, ShardEnd { link, doorbell })
+        (reply_sender, link)
     });
     let (replies, ends) = ends.unzip();
-    Ok((ControlEnd { shared, commands, replies }, ends))
+    (ControlEnd { shared, commands, replies }, ends)
 }
 
 /// Where the reply to one command goes.
@@ -109,6 +131,16 @@ impl ControlEnd {
         self.shared.ring_all();
     }
 
+    /// Whether every shard has looked at its mail since this last said so. It asks them to look again.
+    pub(crate) fn pulse(&self) -> bool {
+        let answered = self.shared.pulses.iter().all(|pulse| pulse.load(Ordering::Relaxed));
+        if answered {
+            self.shared.pulses.iter().for_each(|pulse| pulse.store(false, Ordering::Relaxed));
+        }
+        self.shared.ring_all();
+        answered
+    }
+
     pub(crate) fn reply(&self, caller: Caller, reply: Reply) {
         // There is room for every call in flight, so this fails only if the shard has ended.
         let _ = self.replies[caller.shard].try_send((caller.ticket, reply));
@@ -139,8 +171,7 @@ pub(crate) struct ShardEnd {
 impl ShardEnd {
     /// The shard must read the socket for as long as it runs, and call [`Mailbox::deliver`] after each read.
     pub(crate) fn open(self) -> (Mailbox, UnixStream) {
-        let image = RefCell::new(Rc::new(self.link.shared.image()));
-        (Mailbox { link: self.link, image, calls: Calls::default(), rung: Signal::default() }, self.doorbell)
+        (Mailbox::new(self.link), self.doorbell)
     }
 }
 
@@ -153,6 +184,11 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
+    fn new(link: Link) -> Self {
+        let image = RefCell::new(Rc::new(link.shared.image()));
+        Self { link, image, calls: Calls::default(), rung: Signal::default() }
+    }
+
     /// The newest image. While it is unchanged this writes to no memory that another core reads.
     pub(crate) fn image(&self) -> Rc<Image> {
         let mut image = self.image.borrow_mut();
@@ -187,6 +223,7 @@ impl Mailbox {
         if closed {
             self.calls.close();
         }
+        self.link.shared.pulses[self.link.shard].store(true, Ordering::Relaxed);
         self.rung.notify();
     }
 }

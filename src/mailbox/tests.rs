@@ -95,6 +95,17 @@ fn calls_beyond_the_limit_wait_their_turn_even_behind_dropped_ones() {
 }
 
 #[test]
+fn a_pulse_needs_an_answer_from_every_shard() {
+    let (control, shards) = with_bells(vec![Box::new(|| ()), Box::new(|| ())]);
+    for _ in 0..2 {
+        shards[0].deliver();
+        assert!(!control.pulse());
+        shards[1].deliver();
+        assert!(control.pulse());
+    }
+}
+
+#[test]
 fn calls_fail_once_the_control_end_is_gone() {
     let (control, mailbox, mut doorbell) = one_shard();
     let mut tasks: Vec<Task> = (0..=MAX_IN_FLIGHT).map(|_| Task::start(&mailbox)).collect();

@@ -69,7 +69,8 @@ async fn offsets_topic(cx: &Admin<'_>) -> Outcome {
         return Ok(topic);
     }
     let config = &cx.config.groups;
-    let (partitions, replication_factor) = (config.topic_partitions, config.topic_replication_factor);
+    let (partitions, replication_factor) =
+        (config.topic_partitions, config.topic_replication_factor.unwrap_or(1));
     let segment_bytes = config.topic_segment_bytes.to_string();
     let settings =
         [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
