@@ -12,6 +12,7 @@ mod placement;
 mod policy;
 mod reassign;
 mod revision;
+mod sessions;
 mod settings;
 mod topics;
 
@@ -24,6 +25,7 @@ pub(crate) use command::{
     Alteration, Command, Edit, Election, Growth, IsrChange, Layout, NewTopic, Outcome, Peer, QuorumStatus,
     Reassignment, Refusal, Reply, Resource, TopicKey,
 };
+pub(crate) use sessions::Sessions;
 pub(crate) use settings::settings_without_effect;
 
 const MAX_TOPICS: usize = 100_000;

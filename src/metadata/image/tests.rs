@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::metadata::Partition;
 use crate::types::ShardIndex;
