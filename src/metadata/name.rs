@@ -4,9 +4,10 @@ const MAX_NAME_BYTES: usize = 249;
 
 /// The topic that stores groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// What Kafka's tools call the quorum's log. No topic has this name.
+pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
 
-const INTERNAL: [&str; 4] =
-    [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", "__cluster_metadata"];
+const INTERNAL: [&str; 4] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", METADATA_TOPIC];
 
 /// Says what is wrong with `name`, if no topic may have it.
 pub(crate) fn check(name: &str) -> Result<(), String> {

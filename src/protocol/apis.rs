@@ -1,5 +1,6 @@
 //! The one table of the APIs served: their versions, and the shapes of their requests.
 
+mod cluster;
 mod groups;
 
 use std::ops::RangeInclusive;
@@ -52,6 +53,20 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::CreatePartitions, versions: 0..=3, shape: Some(CREATE_PARTITIONS) },
     Api { key: ApiKey::DescribeCluster, versions: 0..=2, shape: Some(DESCRIBE_CLUSTER) },
     Api { key: ApiKey::DescribeTopicPartitions, versions: 0..=0, shape: Some(DESCRIBE_TOPIC_PARTITIONS) },
+    Api { key: ApiKey::ElectLeaders, versions: 0..=2, shape: Some(cluster::ELECT_LEADERS) },
+    Api {
+        key: ApiKey::AlterPartitionReassignments,
+        versions: 0..=1,
+        shape: Some(cluster::ALTER_PARTITION_REASSIGNMENTS),
+    },
+    Api {
+        key: ApiKey::ListPartitionReassignments,
+        versions: 0..=0,
+        shape: Some(cluster::LIST_PARTITION_REASSIGNMENTS),
+    },
+    Api { key: ApiKey::DescribeQuorum, versions: 0..=2, shape: Some(cluster::DESCRIBE_QUORUM) },
+    Api { key: ApiKey::UnregisterBroker, versions: 0..=0, shape: Some(cluster::UNREGISTER_BROKER) },
+    Api { key: ApiKey::RemoveRaftVoter, versions: 0..=0, shape: Some(cluster::REMOVE_RAFT_VOTER) },
 ];
 
 impl Api {

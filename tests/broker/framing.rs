@@ -42,6 +42,12 @@ const MINIMUMS: &[(ApiKey, i16)] = &[
     (ApiKey::CreatePartitions, 0),
     (ApiKey::DescribeCluster, 0),
     (ApiKey::DescribeTopicPartitions, 0),
+    (ApiKey::ElectLeaders, 0),
+    (ApiKey::AlterPartitionReassignments, 0),
+    (ApiKey::ListPartitionReassignments, 0),
+    (ApiKey::DescribeQuorum, 0),
+    (ApiKey::UnregisterBroker, 0),
+    (ApiKey::RemoveRaftVoter, 0),
 ];
 
 #[test]

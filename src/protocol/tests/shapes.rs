@@ -44,6 +44,16 @@ macro_rules! with_type {
             ApiKey::CreatePartitions => $function::<CreatePartitionsRequest>($($argument),*),
             ApiKey::DescribeCluster => $function::<DescribeClusterRequest>($($argument),*),
             ApiKey::DescribeTopicPartitions => $function::<DescribeTopicPartitionsRequest>($($argument),*),
+            ApiKey::ElectLeaders => $function::<ElectLeadersRequest>($($argument),*),
+            ApiKey::AlterPartitionReassignments => {
+                $function::<AlterPartitionReassignmentsRequest>($($argument),*)
+            }
+            ApiKey::ListPartitionReassignments => {
+                $function::<ListPartitionReassignmentsRequest>($($argument),*)
+            }
+            ApiKey::DescribeQuorum => $function::<DescribeQuorumRequest>($($argument),*),
+            ApiKey::UnregisterBroker => $function::<UnregisterBrokerRequest>($($argument),*),
+            ApiKey::RemoveRaftVoter => $function::<RemoveRaftVoterRequest>($($argument),*),
             other => panic!("{other:?} needs its type here"),
         }
     };

@@ -17,6 +17,8 @@ use crate::types::{BrokerId, WireNodeId};
 
 /// The topics that one request may create, grow, alter or delete.
 pub(super) const MAX_TOPICS_PER_CHANGE: usize = 10_000;
+/// The partitions of one command. A request with more takes several.
+const MAX_PARTITIONS_PER_COMMAND: usize = MAX_TOPICS_PER_CHANGE;
 
 // Bit sets of Kafka's ACL operation codes. With no authorizer, all that apply to a resource are allowed.
 /// Read, write, create, delete, alter, describe, describe configs, alter configs.
@@ -79,6 +81,42 @@ impl Admin<'_> {
         let mut next = |()| outcomes.next().expect("the controller answers for every topic");
         checked.into_iter().map(|(key, checked)| (key, checked.and_then(&mut next))).collect()
     }
+
+    /// Sends the controller the partitions that are not refused already, and gives each its outcome, in the
+    /// same order.
+    pub(super) async fn change_partitions<K, T>(
+        &self,
+        partitions: impl IntoIterator<Item = (K, Result<T, Refusal>)>,
+        command: impl Fn(Vec<T>) -> Command,
+    ) -> Vec<(K, Result<(), Refusal>)> {
+        let (mut partitions, mut outcomes) = (partitions.into_iter().peekable(), Vec::new());
+        while partitions.peek().is_some() {
+            let some = partitions.by_ref().take(MAX_PARTITIONS_PER_COMMAND).collect();
+            let done = self.change(some, &command, Reply::into_outcomes).await;
+            let mut refusals = done.iter().filter_map(|(_, outcome)| outcome.as_ref().err());
+            let timeout = refusals.find(|refusal| refusal.error == ResponseError::RequestTimedOut).cloned();
+            outcomes.extend(done);
+            // Without a quorum, each further command would wait as long again.
+            if let Some(timeout) = timeout {
+                outcomes.extend(partitions.by_ref().map(|(key, _)| (key, Err(timeout.clone()))));
+            }
+        }
+        outcomes
+    }
+}
+
+/// Gathers the results for partitions under their topics, in order of first mention.
+pub(super) fn by_topic<T>(
+    results: impl Iterator<Item = (TopicName, T)>,
+) -> impl Iterator<Item = (TopicName, Vec<T>)> {
+    let mut topics = LinkedHashMap::<TopicName, Vec<T>>::new();
+    for (name, result) in results {
+        match topics.get_mut(&name) {
+            Some(others) => others.push(result),
+            None => drop(topics.insert(name, vec![result])),
+        }
+    }
+    topics.into_iter()
 }
 
 /// Gives each key once. As in Kafka, a topic that a request names twice is refused.
@@ -100,7 +138,7 @@ pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
 }
 
 /// What a request about settings means by a resource's type and name.
-pub(super) fn resource(config: &BrokerConfig, kind: i8, name: &str) -> Result<Resource, Refusal> {
+pub(super) fn resource(image: &Image, kind: i8, name: &str) -> Result<Resource, Refusal> {
     const TOPIC: i8 = 2;
     const BROKER: i8 = 4;
     match (kind, name) {
@@ -108,23 +146,24 @@ pub(super) fn resource(config: &BrokerConfig, kind: i8, name: &str) -> Result<Re
         (TOPIC, _) if name::check(name).is_err() => Err(missing_topic(name)),
         (TOPIC, _) => Ok(Resource::Topic(name.to_owned())),
         (BROKER, "") => Ok(Resource::Broker(None)),
-        (BROKER, _) => check_own_id(config.node_id, name).map(|()| Resource::Broker(Some(config.node_id))),
+        (BROKER, _) => registered_broker(image, name).map(|id| Resource::Broker(Some(id))),
         _ => {
             Err(invalid_request(format!("Only topics and brokers have settings, not resource type {kind}.")))
         }
     }
 }
 
-fn check_own_id(own: BrokerId, name: &str) -> Result<(), Refusal> {
+fn registered_broker(image: &Image, name: &str) -> Result<BrokerId, Refusal> {
     // One spelling only, or "01", "001" and so on would each be a resource.
     let id = name.parse().ok().filter(|id: &i32| id.to_string() == name);
-    match id.and_then(WireNodeId::split).filter(|&(broker, _)| broker == own) {
-        Some((_, shard)) if shard.0 == 0 => Ok(()),
-        Some((_, shard)) => Err(invalid_request(format!(
-            "Node {} stands for shard {shard} of broker {own}. Settings belong to brokers: use {own}.",
-            WireNodeId::new(own, shard).get()
+    match id.and_then(WireNodeId::split).filter(|&(broker, _)| image.broker(broker).is_some()) {
+        Some((broker, shard)) if shard.0 == 0 => Ok(broker),
+        Some((broker, shard)) => Err(invalid_request(format!(
+            "Node {name} stands for shard {shard} of broker {broker}. Settings belong to brokers: use {broker}."
         ))),
-        None => Err(invalid_request(format!("This is broker {own}, and the request names broker {name:?}."))),
+        None => {
+            Err(invalid_request(format!("The request names broker {name:?}, which is not in the cluster.")))
+        }
     }
 }
 

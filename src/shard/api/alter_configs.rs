@@ -1,5 +1,5 @@
 //! AlterConfigs, which replaces all of a resource's settings, and IncrementalAlterConfigs, which edits some.
-//! The reply comes once the change is durable and every shard acts on it.
+//! The reply comes once the change is durable and every shard of this broker acts on it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -73,7 +73,7 @@ async fn alter(
     resources.iter().for_each(|(key, _)| *mentions.entry(key).or_default() += 1);
     let alteration = |key: &Key, operations| match mentions[key] {
         1 => Ok(Alteration {
-            resource: resource(cx.config, key.0, &key.1)?,
+            resource: resource(&cx.mailbox.image(), key.0, &key.1)?,
             replaces_all,
             edits: edits(operations)?,
         }),

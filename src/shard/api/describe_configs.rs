@@ -12,7 +12,7 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::admin::{Admin, resource, status};
+use super::admin::{Admin, invalid_request, resource, status};
 use crate::config::Described;
 use crate::controller::{Refusal, Resource};
 
@@ -32,12 +32,16 @@ pub(crate) fn handle(
         settings.into_iter().map(|setting| entry(setting, &request)).collect()
     };
     let topic_defaults = LazyCell::new(|| entries(cx.config.describe_topic(&BTreeMap::new())));
-    let describe = |kind: i8, name: &str| match resource(cx.config, kind, name)? {
+    let describe = |kind: i8, name: &str| match resource(&image, kind, name)? {
         Resource::Topic(name) => match image.topic_by_name(&name) {
             Some(topic) if topic.overrides.is_empty() => Ok(topic_defaults.clone()),
             Some(topic) => Ok(entries(cx.config.describe_topic(&topic.overrides))),
             None => Err(Refusal::unknown_topic(&name)),
         },
+        Resource::Broker(Some(id)) if id != cx.config.node_id => Err(invalid_request(format!(
+            "This is broker {}. Only broker {id} knows the settings that it started with: ask it.",
+            cx.config.node_id
+        ))),
         Resource::Broker(Some(_)) => Ok(entries(cx.config.describe_broker())),
         Resource::Broker(None) => Ok(entries(cx.config.describe_cluster())),
     };

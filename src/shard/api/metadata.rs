@@ -15,7 +15,7 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use super::admin::{Admin, CLUSTER_OPERATIONS, MAX_TOPICS_PER_CHANGE, TOPIC_OPERATIONS};
 use super::admin::{broker_ids, missing_topic, offline_replicas, text, topic_name};
 use crate::controller::{Command, Layout, NewTopic};
-use crate::metadata::{Image, Partition, Topic, name};
+use crate::metadata::{Image, Partition, Replica, Topic, name};
 use crate::types::{ShardIndex, TopicId, WireNodeId};
 
 /// Versions 10 and 11 have the field for an id, but Kafka refuses its use.
@@ -41,8 +41,10 @@ pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i1
     };
     let image = cx.mailbox.image();
     let mut topics: Vec<MetadataResponseTopic> = match wanted {
-        None => image.topics().map(|topic| describe(&image, topic)).collect(),
-        Some(wanted) => wanted.into_iter().map(|wanted| answer(&image, wanted, &failures, version)).collect(),
+        None => image.topics().map(|topic| describe(&image, cx.listener, topic)).collect(),
+        Some(wanted) => {
+            wanted.into_iter().map(|wanted| answer(cx, &image, wanted, &failures, version)).collect()
+        }
     };
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
@@ -104,11 +106,17 @@ async fn create_missing(cx: &Admin<'_>, wanted: &LinkedHashSet<Wanted>) -> Failu
     failures.collect()
 }
 
-fn answer(image: &Image, wanted: Wanted, failures: &Failures, version: i16) -> MetadataResponseTopic {
+fn answer(
+    cx: &Admin<'_>,
+    image: &Image,
+    wanted: Wanted,
+    failures: &Failures,
+    version: i16,
+) -> MetadataResponseTopic {
     let failed = |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
     match wanted {
         Wanted::Name(name) => match image.topic_by_name(&name) {
-            Some(topic) => describe(image, topic),
+            Some(topic) => describe(image, cx.listener, topic),
             None => {
                 let error = failures.get(&name).copied().unwrap_or_else(|| missing_topic(&name).error);
                 failed(error).with_name(Some(name))
@@ -118,15 +126,18 @@ fn answer(image: &Image, wanted: Wanted, failures: &Failures, version: i16) -> M
             .with_name(Some(TopicName::default()))
             .with_topic_id(id.into()),
         Wanted::Id(id) => match image.topic_by_id(id) {
-            Some(topic) => describe(image, topic),
+            Some(topic) => describe(image, cx.listener, topic),
             None => failed(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id.into()),
         },
     }
 }
 
-fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
+fn describe(image: &Image, listener: &str, topic: &Topic) -> MetadataResponseTopic {
     let describe_partition = |(index, partition): (i32, &Partition)| {
-        let leader = partition.leader().map(|(broker, shard)| WireNodeId::new(broker, shard).get());
+        let is_listed =
+            |&(id, _): &Replica| image.broker(id).is_some_and(|broker| broker.endpoint(listener).is_some());
+        let leader =
+            partition.leader().filter(is_listed).map(|(broker, shard)| WireNodeId::new(broker, shard).get());
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_error_code(if leader.is_some() { 0 } else { ResponseError::LeaderNotAvailable.code() })

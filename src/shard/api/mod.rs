@@ -2,6 +2,7 @@
 
 mod admin;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -9,15 +10,20 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 pub(super) mod explain;
 mod fetch;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
 pub(super) mod produce;
+mod remove_raft_voter;
+mod unregister_broker;
 
 use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
@@ -52,6 +58,7 @@ fn is_heavy(request: &Request<'_>) -> bool {
     use ApiKey::*;
     match request.api {
         AlterConfigs | CreatePartitions | CreateTopics | DeleteTopics | IncrementalAlterConfigs => true,
+        AlterPartitionReassignments | ElectLeaders => true,
         DeleteRecords | ListOffsets | Metadata | OffsetForLeaderEpoch => request.body.len() > SMALL_BYTES,
         _ => false,
     }
@@ -99,6 +106,18 @@ async fn handle_rare<E: Env>(
         ApiKey::OffsetForLeaderEpoch => {
             reply!(offset_for_leader_epoch::handle(shard, request.decode()?).await)
         }
+        ApiKey::ElectLeaders => reply!(elect_leaders::handle(admin, request.decode()?, version).await),
+        ApiKey::AlterPartitionReassignments => {
+            reply!(alter_partition_reassignments::handle(admin, request.decode()?, version).await)
+        }
+        ApiKey::ListPartitionReassignments => {
+            reply!(list_partition_reassignments::handle(admin, request.decode()?, version))
+        }
+        ApiKey::DescribeQuorum => reply!(describe_quorum::handle(admin, request.decode()?, version).await),
+        ApiKey::UnregisterBroker => {
+            reply!(unregister_broker::handle(admin, request.decode()?, version).await)
+        }
+        ApiKey::RemoveRaftVoter => reply!(remove_raft_voter::handle(admin, request.decode()?, version).await),
         _ => groups::handle(shard, link, admin, request).await,
     }
 }

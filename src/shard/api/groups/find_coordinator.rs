@@ -69,14 +69,13 @@ async fn offsets_topic(cx: &Admin<'_>) -> Outcome {
         return Ok(topic);
     }
     let config = &cx.config.groups;
-    let (partitions, replication_factor) =
-        (config.topic_partitions, config.topic_replication_factor.unwrap_or(1));
+    let replication_factor = cx.config.internal_replication_factor(cx.mailbox.image().brokers().count());
     let segment_bytes = config.topic_segment_bytes.to_string();
     let settings =
         [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
     let new = NewTopic {
         name: OFFSETS_TOPIC.to_owned(),
-        layout: Layout::Counts { partitions, replication_factor },
+        layout: Layout::Counts { partitions: config.topic_partitions, replication_factor },
         settings: settings.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).into(),
     };
     let created = cx.mailbox.call(Command::CreateInternalTopic(new)).await.into_topics(1).remove(0);
