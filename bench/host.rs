@@ -39,7 +39,7 @@ impl Hardware {
 pub(crate) struct Times {
     pub(crate) wall: f64,
     pub(crate) generator: f64,
-    /// All the threads of the broker's process.
+    /// All the threads of the brokers' processes. Unknown once one of them is gone.
     pub(crate) broker: Option<f64>,
     /// Everything that ran on the broker's cores, kernel workers and interrupts included.
     pub(crate) broker_cores: Option<f64>,
@@ -59,25 +59,25 @@ impl Times {
 
 pub(crate) struct Meter {
     origin: Instant,
-    broker_pid: Option<u32>,
+    broker_pids: Vec<u32>,
     /// Empty unless the broker is pinned to cores that the generator cannot use.
     pub(crate) broker_cores: BTreeSet<usize>,
 }
 
 impl Meter {
-    pub(crate) fn new(broker_pid: Option<u32>) -> Result<Self> {
+    pub(crate) fn new(broker_pids: &[u32]) -> Result<Self> {
         let mut broker_cores = BTreeSet::new();
-        if let Some(pid) = broker_pid {
+        for pid in broker_pids {
             let threads = fs::read_dir(format!("/proc/{pid}/task"))
                 .with_context(|| format!("there is no process {pid} on this machine: check --broker-pid"))?;
             let ids =
                 threads.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-            broker_cores = ids.filter_map(|id| cpus_of(Some(id)).ok()).flatten().collect();
+            broker_cores.extend(ids.filter_map(|id| cpus_of(Some(id)).ok()).flatten());
         }
         if !broker_cores.is_disjoint(&cpus_of(None)?) {
             broker_cores.clear();
         }
-        Ok(Self { origin: Instant::now(), broker_pid, broker_cores })
+        Ok(Self { origin: Instant::now(), broker_pids: broker_pids.into(), broker_cores })
     }
 
     pub(crate) fn read(&self) -> Times {
@@ -86,16 +86,19 @@ impl Meter {
         Times {
             wall,
             generator: generator.tv_sec as f64 + generator.tv_nsec as f64 / 1e9,
-            broker: self.broker_pid.and_then(process_seconds),
+            broker: self
+                .broker_pids
+                .first()
+                .and_then(|_| self.broker_pids.iter().copied().map(process_seconds).sum()),
             broker_cores: self
                 .unused_core_seconds()
                 .map(|unused| wall * self.broker_cores.len() as f64 - unused),
         }
     }
 
-    /// The most that the broker's process has had resident since it started.
+    /// The most that any one broker's process has had resident since it started.
     pub(crate) fn broker_peak_resident_bytes(&self) -> Option<u64> {
-        bytes_field(&format!("/proc/{}/status", self.broker_pid?), "VmHWM")
+        self.broker_pids.iter().filter_map(|pid| bytes_field(&format!("/proc/{pid}/status"), "VmHWM")).max()
     }
 
     /// The kernel times idleness exactly but only samples the busy columns, so busy time is taken as the rest.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use crate::cluster::Topic;
+use crate::cluster::{Topic, Versions};
 use crate::host::Meter;
 use crate::load::ledger::Integrity;
 use crate::own_broker::{self, OwnBroker};
@@ -23,12 +23,12 @@ const INTEGRITY_STATUS: u8 = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The broker to measure [default: start the corelog beside this program]
+    /// The broker to measure, or several of a cluster with commas between [default: start the corelog beside this program]
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: Option<String>,
-    /// That broker's process, if it runs on this machine, to record its CPU time and memory
+    /// That broker's process, if it runs on this machine, to record its CPU time and memory; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap_server")]
-    broker_pid: Option<u32>,
+    broker_pid: Vec<u32>,
     /// Leave the run's topic on that broker
     #[arg(long, requires = "bootstrap_server")]
     keep_topic: bool,
@@ -48,15 +48,15 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut settings = args.workload.settings()?;
     interrupt::watch()?;
     if let Some(address) = &args.bootstrap_server {
-        return run_against(args, &settings, address, args.broker_pid);
+        return run_against(args, &settings, address, &args.broker_pid);
     }
     let broker = OwnBroker::start(&args.own_broker)?;
     settings.max_bytes = Some(broker.max_bytes(settings.max_bytes)?);
-    run_against(args, &settings, &broker.address, Some(broker.pid()))
+    run_against(args, &settings, &broker.address, &[broker.pid()])
 }
 
-fn run_against(args: &Args, settings: &Settings, address: &str, pid: Option<u32>) -> Result<ExitCode> {
-    let meter = Meter::new(pid)?;
+fn run_against(args: &Args, settings: &Settings, address: &str, pids: &[u32]) -> Result<ExitCode> {
+    let meter = Meter::new(pids)?;
     let topic = Topic::create(address, settings)?;
     let status = measure(args, settings, address, &topic, &meter);
     // The topic of the run's own corelog goes with its directory.
@@ -82,13 +82,14 @@ fn measure(
         args.label.clone().unwrap_or_else(|| out.file_name().unwrap_or_default().to_string_lossy().into());
 
     let leaders = topic.await_leaders()?;
-    let measurement = load::drive(settings, &topic.name, &leaders, meter)?;
+    let measurement = load::drive(settings, topic, &leaders, meter)?;
+    let versions = Versions::common_to(&leaders);
     let broker = Broker {
         address: address.into(),
         topic: topic.name.clone(),
         nodes: leaders.len(),
-        produce_version: leaders[0].produce_version,
-        fetch_version: leaders[0].fetch_version,
+        produce_version: versions.produce,
+        fetch_version: versions.fetch,
         overrides: args.bootstrap_server.is_none().then(|| args.own_broker.overrides()),
     };
     let result = RunResult::new(label, settings.clone(), broker, &measurement, meter)?;

@@ -13,6 +13,8 @@ const MAX_REQUEST_BYTES: u64 = 64 << 20;
 const MAX_IN_FLIGHT_BYTES: u64 = 4 << 30;
 /// The checker keeps two counters for each producer in each partition.
 const MAX_STREAMS: u64 = 1 << 24;
+/// A broker remembers this many of a producer's batches in each partition.
+const MAX_IDEMPOTENT_IN_FLIGHT: u32 = 5;
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
@@ -81,13 +83,20 @@ pub(crate) struct Flags {
     /// Replicas of each partition
     #[arg(long, default_value_t = 1, value_parser = value_parser!(i16).range(1..))]
     replication_factor: i16,
+    /// The topic's min.insync.replicas [default: the broker's]
+    #[arg(long, value_parser = value_parser!(i16).range(1..))]
+    min_isr: Option<i16>,
+    /// Whether producers are idempotent, and so retry and follow leader changes [default: true with several
+    /// replicas, if --acks and --in-flight allow it]
+    #[arg(long, value_name = "BOOL")]
+    idempotent: Option<bool>,
     /// A setting of the run's topic, such as flush.messages=1; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     topic_config: Vec<(String, String)>,
     /// How long a run that is behind its schedule may go on sending after its end
     #[arg(long, default_value = "10s", value_parser = duration)]
     catch_up: Duration,
-    /// How long to wait for a reply, a new topic's leaders or a missing record
+    /// How long to wait for an acknowledgement, a new topic's leaders or a missing record
     #[arg(long, default_value = "30s", value_parser = duration)]
     timeout: Duration,
 }
@@ -108,6 +117,8 @@ pub(crate) struct Settings {
     pub(crate) in_flight: u32,
     pub(crate) acks: Acks,
     pub(crate) replication_factor: i16,
+    #[serde(default)]
+    pub(crate) idempotent: bool,
     pub(crate) topic_config: BTreeMap<String, String>,
     pub(crate) catch_up_ms: u64,
     pub(crate) timeout_ms: u64,
@@ -123,6 +134,16 @@ impl Flags {
                 Workload::Latency => (4, 16, 1, 8, 1024, 2500),
                 Workload::Quiet => (4, 16, 1, 1, 1024, 1000),
             };
+        let can_be_idempotent = matches!(self.acks, Acks::All) && self.in_flight <= MAX_IDEMPOTENT_IN_FLIGHT;
+        ensure!(
+            can_be_idempotent || self.idempotent != Some(true),
+            "--idempotent needs --acks all, and an --in-flight of at most {MAX_IDEMPOTENT_IN_FLIGHT}"
+        );
+        ensure!(
+            self.min_isr.is_none_or(|min_isr| min_isr <= self.replication_factor),
+            "--min-isr is above --replication-factor: lower the first, or raise the second"
+        );
+        let min_isr = self.min_isr.map(|min_isr| ("min.insync.replicas".into(), min_isr.to_string()));
         let settings = Settings {
             workload: self.workload,
             duration_ms: self.duration.as_millis() as u64,
@@ -137,7 +158,8 @@ impl Flags {
             in_flight: self.in_flight,
             acks: self.acks,
             replication_factor: self.replication_factor,
-            topic_config: self.topic_config.iter().cloned().collect(),
+            idempotent: self.idempotent.unwrap_or(can_be_idempotent && self.replication_factor > 1),
+            topic_config: self.topic_config.iter().cloned().chain(min_isr).collect(),
             catch_up_ms: self.catch_up.as_millis() as u64,
             timeout_ms: self.timeout.as_millis() as u64,
         };
@@ -149,6 +171,12 @@ impl Flags {
 impl Settings {
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms)
+    }
+
+    /// How long one reply may take. Where requests are repeated it leaves time for that, in the proportion of
+    /// the Java producer's defaults.
+    pub(crate) fn reply_timeout(&self) -> Duration {
+        if self.idempotent { self.timeout() / 4 } else { self.timeout() }
     }
 
     pub(crate) fn records_per_request(&self) -> u64 {

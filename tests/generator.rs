@@ -4,8 +4,12 @@
 //! long they take, and every bound on a latency is one that a delay can only widen.
 
 mod common;
+#[path = "generator/failover.rs"]
+mod failover;
 #[path = "generator/fake_broker.rs"]
 mod fake_broker;
+#[path = "generator/fake_partition.rs"]
+mod fake_partition;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -363,6 +367,9 @@ fn bad_flags_name_the_remedy() {
         ("--record-bytes 3", 2, "24..="),
         ("--shards 2", 2, "cannot be used with"),
         ("--duration 0s", 1, "--duration must be"),
+        ("--min-isr 2", 1, "above --replication-factor"),
+        ("--idempotent true --in-flight 6", 1, "at most 5"),
+        ("--idempotent true --acks 1", 1, "needs --acks all"),
         ("keyed --partitions 8", 1, "lower --batches-per-request"),
         ("keyed --partitions 40", 1, "leads 20 partitions"),
         ("bulk --max-bytes 1KB", 1, "less than one request"),

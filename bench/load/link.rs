@@ -7,8 +7,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use socket2::{Domain, Socket, Type};
 
-use super::poller::Poller;
+use super::poller::{Poller, Token};
 use crate::wire::reply_size;
 
 const INITIAL_INBOX_BYTES: usize = 4096;
@@ -16,7 +17,7 @@ const INITIAL_INBOX_BYTES: usize = 4096;
 pub(super) struct Link {
     pub(super) address: SocketAddr,
     stream: TcpStream,
-    token: usize,
+    token: Token,
     pub(super) outbox: Vec<u8>,
     written: usize,
     blocked: bool,
@@ -26,14 +27,27 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// Waits for the connection, so that no request is timed while it is made.
     pub(super) fn connect(
         address: SocketAddr,
         timeout: Duration,
         poller: &Poller,
-        token: usize,
+        token: Token,
     ) -> Result<Self> {
         let stream = TcpStream::connect_timeout(&address, timeout)
-            .with_context(|| format!("cannot open connection {} to {address}", token + 1))?;
+            .with_context(|| format!("cannot open a connection to {address}"))?;
+        Self::new(address, stream, poller, token)
+    }
+
+    /// Does not wait. If the connection cannot be made, the next `flush` or `receive` fails.
+    pub(super) fn open(address: SocketAddr, poller: &Poller, token: Token) -> Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+            .with_context(|| format!("cannot open a socket for {address}: check `ulimit -Hn`"))?;
+        let _in_progress_or_failed = socket.connect(&address.into());
+        Self::new(address, socket.into(), poller, token)
+    }
+
+    fn new(address: SocketAddr, stream: TcpStream, poller: &Poller, token: Token) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_nonblocking(true)?;
         poller.add(&stream, token)?;

@@ -1,30 +1,37 @@
 //! The load itself: every producer and the consumer, on one thread that sleeps whenever it has nothing to do.
 //!
-//! A run warms up, measures, then drains: it waits for the last replies and reads the topic to its end. A
-//! broker that fails ends the run, and what was measured until then is kept.
+//! A run warms up, measures, then drains: it waits for the last replies and reads the topic to its end.
+//! Idempotent producers, and the consumer with them, follow the leaders through failures. Otherwise a broker
+//! that fails ends the run, and what was measured until then is kept.
 
+mod book;
 mod consumer;
+mod lane;
 pub(crate) mod ledger;
 mod link;
 mod poller;
-mod producer;
 mod progress;
+mod routes;
 mod schedule;
 pub(crate) mod series;
-mod tally;
+pub(crate) mod tally;
+mod window;
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::consumer::Consumer;
+use self::lane::Lane;
 use self::ledger::{Integrity, Ledger};
 use self::link::Link;
-use self::poller::{Clock, Poller};
-use self::producer::Producer;
+use self::poller::{Clock, Poller, Token};
 use self::progress::Progress;
+use self::routes::{NodeIndex, Routes};
 use self::schedule::{MILLISECOND_NS, Schedule};
 use self::tally::Tally;
-use crate::cluster::Leader;
+use crate::cluster::{Leader, Topic, Versions};
 use crate::host::{Meter, Times};
 use crate::interrupt;
 use crate::settings::Settings;
@@ -39,6 +46,8 @@ const SPARE_FILES: u64 = 32;
 pub(crate) struct Measurement {
     pub(crate) started_unix_ms: u64,
     pub(crate) seconds: f64,
+    pub(crate) gap_started_unix_ms: u64,
+    pub(crate) leader_changes: u64,
     pub(crate) tally: Tally,
     pub(crate) times: Times,
     pub(crate) integrity: Integrity,
@@ -53,8 +62,11 @@ pub(crate) struct Measurement {
 /// What the connections have in common.
 struct Shared<'a> {
     settings: &'a Settings,
+    topic: &'a str,
+    versions: Versions,
     clock: Clock,
     poller: Poller,
+    routes: Routes,
     schedule: Schedule,
     templates: Templates,
     ledger: Ledger,
@@ -68,8 +80,8 @@ struct Shared<'a> {
 
 struct Load<'a> {
     shared: Shared<'a>,
-    /// A socket's token is its index in the producers followed by the consumers.
-    producers: Vec<Producer>,
+    lanes: Vec<Lane>,
+    /// By node.
     consumers: Vec<Consumer>,
     meter: &'a Meter,
     at_start: Option<Times>,
@@ -78,9 +90,18 @@ struct Load<'a> {
     progress: Progress,
 }
 
+/// What began before these moments has taken too long.
+#[derive(Clone, Copy)]
+struct Deadlines {
+    /// For one reply.
+    reply_ns: u64,
+    /// For all the attempts at a request.
+    success_ns: u64,
+}
+
 pub(crate) fn drive(
     settings: &Settings,
-    topic: &str,
+    topic: &Topic,
     leaders: &[Leader],
     meter: &Meter,
 ) -> Result<Measurement> {
@@ -91,35 +112,27 @@ pub(crate) fn drive(
 }
 
 impl<'a> Load<'a> {
-    fn connect(settings: &'a Settings, topic: &str, leaders: &[Leader], meter: &'a Meter) -> Result<Self> {
+    fn connect(
+        settings: &'a Settings,
+        topic: &'a Topic,
+        leaders: &[Leader],
+        meter: &'a Meter,
+    ) -> Result<Self> {
         let templates = Templates::new(settings.records_per_batch, settings.record_bytes);
         let request_bytes = templates.batch_bytes() as u64 * u64::from(settings.batches_per_request);
         let max_requests = settings.max_bytes.map_or(u64::MAX, |bytes| bytes / request_bytes);
         ensure!(max_requests > 0, "--max-bytes is less than one request, which has {request_bytes} bytes");
         check_leaders(settings, leaders)?;
 
-        let poller = Poller::new()?;
-        let link = |leader: &Leader, token| {
-            interrupt::check()?;
-            Link::connect(leader.address, settings.timeout(), &poller, token)
-        };
-        let routes = (0..settings.producers).flat_map(|id| leaders.iter().map(move |leader| (id, leader)));
-        let producers = routes
-            .enumerate()
-            .map(|(token, (id, leader))| {
-                Ok(Producer::new(id, token, link(leader, token)?, leader, topic, settings))
-            })
-            .collect::<Result<Vec<_>>>()?;
-        let consumers = (producers.len()..)
-            .zip(leaders)
-            .map(|(token, leader)| Ok(Consumer::new(link(leader, token)?, leader, topic)))
-            .collect::<Result<_>>()?;
-
-        let progress = Progress::new();
-        let shared = Shared {
+        let (poller, watcher) = (Poller::new()?, topic.watch()?);
+        poller.add(&watcher.bell, Token::Watcher)?;
+        let mut shared = Shared {
             settings,
+            topic: &topic.name,
+            versions: Versions::common_to(leaders),
             poller,
-            schedule: Schedule::new(settings, producers.len(), max_requests),
+            routes: Routes::new(leaders, settings.partitions, watcher)?,
+            schedule: Schedule::new(settings, settings.producers as usize * leaders.len(), max_requests),
             templates,
             ledger: Ledger::new(settings.producers, settings.partitions),
             tally: Tally::new(),
@@ -128,9 +141,37 @@ impl<'a> Load<'a> {
             progressed_ns: 0,
             clock: Clock::start(),
         };
+
+        let link = |node, token| {
+            interrupt::check()?;
+            Link::connect(shared.routes.address(node), settings.timeout(), &shared.poller, token)
+        };
+        let mut lanes = Vec::new();
+        for producer in (0..).zip(topic.producer_ids()?) {
+            for leader in leaders {
+                let (index, node) = (lanes.len() as u32, shared.routes.leader(leader.partitions[0]));
+                lanes.push(Lane::new(
+                    index,
+                    producer,
+                    leader,
+                    link(node, Token::Lane(index, node))?,
+                    &shared,
+                ));
+            }
+        }
+        let led = (0..=NodeIndex::MAX).zip(shared.routes.by_node());
+        let links = led.map(|(node, partitions)| Ok((node, partitions, link(node, Token::Consumer(node))?)));
+        let links = links.collect::<Result<Vec<_>>>()?;
+
+        let progress = Progress::new();
+        shared.clock = Clock::start();
+        let consumers = links
+            .into_iter()
+            .map(|(node, partitions, link)| Consumer::new(node, partitions, Some(link), &shared))
+            .collect();
         Ok(Self {
             shared,
-            producers,
+            lanes,
             consumers,
             meter,
             at_start: None,
@@ -144,13 +185,13 @@ impl<'a> Load<'a> {
         if self.shared.schedule.window_ns.start > 0 {
             self.progress.enter("warming up");
         }
-        self.consumers.iter_mut().try_for_each(|consumer| consumer.fetch(&self.shared))?;
+        self.consumers.iter_mut().try_for_each(|consumer| consumer.fetch(&mut self.shared))?;
         let mut events = Vec::with_capacity(EVENTS_PER_WAIT);
         loop {
             interrupt::check()?;
             let now_ns = self.shared.clock.now_ns();
             for index in self.shared.schedule.newly_due(now_ns) {
-                self.producers[index].send(&mut self.shared)?;
+                self.lanes[index].send(&mut self.shared)?;
             }
             self.follow_window(now_ns);
             if now_ns >= self.next_tick_ns {
@@ -161,12 +202,32 @@ impl<'a> Load<'a> {
             }
             let deadline_ns = self.shared.schedule.next_event_ns(now_ns).min(self.next_tick_ns);
             for token in self.shared.poller.wait(&mut events, self.shared.clock, deadline_ns)? {
-                match token.checked_sub(self.producers.len()) {
-                    None => self.producers[token].on_ready(&mut self.shared)?,
-                    Some(index) => self.consumers[index].on_ready(&mut self.shared)?,
+                match token {
+                    Token::Lane(index, node) => {
+                        self.lanes[index as usize].on_ready(&mut self.shared, node)?
+                    }
+                    Token::Consumer(node) => self.consumers[usize::from(node)].on_ready(&mut self.shared)?,
+                    Token::Watcher => self.follow_leaders()?,
                 }
             }
         }
+    }
+
+    /// Takes in newer routes, and sends what was waiting for them.
+    fn follow_leaders(&mut self) -> Result<()> {
+        let has_changed = self.shared.routes.refresh()?;
+        self.lanes.iter_mut().try_for_each(|lane| lane.send(&mut self.shared))?;
+        if has_changed {
+            for (node, partitions) in (0..=NodeIndex::MAX).zip(self.shared.routes.by_node()) {
+                let consumer = Consumer::new(node, partitions, None, &self.shared);
+                match self.consumers.get_mut(usize::from(node)) {
+                    Some(old) if old.partitions == consumer.partitions => {}
+                    Some(old) => *old = consumer,
+                    None => self.consumers.push(consumer),
+                }
+            }
+        }
+        self.consumers.iter_mut().try_for_each(|consumer| consumer.fetch(&mut self.shared))
     }
 
     /// Reads the meter as the window opens and closes.
@@ -188,14 +249,17 @@ impl<'a> Load<'a> {
         if self.at_start.is_some() {
             self.finish_interval(now_ns)?;
         }
-        let Shared { settings, schedule, tally, ledger, .. } = &self.shared;
+        let Shared { settings, schedule, tally, .. } = &self.shared;
         let acknowledged_bytes = tally.acknowledged.total * u64::from(settings.record_bytes);
         self.progress.show(now_ns, schedule.window_ns.end, acknowledged_bytes);
 
-        let sent_after_ns = now_ns.saturating_sub(settings.timeout_ms * MILLISECOND_NS);
-        self.producers.iter().try_for_each(|producer| producer.check_timeout(sent_after_ns))?;
-        self.consumers.iter().try_for_each(|consumer| consumer.check_timeout(sent_after_ns))?;
-        ledger.check_size()
+        let ago = |timeout: Duration| now_ns.saturating_sub(timeout.as_nanos() as u64);
+        let deadlines =
+            Deadlines { reply_ns: ago(settings.reply_timeout()), success_ns: ago(settings.timeout()) };
+        let shared = &mut self.shared;
+        self.lanes.iter_mut().try_for_each(|lane| lane.check_timeouts(shared, deadlines))?;
+        self.consumers.iter_mut().try_for_each(|consumer| consumer.check_timeouts(shared, deadlines))?;
+        shared.ledger.check_size()
     }
 
     fn finish_interval(&mut self, now_ns: u64) -> Result<()> {
@@ -210,7 +274,7 @@ impl<'a> Load<'a> {
         let shared = &mut self.shared;
         if self.at_end.is_none()
             || !shared.schedule.is_finished(now_ns)
-            || !self.producers.iter().all(Producer::is_idle)
+            || !self.lanes.iter().all(Lane::is_idle)
         {
             shared.progressed_ns = now_ns;
             return false;
@@ -223,14 +287,16 @@ impl<'a> Load<'a> {
     fn finish(mut self, failure: Option<anyhow::Error>) -> Result<Measurement> {
         let now_ns = self.shared.clock.now_ns();
         self.shared.schedule.cut_short(now_ns);
-        self.producers.iter().for_each(|producer| producer.abandon(&mut self.shared, now_ns));
+        self.lanes.iter().for_each(|lane| lane.abandon(&mut self.shared, now_ns));
         self.finish_interval(now_ns)?;
 
         let at_end = self.at_end.unwrap_or_else(|| self.meter.read());
-        let Shared { settings, clock, schedule, templates, ledger, tally, .. } = self.shared;
+        let Shared { settings, clock, routes, schedule, templates, ledger, tally, .. } = self.shared;
         Ok(Measurement {
             started_unix_ms: clock.unix_ms(schedule.window_ns.start),
             seconds: (schedule.window_ns.end - schedule.window_ns.start) as f64 / 1e9,
+            gap_started_unix_ms: clock.unix_ms(tally.gap.span_ns.start),
+            leader_changes: routes.leader_changes,
             tally,
             times: at_end.since(self.at_start.unwrap_or(at_end)),
             integrity: ledger.close(failure.is_none()),
@@ -256,11 +322,12 @@ fn check_leaders(settings: &Settings, leaders: &[Leader]) -> Result<()> {
             settings.batches_per_request
         );
     }
-    let files = (u64::from(settings.producers) + 1) * leaders.len() as u64 + SPARE_FILES;
+    let files = (u64::from(settings.producers) + 2) * leaders.len() as u64 + SPARE_FILES;
     let limit = getrlimit(Resource::Nofile);
+    // All that is allowed, since a change of leaders needs more connections.
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     ensure!(
-        limit.current.is_none_or(|current| current >= files)
-            || setrlimit(Resource::Nofile, Rlimit { current: Some(files), ..limit }).is_ok(),
+        raised.map_or(limit.current, |()| limit.maximum).is_none_or(|allowed| allowed >= files),
         "the run needs {files} open files, above the hard limit: raise `ulimit -Hn`, or lower --producers"
     );
     Ok(())

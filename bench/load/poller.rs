@@ -13,7 +13,37 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
+use super::routes::NodeIndex;
+
 const TIMER_TOKEN: u64 = u64::MAX;
+
+/// Whose a socket is.
+#[derive(Clone, Copy)]
+pub(super) enum Token {
+    Lane(u32, NodeIndex),
+    Consumer(NodeIndex),
+    Watcher,
+}
+
+impl Token {
+    fn pack(self) -> EventData {
+        EventData::new_u64(match self {
+            Self::Lane(index, node) => u64::from(index) << 16 | u64::from(node),
+            Self::Consumer(node) => 1 << 48 | u64::from(node),
+            Self::Watcher => 2 << 48,
+        })
+    }
+
+    /// `None` for the timer.
+    fn unpack(data: u64) -> Option<Self> {
+        match data >> 48 {
+            0 => Some(Self::Lane((data >> 16) as u32, data as NodeIndex)),
+            1 => Some(Self::Consumer(data as NodeIndex)),
+            2 => Some(Self::Watcher),
+            _ => None,
+        }
+    }
+}
 
 /// Nanoseconds since the load began.
 #[derive(Clone, Copy)]
@@ -51,13 +81,13 @@ impl Poller {
         Ok(Self { epoll, timer, armed_for_ns: None })
     }
 
-    pub(super) fn add(&self, socket: impl AsFd, token: usize) -> Result<()> {
-        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(token as u64), EventFlags::IN)?)
+    pub(super) fn add(&self, socket: impl AsFd, token: Token) -> Result<()> {
+        Ok(epoll::add(&self.epoll, socket, token.pack(), EventFlags::IN)?)
     }
 
-    pub(super) fn watch_writes(&self, socket: impl AsFd, token: usize, watch: bool) -> Result<()> {
+    pub(super) fn watch_writes(&self, socket: impl AsFd, token: Token, watch: bool) -> Result<()> {
         let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-        Ok(epoll::modify(&self.epoll, socket, EventData::new_u64(token as u64), flags)?)
+        Ok(epoll::modify(&self.epoll, socket, token.pack(), flags)?)
     }
 
     /// Sleeps, then gives the tokens of the sockets that are ready. A signal ends the sleep early.
@@ -66,7 +96,7 @@ impl Poller {
         events: &'a mut Vec<Event>,
         clock: Clock,
         deadline_ns: u64,
-    ) -> Result<impl Iterator<Item = usize> + use<'a>> {
+    ) -> Result<impl Iterator<Item = Token> + use<'a>> {
         // Arming also clears an earlier expiry, so the timer is never read.
         if self.armed_for_ns.replace(deadline_ns) != Some(deadline_ns) {
             let delay = Duration::from_nanos(deadline_ns.saturating_sub(clock.now_ns()).max(1));
@@ -78,7 +108,6 @@ impl Poller {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let tokens = events.iter().map(|event| { event.data }.u64());
-        Ok(tokens.filter(|&token| token != TIMER_TOKEN).map(|token| token as usize))
+        Ok(events.iter().filter_map(|event| Token::unpack({ event.data }.u64())))
     }
 }

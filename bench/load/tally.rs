@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use super::series::{Series, histogram};
 
@@ -26,6 +27,37 @@ impl Count {
     }
 }
 
+/// The longest that a partition had a batch due from some producer, and acknowledged none of that producer's.
+#[derive(Default)]
+pub(crate) struct Gap {
+    pub(crate) partition: u32,
+    pub(crate) span_ns: Range<u64>,
+}
+
+impl Gap {
+    /// A wait counts from the start of the window at the earliest, and to its own end however late that is.
+    pub(super) fn widen(&mut self, partition: u32, wait_ns: Range<u64>, window_ns: &Range<u64>) {
+        let start_ns = wait_ns.start.max(window_ns.start);
+        if wait_ns.end.saturating_sub(start_ns) > self.span_ns.end - self.span_ns.start
+            && start_ns < window_ns.end
+        {
+            *self = Self { partition, span_ns: start_ns..wait_ns.end };
+        }
+    }
+}
+
+/// The failures that were tried again, over the whole run. Each attempt counts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retries {
+    /// By error.
+    pub(crate) batches: BTreeMap<String, u64>,
+    pub(crate) fetched_partitions: BTreeMap<String, u64>,
+    /// Closed, refused, or silent for too long.
+    pub(crate) failed_connections: u64,
+    /// In flight on those connections.
+    pub(crate) unanswered_batches: u64,
+}
+
 pub(crate) struct Tally {
     /// For each request, from its intended send to its reply.
     pub(crate) ack: Series,
@@ -40,6 +72,8 @@ pub(crate) struct Tally {
     /// Batches by error code.
     pub(crate) refused: BTreeMap<i16, u64>,
     pub(crate) unanswered: u64,
+    pub(crate) gap: Gap,
+    pub(crate) retries: Retries,
 }
 
 impl Tally {
@@ -53,6 +87,8 @@ impl Tally {
             read: Count::default(),
             refused: BTreeMap::new(),
             unanswered: 0,
+            gap: Gap::default(),
+            retries: Retries::default(),
         }
     }
 

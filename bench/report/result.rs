@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{Hardware, Meter};
 use crate::load::Measurement;
 use crate::load::ledger::Integrity;
+use crate::load::tally::Retries;
 use crate::settings::Settings;
 use crate::wire::error_name;
 
@@ -31,6 +32,7 @@ pub(crate) struct RunResult {
     pub(super) hardware: Hardware,
     pub(super) rates: Rates,
     pub(super) latency_ns: Latencies,
+    pub(super) longest_gap: Option<Gap>,
     pub(super) usage: Usage,
     pub(super) totals: Totals,
     pub(crate) errors: Errors,
@@ -45,6 +47,7 @@ pub(super) enum Mark {
     MissedRate,
     GeneratorSaturated,
     ConsumerBehind,
+    Retried,
 }
 
 impl Mark {
@@ -56,6 +59,7 @@ impl Mark {
             Self::MissedRate => "missed its rate",
             Self::GeneratorSaturated => "generator saturated",
             Self::ConsumerBehind => "consumer behind",
+            Self::Retried => "retried",
         }
     }
 }
@@ -100,6 +104,14 @@ pub(super) struct Percentiles {
     max: u64,
 }
 
+/// In the acknowledgements of the partition that had the longest.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Gap {
+    pub(super) milliseconds: f64,
+    partition: u32,
+    started_unix_ms: u64,
+}
+
 /// Within the window, and for each GB acknowledged in it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Usage {
@@ -128,6 +140,10 @@ pub(crate) struct Errors {
     pub(crate) refused_batches: BTreeMap<String, u64>,
     unanswered_requests: u64,
     unsent_requests: u64,
+    #[serde(default)]
+    retried: Retries,
+    #[serde(default)]
+    leader_changes: u64,
     pub(crate) failure: Option<String>,
 }
 
@@ -158,6 +174,11 @@ impl RunResult {
                 lag: Percentiles::new(&tally.lag),
                 service: Percentiles::new(&tally.service),
             },
+            longest_gap: (!tally.gap.span_ns.is_empty()).then(|| Gap {
+                milliseconds: (tally.gap.span_ns.end - tally.gap.span_ns.start) as f64 / 1e6,
+                partition: tally.gap.partition,
+                started_unix_ms: measured.gap_started_unix_ms,
+            }),
             usage,
             totals: Totals {
                 sent_requests: measured.sent_requests,
@@ -174,6 +195,8 @@ impl RunResult {
                     .collect(),
                 unanswered_requests: tally.unanswered,
                 unsent_requests: measured.unsent_requests,
+                retried: tally.retries.clone(),
+                leader_changes: measured.leader_changes,
                 failure: measured.failure.clone(),
             },
         })
@@ -191,8 +214,15 @@ impl RunResult {
     }
 
     fn explain(&self, mark: Mark) -> String {
-        let Errors { integrity, refused_batches, unanswered_requests, unsent_requests, failure } =
-            &self.errors;
+        let Errors {
+            integrity,
+            refused_batches,
+            unanswered_requests,
+            unsent_requests,
+            retried,
+            leader_changes,
+            failure,
+        } = &self.errors;
         let Integrity { lost, duplicated, reordered, corrupt } = integrity;
         match mark {
             Mark::Failed => {
@@ -204,11 +234,15 @@ impl RunResult {
             Mark::BadRecords => {
                 format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {corrupt} corrupt")
             }
-            Mark::RefusedBatches => {
-                let counts: Vec<_> =
-                    refused_batches.iter().map(|(name, count)| format!("{count} x {name}")).collect();
-                counts.join(", ")
-            }
+            Mark::RefusedBatches => by_error(refused_batches),
+            Mark::Retried => format!(
+                "{leader_changes} leader changes; {} connections failed, with {} batches in flight; \
+                 errors of batches: {}; of fetched partitions: {}",
+                retried.failed_connections,
+                retried.unanswered_batches,
+                by_error(&retried.batches),
+                by_error(&retried.fetched_partitions)
+            ),
             Mark::MissedRate => format!(
                 "{:.0} of {} requests a second, and {unsent_requests} never sent; \
                  these latencies grow with the length of the run",
@@ -227,6 +261,11 @@ impl RunResult {
     }
 }
 
+fn by_error(counts: &BTreeMap<String, u64>) -> String {
+    let counts: Vec<_> = counts.iter().map(|(name, count)| format!("{count} x {name}")).collect();
+    if counts.is_empty() { "none".into() } else { counts.join(", ") }
+}
+
 fn marks(measured: &Measurement, usage: &Usage) -> Vec<Mark> {
     let tally = &measured.tally;
     let conditions = [
@@ -236,6 +275,7 @@ fn marks(measured: &Measurement, usage: &Usage) -> Vec<Mark> {
         (Mark::MissedRate, measured.missed_rate),
         (Mark::GeneratorSaturated, usage.generator_cores >= SATURATED),
         (Mark::ConsumerBehind, (tally.read.in_window as f64) < tally.acknowledged.in_window as f64 * KEPT_UP),
+        (Mark::Retried, tally.retries != Retries::default()),
     ];
     conditions.into_iter().filter_map(|(mark, holds)| holds.then_some(mark)).collect()
 }

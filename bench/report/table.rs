@@ -15,6 +15,7 @@ fn rates_and_usage(result: &RunResult) -> Vec<(String, Option<f64>)> {
         ("Records a second", Some(rates.records_per_second)),
         ("Written, MB/s", Some(rates.megabytes_per_second)),
         ("Read, MB/s", Some(rates.read_megabytes_per_second)),
+        ("Longest gap in acks, ms", result.longest_gap.as_ref().map(|gap| gap.milliseconds)),
         ("Broker CPU, cores", usage.broker_cores),
         ("Broker CPU, s/GB", usage.broker_cpu_seconds_per_gb),
         ("Broker's cores busy, s/GB", usage.broker_core_busy_seconds_per_gb),

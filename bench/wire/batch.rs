@@ -18,6 +18,9 @@ const ATTRIBUTES_AT: usize = 21;
 const LAST_OFFSET_DELTA_AT: usize = 23;
 const FIRST_TIMESTAMP_AT: usize = 27;
 const MAX_TIMESTAMP_AT: usize = 35;
+const PRODUCER_ID_AT: usize = 43;
+const PRODUCER_EPOCH_AT: usize = 51;
+const BASE_SEQUENCE_AT: usize = 53;
 const HEADER_BYTES: usize = 61;
 const CODEC_MASK: i16 = 0b111;
 
@@ -29,6 +32,13 @@ pub(crate) struct Stamp {
     pub(crate) sequence: u64,
     pub(crate) intended_ns: u64,
     pub(crate) partition: u32,
+}
+
+/// What a broker knows an idempotent producer by.
+#[derive(Clone, Copy)]
+pub(crate) struct ProducerId {
+    pub(crate) id: i64,
+    pub(crate) epoch: i16,
 }
 
 /// Batches of one shape with different payloads, handed out in turn.
@@ -57,7 +67,13 @@ impl Templates {
     }
 
     /// Appends a batch whose records count up from `first`.
-    pub(super) fn append(&mut self, out: &mut Vec<u8>, first: Stamp, timestamp_ms: i64) {
+    pub(super) fn append(
+        &mut self,
+        out: &mut Vec<u8>,
+        first: Stamp,
+        timestamp_ms: i64,
+        producer: Option<ProducerId>,
+    ) {
         let start = out.len();
         out.extend_from_slice(&self.pool[self.next_at..][..self.batch_bytes]);
         self.next_at = (self.next_at + self.batch_bytes) % self.pool.len();
@@ -65,6 +81,12 @@ impl Templates {
         let batch = &mut out[start..];
         patch(batch, FIRST_TIMESTAMP_AT, timestamp_ms.to_be_bytes());
         patch(batch, MAX_TIMESTAMP_AT, timestamp_ms.to_be_bytes());
+        if let Some(ProducerId { id, epoch }) = producer {
+            patch(batch, PRODUCER_ID_AT, id.to_be_bytes());
+            patch(batch, PRODUCER_EPOCH_AT, epoch.to_be_bytes());
+            // The protocol's sequence numbers start again at zero after `i32::MAX`.
+            patch(batch, BASE_SEQUENCE_AT, (first.sequence as i32 & i32::MAX).to_be_bytes());
+        }
         for (sequence, &at) in (first.sequence..).zip(&self.value_positions) {
             let value = &mut batch[at..at + STAMP_BYTES];
             patch(value, 0, first.producer.to_be_bytes());

@@ -21,6 +21,10 @@ pub(crate) fn error_name(code: i16) -> String {
     ResponseError::try_from_code(code).map_or_else(|| "no error".into(), |error| format!("{error} [{code}]"))
 }
 
+pub(crate) fn is_retriable(code: i16) -> bool {
+    ResponseError::try_from_code(code).is_some_and(|error| error.is_retriable())
+}
+
 /// The size of the reply that follows a length prefix.
 pub(crate) fn reply_size(prefix: [u8; 4]) -> Result<usize> {
     let size = u32::from_be_bytes(prefix) as usize;

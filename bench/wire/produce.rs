@@ -7,8 +7,8 @@ use anyhow::Result;
 use bytes::BufMut;
 use kafka_protocol::messages::ApiKey;
 
-use super::batch::{Stamp, Templates};
-use super::{Reader, begin_request, put_string, seal_request};
+use super::batch::{ProducerId, Stamp, Templates};
+use super::{Reader, begin_request, patch, put_string, seal_request};
 
 pub(crate) const VERSIONS: RangeInclusive<i16> = 3..=8;
 
@@ -16,6 +16,7 @@ pub(crate) struct Codec {
     version: i16,
     /// Everything that comes before the first partition.
     head: Vec<u8>,
+    producer: Option<ProducerId>,
 }
 
 /// What became of one partition's batch.
@@ -26,7 +27,13 @@ pub(crate) struct Outcome {
 }
 
 impl Codec {
-    pub(crate) fn new(version: i16, topic: &str, acks: i16, timeout: Duration, batches: u32) -> Self {
+    pub(crate) fn new(
+        version: i16,
+        topic: &str,
+        acks: i16,
+        timeout: Duration,
+        producer: Option<ProducerId>,
+    ) -> Self {
         let mut head = Vec::new();
         begin_request(&mut head, ApiKey::Produce, version);
         head.put_i16(-1); // no transactional id
@@ -34,11 +41,11 @@ impl Codec {
         head.put_i32(timeout.as_millis() as i32);
         head.put_i32(1);
         put_string(&mut head, topic);
-        head.put_u32(batches);
-        Self { version, head }
+        head.put_u32(0); // partitions
+        Self { version, head, producer }
     }
 
-    /// Appends a request. `batches` gives a partition and its first stamp, as many times as `new` was told.
+    /// Appends a request with a batch for each of these first stamps, and says how many they were.
     pub(crate) fn encode(
         &self,
         out: &mut Vec<u8>,
@@ -46,15 +53,19 @@ impl Codec {
         templates: &mut Templates,
         timestamp_ms: i64,
         batches: impl Iterator<Item = Stamp>,
-    ) {
+    ) -> usize {
         let start = out.len();
         out.extend_from_slice(&self.head);
+        let mut count = 0u32;
         for first in batches {
+            count += 1;
             out.extend_from_slice(&first.partition.to_be_bytes());
             out.extend_from_slice(&(templates.batch_bytes() as u32).to_be_bytes());
-            templates.append(out, first, timestamp_ms);
+            templates.append(out, first, timestamp_ms, self.producer);
         }
+        patch(out, start + self.head.len() - 4, count.to_be_bytes());
         seal_request(&mut out[start..], correlation_id);
+        count as usize
     }
 
     pub(crate) fn decode(

@@ -6,11 +6,12 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
@@ -23,7 +24,12 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use kafka_protocol::records::RecordBatchDecoder;
 
+use super::fake_partition::Partition;
+
 const NODES: i32 = 2;
+/// Kafka's limit is a little lower.
+const MOST_NEW_PARTITIONS: i32 = 9_999;
+pub(crate) const OUTAGE: Duration = Duration::from_millis(300);
 
 /// What happens to the second batch of partition 0, unless said otherwise.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,25 +50,31 @@ pub(crate) enum Fault {
     DropSessions,
     /// Grants no fetch session.
     NoSessions,
+    /// Node 0 stores it and dies without an answer. After `OUTAGE`, node 1 leads everything.
+    Crash,
+    /// As `Crash`, and node 1 does not recognise a batch that comes again.
+    CrashAndForgetProducers,
+    /// As `Crash`, and node 1 expects the first batch again.
+    CrashAndForgetBatches,
+    /// After it, node 1 leads partition 0. Node 0 refuses it, but its Metadata never shows the change.
+    HandOver,
+    /// After it, partition 0 refuses batches for `OUTAGE`.
+    TooFewReplicas,
 }
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) topic: Option<TopicName>,
     pub(crate) topic_configs: Vec<(String, String)>,
+    pub(crate) replication_factor: i16,
+    pub(crate) producer_ids: i64,
     pub(crate) values: Vec<Bytes>,
     pub(crate) incremental_fetches: usize,
     partitions: Vec<Partition>,
+    /// When partition 0 got its second batch.
+    struck_at: Option<Instant>,
     /// The nodes that have said once that they do not lead yet, as Kafka's do just after a creation.
     opened: BTreeSet<i32>,
-}
-
-#[derive(Default)]
-struct Partition {
-    batches: BTreeMap<i64, Bytes>,
-    end: i64,
-    received: usize,
-    held: Option<Bytes>,
 }
 
 pub(crate) struct FakeBroker {
@@ -120,9 +132,12 @@ impl FakeBroker {
             let mut frame = vec![0; u32::from_be_bytes(size) as usize];
             stream.read_exact(&mut frame).ok()?;
             let frame = Bytes::from(frame);
+            self.is_alive(node).then_some(())?;
             let reply = match ApiKey::try_from(frame.clone().get_i16()).unwrap() {
                 ApiKey::ApiVersions => answer(frame, |_: ApiVersionsRequest| self.api_versions()),
-                ApiKey::Metadata => answer(frame, |_: MetadataRequest| self.metadata()),
+                ApiKey::Metadata => answer(frame, |_: MetadataRequest| self.metadata(node)),
+                ApiKey::InitProducerId => answer(frame, |_: InitProducerIdRequest| self.init_producer_id()),
+                ApiKey::CreatePartitions => answer(frame, |request| self.grow(request)),
                 ApiKey::CreateTopics => answer(frame, |request| self.create(request)),
                 ApiKey::DeleteTopics => answer(frame, |request| self.delete(request)),
                 ApiKey::ListOffsets => answer(frame, |_: ListOffsetsRequest| self.list_offsets(node)),
@@ -136,8 +151,44 @@ impl FakeBroker {
                 ApiKey::Fetch => answer(frame, |request| self.fetch(node, &mut session, request)),
                 other => panic!("the generator sent {other:?}"),
             };
+            self.is_alive(node).then_some(())?;
             stream.write_all(&reply).ok()?;
         }
+    }
+
+    fn crashes(&self) -> bool {
+        matches!(self.fault, Fault::Crash | Fault::CrashAndForgetProducers | Fault::CrashAndForgetBatches)
+    }
+
+    fn is_alive(&self, node: i32) -> bool {
+        node != 0 || !self.crashes() || self.state().struck_at.is_none()
+    }
+
+    /// With its epoch. Node -1 is none.
+    fn leader(&self, state: &State, partition: i32) -> (i32, i32) {
+        match state.struck_at {
+            Some(at) if self.crashes() && partition % NODES == 0 => {
+                if at.elapsed() < OUTAGE {
+                    (-1, 1)
+                } else {
+                    (1, 2)
+                }
+            }
+            Some(_) if self.fault == Fault::HandOver && partition == 0 => (1, 1),
+            _ => (partition % NODES, 0),
+        }
+    }
+
+    fn leads(&self, state: &State, node: i32, partition: i32) -> bool {
+        let (leader, epoch) = self.leader(state, partition);
+        assert!(leader == node || epoch > 0, "a request came to a node that never led its partition");
+        leader == node
+    }
+
+    fn init_producer_id(&self) -> InitProducerIdResponse {
+        let mut state = self.state();
+        state.producer_ids += 1;
+        InitProducerIdResponse::default().with_producer_id(ProducerId(state.producer_ids))
     }
 
     fn api_versions(&self) -> ApiVersionsResponse {
@@ -148,22 +199,27 @@ impl FakeBroker {
             (ApiKey::Metadata, 8),
             (ApiKey::CreateTopics, 5),
             (ApiKey::DeleteTopics, 4),
+            (ApiKey::CreatePartitions, 3),
+            (ApiKey::InitProducerId, 4),
         ];
         let keys =
             served.map(|(api, max)| ApiVersion::default().with_api_key(api as i16).with_max_version(max));
         ApiVersionsResponse::default().with_api_keys(keys.into())
     }
 
-    fn metadata(&self) -> MetadataResponse {
+    fn metadata(&self, asked: i32) -> MetadataResponse {
         let brokers = (0..).zip(&self.ports).map(|(node, &port)| {
             let broker = MetadataResponseBroker::default().with_node_id(BrokerId(node));
             broker.with_host("127.0.0.1".into()).with_port(port.into())
         });
         let state = self.state();
         let partitions = (0..state.partitions.len() as i32).map(|index| {
+            let is_behind = self.fault == Fault::HandOver && asked == 0;
+            let (leader, epoch) = if is_behind { (index % NODES, 0) } else { self.leader(&state, index) };
             MetadataResponsePartition::default()
                 .with_partition_index(index)
-                .with_leader_id(BrokerId(index % NODES))
+                .with_leader_id(BrokerId(leader))
+                .with_leader_epoch(epoch)
         });
         let topic = MetadataResponseTopic::default().with_partitions(partitions.collect());
         let topics = state.topic.iter().map(|name| topic.clone().with_name(Some(name.clone())));
@@ -172,12 +228,22 @@ impl FakeBroker {
 
     fn create(&self, request: CreateTopicsRequest) -> CreateTopicsResponse {
         let (mut state, topic) = (self.state(), &request.topics[0]);
-        state.topic = Some(topic.name.clone());
+        if topic.num_partitions > MOST_NEW_PARTITIONS {
+            let refusal =
+                CreatableTopicResult::default().with_error_code(ResponseError::PolicyViolation.code());
+            return CreateTopicsResponse::default().with_topics(vec![refusal]);
+        }
+        (state.topic, state.replication_factor) = (Some(topic.name.clone()), topic.replication_factor);
         state.partitions.resize_with(topic.num_partitions as usize, Partition::default);
         let configs =
             topic.configs.iter().map(|c| (c.name.to_string(), c.value.as_ref().unwrap().to_string()));
         state.topic_configs = configs.collect();
         CreateTopicsResponse::default()
+    }
+
+    fn grow(&self, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+        self.state().partitions.resize_with(request.topics[0].count as usize, Partition::default);
+        CreatePartitionsResponse::default()
     }
 
     fn delete(&self, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -198,18 +264,43 @@ impl FakeBroker {
         let mut outcomes = Vec::new();
         // Kafka too answers a request's partitions in an order of its own.
         for data in topic.partition_data.iter().rev() {
-            assert_eq!(data.index % NODES, node, "a Produce came to the wrong node");
+            if let Some(error) = self.refusal(&state, node, data.index) {
+                let outcome = PartitionProduceResponse::default().with_index(data.index);
+                outcomes.push(outcome.with_error_code(error.code()));
+                continue;
+            }
             let batch = data.records.clone().unwrap();
             let records = RecordBatchDecoder::decode(&mut batch.clone()).unwrap().records;
             state.values.extend(records.into_iter().map(|record| record.value.unwrap()));
             let fault = if data.index == 0 { self.fault } else { Fault::None };
             let outcome = state.partitions[data.index as usize].receive(batch, fault);
             outcomes.push(outcome.with_index(data.index));
+            if data.index == 0 && state.partitions[0].received == 2 {
+                self.strike(&mut state);
+            }
         }
         self.appended.notify_all();
         let topic =
             TopicProduceResponse::default().with_name(topic.name.clone()).with_partition_responses(outcomes);
         ProduceResponse::default().with_responses(vec![topic])
+    }
+
+    fn refusal(&self, state: &State, node: i32, partition: i32) -> Option<ResponseError> {
+        if !self.leads(state, node, partition) {
+            return Some(ResponseError::NotLeaderOrFollower);
+        }
+        let is_out = partition == 0 && state.struck_at.is_some_and(|at| at.elapsed() < OUTAGE);
+        (self.fault == Fault::TooFewReplicas && is_out).then_some(ResponseError::NotEnoughReplicas)
+    }
+
+    fn strike(&self, state: &mut State) {
+        state.struck_at = Some(Instant::now());
+        let producers = &mut state.partitions[0].producers;
+        match self.fault {
+            Fault::CrashAndForgetProducers => producers.clear(),
+            Fault::CrashAndForgetBatches => producers.values_mut().for_each(|next| *next = 0),
+            _ => {}
+        }
     }
 
     fn fetch(&self, node: i32, session: &mut Session, request: FetchRequest) -> FetchResponse {
@@ -222,7 +313,6 @@ impl FakeBroker {
             session.offsets.clear();
         }
         for wanted in request.topics.iter().flat_map(|topic| &topic.partitions) {
-            assert_eq!(wanted.partition % NODES, node, "a Fetch came to the wrong node");
             session.offsets.insert(wanted.partition, wanted.fetch_offset);
         }
         let granted = i32::from(self.fault != Fault::NoSessions);
@@ -235,52 +325,17 @@ impl FakeBroker {
         let (mut state, _) = self.appended.wait_timeout_while(self.state(), wait, is_idle).unwrap();
         state.incremental_fetches += usize::from(request.session_id != 0);
         let partitions = session.offsets.iter().map(|(&index, &offset)| {
-            state.partitions[index as usize].read(offset).with_partition_index(index)
+            let read = if self.leads(&state, node, index) {
+                state.partitions[index as usize].read(offset)
+            } else {
+                PartitionData::default().with_error_code(ResponseError::NotLeaderOrFollower.code())
+            };
+            read.with_partition_index(index)
         });
         let topic = FetchableTopicResponse::default()
             .with_topic(state.topic.clone().unwrap_or_default())
             .with_partitions(partitions.collect());
         FetchResponse::default().with_session_id(granted).with_responses(vec![topic])
-    }
-}
-
-impl Partition {
-    fn receive(&mut self, batch: Bytes, fault: Fault) -> PartitionProduceResponse {
-        self.received += 1;
-        let outcome = PartitionProduceResponse::default().with_base_offset(self.end);
-        let stored = match (fault, self.received) {
-            (Fault::Refuse, 2) => {
-                let refusal = outcome.with_error_code(ResponseError::KafkaStorageError.code());
-                return refusal.with_base_offset(-1).with_error_message(Some("the disk is full".into()));
-            }
-            (Fault::Lose, 2) | (Fault::LoseTail, 2..) => vec![],
-            (Fault::Duplicate, 2) => vec![batch.clone(), batch],
-            (Fault::Reorder, 2) => {
-                self.held = Some(batch);
-                vec![]
-            }
-            (Fault::Corrupt, 2) => {
-                let mut damaged = BytesMut::from(batch);
-                damaged[100] ^= 1;
-                vec![damaged.freeze()]
-            }
-            _ => [batch].into_iter().chain(self.held.take()).collect(),
-        };
-        for batch in stored {
-            let (mut batch, base) = (BytesMut::from(batch), self.end);
-            batch[..8].copy_from_slice(&base.to_be_bytes());
-            self.end += i64::from((&batch[57..]).get_i32());
-            self.batches.insert(base, batch.freeze());
-        }
-        outcome
-    }
-
-    /// Three batches and, as Kafka does at its size limit, the beginning of a fourth.
-    fn read(&self, offset: i64) -> PartitionData {
-        let batches = self.batches.range(offset..).take(4).enumerate();
-        let parts: Vec<&[u8]> =
-            batches.map(|(n, (_, batch))| if n < 3 { batch } else { &batch[..70] }).collect();
-        PartitionData::default().with_high_watermark(self.end).with_records(Some(parts.concat().into()))
     }
 }
 

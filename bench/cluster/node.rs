@@ -1,0 +1,102 @@
+//! A blocking connection to one node.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, MetadataResponse, RequestHeader,
+    ResponseHeader, TopicName,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+
+use crate::wire;
+
+pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {
+    let (host, port) = (broker.host.as_str(), broker.port);
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// A connection to one node, and the versions that it serves.
+pub(super) struct Node {
+    stream: TcpStream,
+    served: ApiVersionsResponse,
+}
+
+impl Node {
+    pub(super) fn connect(address: &str, timeout: Duration) -> Result<Self> {
+        let mut attempt = Err(ErrorKind::AddrNotAvailable.into());
+        for candidate in address.to_socket_addrs().context("it is not a HOST:PORT that resolves")? {
+            attempt = attempt.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+        }
+        let mut node = Self { stream: attempt?, served: ApiVersionsResponse::default() };
+        node.stream.set_nodelay(true)?;
+        node.stream.set_read_timeout(Some(timeout))?;
+        node.stream.set_write_timeout(Some(timeout))?;
+        node.served = node.exchange(&ApiVersionsRequest::default(), 0)?;
+        Ok(node)
+    }
+
+    pub(super) fn peer(&self) -> Result<SocketAddr> {
+        Ok(self.stream.peer_addr()?)
+    }
+
+    /// The newest version that both sides speak.
+    pub(super) fn version(&self, api: ApiKey, ours: RangeInclusive<i16>) -> Result<i16> {
+        let theirs = self.served.api_keys.iter().find(|served| served.api_key == api as i16);
+        let theirs = theirs.with_context(|| format!("the broker does not serve {api:?}"))?;
+        let theirs = theirs.min_version..=theirs.max_version;
+        ours.clone().rfind(|version| theirs.contains(version)).with_context(|| {
+            format!("the broker serves {api:?} versions {theirs:?}, and corelog-bench speaks {ours:?}")
+        })
+    }
+
+    pub(super) fn metadata(&mut self, topic: Option<TopicName>) -> Result<MetadataResponse> {
+        let topics = Vec::from_iter(topic.map(|name| MetadataRequestTopic::default().with_name(Some(name))));
+        let request =
+            MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(false);
+        self.call(&request, 4..=12)
+    }
+
+    pub(super) fn call<R: Request>(&mut self, request: &R, ours: RangeInclusive<i16>) -> Result<R::Response> {
+        let api = ApiKey::try_from(R::KEY).map_err(|()| anyhow!("API {} is unknown", R::KEY))?;
+        let version = self.version(api, ours)?;
+        self.exchange(request, version).with_context(|| format!("{api:?} failed"))
+    }
+
+    fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+        let mut frame = vec![0; 4];
+        RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_client_id(Some(StrBytes::from_static_str(wire::CLIENT_ID)))
+            .encode(&mut frame, R::header_version(version))?;
+        request.encode(&mut frame, version)?;
+        let size = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&size.to_be_bytes());
+        self.stream.write_all(&frame)?;
+
+        let mut prefix = [0; 4];
+        self.read(&mut prefix)?;
+        let mut reply = vec![0; wire::reply_size(prefix)?];
+        self.read(&mut reply)?;
+        let mut reply = Bytes::from(reply);
+        ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
+        R::Response::decode(&mut reply, version)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<()> {
+        self.stream.read_exact(buffer).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => anyhow!("no reply came within --timeout"),
+            ErrorKind::UnexpectedEof => {
+                anyhow!("the broker closed the connection (TLS and SASL are not spoken)")
+            }
+            _ => error.into(),
+        })
+    }
+}

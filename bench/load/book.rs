@@ -1,0 +1,89 @@
+//! What a reply means for a batch: acknowledged, refused, or to be sent again.
+
+use anyhow::{Context, Result, bail};
+use kafka_protocol::ResponseError::{DuplicateSequenceNumber, OutOfOrderSequenceNumber};
+
+use super::Shared;
+use super::routes::{Generation, NodeIndex};
+use super::window::{State, Window};
+use crate::wire::produce::Outcome;
+use crate::wire::{error_name, is_retriable};
+
+/// What went to one node of a request's batches.
+#[derive(Clone, Copy)]
+pub(super) struct Flight {
+    pub(super) correlation_id: i32,
+    pub(super) request: u64,
+    pub(super) batches: usize,
+    pub(super) sent_ns: u64,
+    pub(super) sent_in: Generation,
+}
+
+/// A lane's requests, and what has become of them.
+pub(super) struct Book {
+    pub(super) producer: u32,
+    pub(super) window: Window,
+    /// Set while batches wait to be sent again.
+    pub(super) retry_in: Option<Generation>,
+    pub(super) last_failure: Option<String>,
+}
+
+impl Book {
+    /// Books one partition's outcome against its batch.
+    pub(super) fn enter(
+        &mut self,
+        shared: &mut Shared,
+        node: NodeIndex,
+        flight: &Flight,
+        outcome: &Outcome,
+        now_ns: u64,
+    ) -> Result<()> {
+        let &Outcome { partition, error_code, base_offset } = outcome;
+        let index = self.window.find(flight.request, partition, node);
+        let index = index.context("a Produce reply names a partition that its request did not")?;
+        let request = self.window.request(flight.request);
+        let records = shared.settings.records_per_batch;
+        if error_code == 0 || error_code == DuplicateSequenceNumber.code() {
+            let end = &mut shared.end_offsets[partition as usize];
+            *end = base_offset.saturating_add(records.into()).max(*end);
+            shared.tally.acknowledged.add(records.into(), &shared.schedule.window_ns, now_ns);
+            let since_ns = self.window.acknowledge(index, now_ns).max(request.intended_ns);
+            shared.tally.gap.widen(partition, since_ns..now_ns, &shared.schedule.window_ns);
+        } else if shared.settings.idempotent {
+            return self.fail(shared, flight, index, error_code);
+        } else {
+            let first = self.window.batch_mut(index).sequence;
+            shared.ledger.excuse(self.producer, partition, first..first + u64::from(records));
+            *shared.tally.refused.entry(error_code).or_default() += 1;
+        }
+        if self.window.settle(flight.request, index)
+            && shared.schedule.window_ns.contains(&request.intended_ns)
+        {
+            shared.tally.time_requests(request.intended_ns, request.sent_ns, now_ns, 1);
+        }
+        Ok(())
+    }
+
+    /// An idempotent producer cannot skip a batch, so an error that is final ends the run.
+    #[cold]
+    fn fail(&mut self, shared: &mut Shared, flight: &Flight, index: usize, error_code: i16) -> Result<()> {
+        let overtook = error_code == OutOfOrderSequenceNumber.code() && self.window.follows_unsettled(index);
+        let batch = self.window.batch_mut(index);
+        let failure = format!("partition {} gave {}", batch.partition, error_name(error_code));
+        if !overtook && !is_retriable(error_code) {
+            *shared.tally.refused.entry(error_code).or_default() += 1;
+            bail!("{failure}, which cannot be retried");
+        }
+        batch.state = State::Waiting;
+        *shared.tally.retries.batches.entry(error_name(error_code)).or_default() += 1;
+        if !overtook {
+            self.last_failure = Some(failure);
+        }
+        self.retry(shared, flight)
+    }
+
+    pub(super) fn retry(&mut self, shared: &mut Shared, flight: &Flight) -> Result<()> {
+        self.retry_in = self.retry_in.max(Some(shared.routes.retry_in(flight.sent_in)?));
+        Ok(())
+    }
+}
