@@ -19,6 +19,8 @@ from .machine import pinned, wait_until
 KAFKA = ROOT / "tests/kafka/kafka"
 KAFKA_HEAP = "-Xms2G -Xmx2G -XX:+AlwaysPreTouch"
 SHARD_MEMORY_BYTES = 1 << 30
+# A run's files must go before the next run, not during it.
+PROMPT_DELETION = ("log.segment.delete.delay.ms=250", "log.initial.task.delay.ms=1000")
 
 
 class Broker(ABC):
@@ -51,8 +53,14 @@ class Broker(ABC):
         return True
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        if hasattr(self, "process"):
+            self.process.kill()
+            self.process.wait()
+
+    def log_end(self) -> str:
+        output = self.directory / "output"
+        lines = output.read_text(errors="replace").splitlines()[-10:] if output.exists() else []
+        return "\n".join([f"The log of {self.directory.name} ends:", *lines])
 
     @contextmanager
     def running(self) -> Iterator[Self]:
@@ -62,13 +70,9 @@ class Broker(ABC):
             self.start()
             yield self
         except SuiteError as error:
-            log = (self.directory / "output").read_text(errors="replace").splitlines()[-10:]
-            raise SuiteError(
-                "\n".join([str(error), f"The log of {self.directory.name} ends:", *log])
-            ) from None
+            raise SuiteError(f"{error}\n{self.log_end()}") from None
         finally:
-            if hasattr(self, "process"):
-                self.kill()
+            self.kill()
             shutil.rmtree(self.directory)
 
     def resident_bytes(self) -> int:
@@ -133,10 +137,9 @@ class WarmKafka(Kafka):
     def command(self) -> list[str]:
         return [
             *super().command(),
-            # A frozen broker must not be fenced, and a run's files must go before the next run, not during it.
+            # A frozen broker must not be fenced.
             "broker.session.timeout.ms=86400000",
-            "log.segment.delete.delay.ms=250",
-            "log.initial.task.delay.ms=1000",
+            *PROMPT_DELETION,
         ]
 
     def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Builds, measures, and replaces the results. Until all has run, the old results stay as they are."""
+"""Builds, measures, and writes the results. Each study is written as it ends, whatever becomes of the others."""
 
 import datetime
 import json
@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from . import (
@@ -20,19 +22,28 @@ from . import (
     SuiteError,
     brokers,
     compaction,
+    failover,
     footprint,
     groups,
     limits,
     machine,
+    replicated,
     rounds,
     targets,
 )
-from .options import PROGRAM, STUDIES, Options, parse
+from .options import BROKERS, PROGRAM, STUDIES, WORKLOADS, Options, parse
 from .rig import Rig
 from .summary import Study, Summary, readme, verdict_table
 
 FORMAT = 1
 RECORDED_SETTINGS = ("rounds", "duration", "warmup", "kafka_warmup", "max_gb", "restart_gb")
+MEASURES = {
+    "groups": groups.measure,
+    "compaction": compaction.measure,
+    "replicated": replicated.measure,
+    "failover": failover.measure,
+    "failover-many": failover.measure_many,
+}
 
 
 def main() -> None:
@@ -57,22 +68,60 @@ def regenerate(options: Options) -> None:
     extras = options.update or options.extras
     restart_gb = options.restart_gb if "footprint" in extras else 0
     compact_gb = 2 * options.compact_gb if "compaction" in extras else 0
-    machine.check_disk(options.data_dir, max(0 if earlier else options.max_gb, restart_gb, compact_gb))
+    is_bulky = not earlier or {"replicated", *WORKLOADS} & set(extras)
+    machine.check_disk(options.data_dir, max(options.max_gb if is_bulky else 0, restart_gb, compact_gb))
 
     start = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="regenerate-", dir=options.data_dir.resolve()) as scratch:
         rig = Rig(options, binaries, cores, Path(scratch))
+        failures = []
         with machine.pinned(cores.generator):
-            summary = with_studies(rig, earlier or measure(rig), [name for name in extras if name in STUDIES])
-        if earlier:
-            write_summary(out, summary)
-        else:
-            staged = stage(rig, summary)
-            if out.exists():
-                shutil.rmtree(out)
-            shutil.copytree(staged, out)
+            summary = earlier or replace_results(rig, out)
+            for name, update in parts(rig, out).items():
+                try:
+                    summary = with_verdicts(update(summary))
+                except (SuiteError, OSError, subprocess.CalledProcessError) as error:
+                    print(f"{name} FAILED: {error}", flush=True)
+                    failures.append(f"{name} failed, and any earlier results of it are kept")
+                    continue
+                write_summary(out, summary)
+                runs = summary.studies[name].runs if name in STUDIES else []
+                failures += [
+                    f"{run.workload} failed on {run.broker}: {run.failure}" for run in runs if run.failure
+                ]
     minutes = (time.monotonic() - start) / 60
     print(f"\n{verdict_table(summary.verdicts)}\n\nWrote {out} after {minutes:.1f} minutes.")
+    if failures:
+        raise SuiteError("\n".join(failures))
+
+
+def replace_results(rig: Rig, out: Path) -> Summary:
+    """All but the studies. Until that has run, the old results stay as they are."""
+    summary, staged = measure(rig), rig.scratch / "results"
+    staged.mkdir()
+    write_summary(staged, summary)
+    keep_rounds(rig, summary.median_rounds, staged)
+    if run := summary.two_shards:
+        source = rounds.directory_of(rig, run.workload, run.broker, run.round)
+        shutil.copytree(source, staged / run.workload / run.broker)
+    shutil.rmtree(out)
+    shutil.copytree(staged, out)
+    return summary
+
+
+def parts(rig: Rig, out: Path) -> dict[str, Callable[[Summary], Summary]]:
+    """Each measures something, and puts it in place of its earlier results."""
+    options = rig.options
+    found: dict[str, Callable[[Summary], Summary]] = {}
+    if workloads := [name for name in options.update if name in WORKLOADS]:
+        chosen = replace(rig, options=replace(options, workloads=workloads))
+        found[",".join(workloads)] = partial(with_workloads, chosen, out)
+    if "footprint" in options.update:
+        found["footprint"] = partial(with_footprint, rig)
+    for name in options.update or options.extras:
+        if name in STUDIES:
+            found[name] = partial(with_study, rig, name)
+    return found
 
 
 def check_replaceable(out: Path, data_dir: Path) -> None:
@@ -131,17 +180,58 @@ def measure(rig: Rig) -> Summary:
     )
 
 
-def with_studies(rig: Rig, summary: Summary, names: list[str]) -> Summary:
-    """Measures these, and puts them in place of their earlier results."""
-    studies, verdicts = dict(summary.studies), [row for row in summary.verdicts if row.workload not in names]
+def with_workloads(rig: Rig, out: Path, summary: Summary) -> Summary:
+    names, note = rig.options.workloads, update_note(rig)
+    runs = rounds.measure(rig)
+    if not runs:
+        raise SuiteError("--brokers names none to measure")
+    median_rounds = {name: targets.median_round(name, runs) for name in names}
     for name in names:
-        setting = describe_machine(rig.scratch)
-        if name == groups.WORKLOAD and "kafka" in rig.options.brokers:
-            setting += f"; {brokers.install_kafka()}"
-        runs = groups.measure(rig) if name == groups.WORKLOAD else compaction.measure(rig)
-        studies[name] = Study(today(), command_line(), setting, runs)
-        verdicts += targets.study_verdicts(runs)
-    return replace(summary, studies=studies, verdicts=verdicts)
+        (out / f"{name}.html").unlink(missing_ok=True)
+        for broker in BROKERS:
+            shutil.rmtree(out / name / broker, ignore_errors=True)
+    keep_rounds(rig, median_rounds, out)
+    return replace(
+        summary,
+        runs=[run for run in summary.runs if run.workload not in names] + runs,
+        median_rounds=summary.median_rounds | median_rounds,
+        updates=summary.updates | dict.fromkeys(names, note),
+    )
+
+
+def with_footprint(rig: Rig, summary: Summary) -> Summary:
+    """A broker that --brokers leaves out keeps its earlier figures."""
+    if summary.footprint and rig.options.restart_gb != summary.settings["restart_gb"]:
+        raise SuiteError(f"the earlier footprint needs --restart-gb {summary.settings['restart_gb']:g}")
+    return replace(
+        summary,
+        footprint=summary.footprint | footprint.measure(rig),
+        settings=summary.settings | {"restart_gb": rig.options.restart_gb},
+        updates=summary.updates | {"footprint": update_note(rig)},
+    )
+
+
+def with_study(rig: Rig, name: str, summary: Summary) -> Summary:
+    setting = describe_setting(rig, name != "compaction")
+    study = Study(today(), command_line(), setting, MEASURES[name](rig))
+    studies = summary.studies | {name: study}
+    return replace(summary, studies={name: studies[name] for name in STUDIES if name in studies})
+
+
+def with_verdicts(summary: Summary) -> Summary:
+    verdicts = targets.verdicts(summary.runs, summary.limits, summary.footprint)
+    for study in summary.studies.values():
+        verdicts += targets.study_verdicts(study.runs)
+    return replace(summary, verdicts=verdicts)
+
+
+def update_note(rig: Rig) -> str:
+    return f"`{command_line()}` measured this again on {today()}: {describe_setting(rig, True)}."
+
+
+def describe_setting(rig: Rig, may_run_kafka: bool) -> str:
+    runs_kafka = may_run_kafka and any(name.startswith("kafka") for name in rig.options.brokers)
+    return describe_machine(rig.scratch) + (f"; {brokers.install_kafka()}" if runs_kafka else "")
 
 
 def today() -> str:
@@ -167,20 +257,13 @@ def write_summary(directory: Path, summary: Summary) -> None:
     (directory / "README.md").write_text(page)
 
 
-def stage(rig: Rig, summary: Summary) -> Path:
-    """Lays out the new results beside the brokers' data."""
-    staged = rig.scratch / "results"
-    staged.mkdir()
-    write_summary(staged, summary)
-    for workload, kept in summary.median_rounds.items():
+def keep_rounds(rig: Rig, median_rounds: dict[str, int], directory: Path) -> None:
+    """Copies each workload's median round, and draws its charts."""
+    for workload, kept in median_rounds.items():
         runs = [
-            shutil.copytree(rounds.directory_of(rig, workload, name, kept), staged / workload / name)
+            shutil.copytree(rounds.directory_of(rig, workload, name, kept), directory / workload / name)
             for name in rig.options.brokers
         ]
         if len(runs) > 1:
-            chart = ["--svg", staged / "latency.svg"] if workload == "latency" else []
-            rig.bench("compare", *runs, "--html", staged / f"{workload}.html", *chart)
-    if run := summary.two_shards:
-        source = rounds.directory_of(rig, run.workload, run.broker, run.round)
-        shutil.copytree(source, staged / run.workload / run.broker)
-    return staged
+            chart = ["--svg", directory / "latency.svg"] if workload == "latency" else []
+            rig.bench("compare", *runs, "--html", directory / f"{workload}.html", *chart)

@@ -16,8 +16,11 @@ BROKERS = {
     "kafka-synced": "Kafka, synced",
     "corelog-write": "corelog, durability=write",
 }
-# The extras that can also be measured on their own, into existing results.
-STUDIES = ("groups", "compaction")
+
+STUDIES = ("groups", "compaction", "replicated", "failover", "failover-many")
+# What can also be measured on its own, into existing results.
+UPDATES = (*WORKLOADS, "footprint", *STUDIES)
+PORTS = 20
 EXTRAS = ("limits", "two-shards", "footprint", *STUDIES)
 
 
@@ -35,6 +38,8 @@ class Options:
     restart_gb: float
     compact_gb: float
     compact_keys: int
+    many_partitions: int
+    time_limit: float
     out: Path
     data_dir: Path
     port: int
@@ -68,10 +73,10 @@ def parse() -> Options:
         add(flag, type=some_of(names), default=",".join(names), metavar="A,B", help="some of these, or none")
     add(
         "--update",
-        type=some_of(STUDIES),
+        type=some_of(UPDATES),
         default="none",
         metavar="A,B",
-        help=f"measure only these of {','.join(STUDIES)}, and keep the rest of the results",
+        help=f"measure only these of {', '.join(UPDATES)}, and keep the rest of the results",
     )
     add("--rounds", type=int, default=3, metavar="N", help="runs of each workload on each broker")
     add("--duration", type=positive, default=7, metavar="S", help="seconds measured in each run")
@@ -81,13 +86,19 @@ def parse() -> Options:
     add("--restart-gb", type=positive, default=5, metavar="GB", help="data held at the kill -9")
     add("--compact-gb", type=positive, default=2, metavar="GB", help="keys and values to compact")
     add("--compact-keys", type=int, default=5_000_000, metavar="N", help="distinct keys among them")
-    add("--out", type=Path, default=ROOT / "results", metavar="DIR", help="replaced when all has run")
+    add("--many-partitions", type=int, default=10_000, metavar="N", help="partitions in failover-many")
+    add(
+        "--time-limit", type=positive, default=300, metavar="S", help="for a run on a cluster, with its start"
+    )
+    add("--out", type=Path, default=ROOT / "results", metavar="DIR", help="replaced, or added to by --update")
     add("--data-dir", type=Path, default=ROOT / "target", metavar="DIR", help="on the disk to measure")
-    add("--port", type=int, default=19400, help="the first of four loopback ports")
+    add("--port", type=int, default=19400, help=f"the first of {PORTS} loopback ports")
     add("--binaries", type=Path, metavar="DIR", help="use these, such as target/debug, and build nothing")
     options = Options(**vars(parser.parse_args()))
     if options.rounds < 1 or options.compact_keys < 1:
         parser.error("--rounds and --compact-keys must be 1 or more")
-    if not 0 < options.port <= 65532:
-        parser.error("--port must be from 1 to 65532")
+    if options.many_partitions < 200:
+        parser.error("--many-partitions must be 200 or more")
+    if not 0 < options.port <= 65536 - PORTS:
+        parser.error(f"--port must be from 1 to {65536 - PORTS}")
     return options

@@ -1,4 +1,4 @@
-"""The three Kafka requests that time a start, a creation and a recovery, for a broker of one node."""
+"""The Kafka requests that time a start, a creation and a recovery, and that show a cluster's state."""
 
 import socket
 import struct
@@ -6,7 +6,7 @@ import struct
 from . import SuiteError
 from .machine import PATIENCE_SECONDS
 
-LIST_OFFSETS, API_VERSIONS, CREATE_TOPICS = 2, 18, 19
+LIST_OFFSETS, METADATA, API_VERSIONS, CREATE_TOPICS, DESCRIBE_QUORUM = 2, 3, 18, 19, 55
 LATEST = -1
 
 
@@ -36,6 +36,26 @@ def answers(port: int) -> bool:
         return bool(call(port, API_VERSIONS, 0, b""))
     except ConnectionError:
         return False
+
+
+def count_nodes(port: int) -> int:
+    """Those that Metadata lists, or 0 while the broker is not serving."""
+    try:
+        return int.from_bytes(call(port, METADATA, 4, struct.pack(">i?", 0, False))[4:8], "big")
+    except ConnectionError:
+        return 0
+
+
+def quorum_leader(port: int) -> int:
+    """DescribeQuorum has only the compact encoding: lengths are one too high, and a zero ends each part."""
+    name = b"__cluster_metadata"
+    partition = bytes([2, len(name) + 1]) + name + b"\2" + struct.pack(">i", 0)
+    reply = call(port, DESCRIBE_QUORUM, 0, b"\0" + partition + b"\0\0\0")
+    head = b"\0\0\0" + partition + b"\0\0"
+    leader = int.from_bytes(reply[len(head) :][:4], "big", signed=True)
+    if not reply.startswith(head) or leader < 1:
+        raise SuiteError(f"DescribeQuorum names no leader: its reply begins {reply[:40].hex()}")
+    return leader
 
 
 def create_topic(port: int, topic: str, partitions: int) -> None:

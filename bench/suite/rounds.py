@@ -23,6 +23,8 @@ class Run:
     round: int
     figures: dict[str, float]
     marks: list[str]
+    # Why it has no figures.
+    failure: str | None = None
 
     @staticmethod
     def of(result: dict[str, Any], broker: str, round_number: int) -> "Run":
@@ -100,10 +102,14 @@ def two_shards(rig: Rig) -> Run:
 def record(rig: Rig, broker: Broker, workload: str, name: str, round_number: int, **flags: object) -> Run:
     result = rig.load(broker, workload, directory_of(rig, workload, name, round_number), **flags)
     run = Run.of(result, name, round_number)
+    announce(run)
+    return run
+
+
+def announce(run: Run) -> None:
     print(
-        f"round {round_number}  {workload:8} {name:18} {run.figures['megabytes_per_second']:7.1f} MB/s"
+        f"round {run.round}  {run.workload:8} {run.broker:18} {run.figures['megabytes_per_second']:7.1f} MB/s"
         f"  ack p50 {run.figures['ack_p50_ms']:7.2f}, p99 {run.figures['ack_p99_ms']:7.2f} ms",
         *run.marks,
         flush=True,
     )
-    return run

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .brokers import KAFKA_HEAP, SHARD_MEMORY_BYTES
@@ -29,7 +29,31 @@ FIGURES = {
     "sent_gigabytes": "Data in a run, GB",
     "measured_seconds": "Measured, s",
 }
+FAILOVER_FIGURES = {
+    "gap_ms": "Longest gap in a partition's acknowledgements, ms",
+    "e2e_max_ms": "Longest end-to-end latency, ms",
+    "partitions": "Partitions",
+    "leader_changes": "Leader changes",
+    "repeated_batches": "Times that a batch was sent again",
+    "failed_connections": "Connections closed or refused",
+}
+CLUSTER_METHOD = (
+    "Three nodes, each broker and controller, share the two cores with the generator; corelog has two shards "
+    "on each. The replication factor is 3 and min ISR 2, and producers are idempotent. "
+)
+FAILOVER_METHOD = (
+    "Under a light load, the signal goes to the node that leads the quorum and a third of the partitions. "
+    "Both systems keep their default timeouts. Every record is read back."
+)
+STUDY_METHODS = {
+    "replicated": CLUSTER_METHOD + "CPU is that of all three nodes, and memory that of the largest.",
+    "failover": CLUSTER_METHOD + FAILOVER_METHOD,
+    "failover-many": f"{CLUSTER_METHOD}{FAILOVER_METHOD} Kafka has one run, which serves for every ratio.",
+}
 STUDY_FIGURES = {
+    "replicated": {name: title for name, title in FIGURES.items() if name != "core_seconds_per_gb"},
+    "failover": FAILOVER_FIGURES,
+    "failover-many": FAILOVER_FIGURES,
     "groups": {
         "commits_per_second": "Offset commits a second, from 100 members",
         "commit_cpu_microseconds": "CPU of the broker's process, µs a commit",
@@ -73,6 +97,8 @@ class Summary:
     median_rounds: dict[str, int]
     runs: list[Run]
     studies: dict[str, Study]
+    # For a workload or the footprint that was measured again later, a sentence that says when and how.
+    updates: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(stored: dict[str, Any]) -> "Summary":
@@ -92,7 +118,7 @@ class Summary:
 
 def number(value: float) -> str:
     """Three significant digits, or a whole number."""
-    if value == 0 or value >= 99.95:
+    if value == 0 or value >= 99.95 or isinstance(value, int):
         return f"{value:,.0f}"
     return f"{value:.{2 - math.floor(math.log10(value))}f}"
 
@@ -156,6 +182,8 @@ def workload_sections(summary: Summary) -> Iterable[str]:
         }
         page = f", compared in [{workload}.html]({workload}.html)" if len(columns) > 1 else ""
         yield f"## {workload}"
+        if workload in summary.updates:
+            yield summary.updates[workload]
         yield figure_table(columns)
         yield f"Round {kept}, the median, is in [{workload}/]({workload}/){page}."
         if workload == "latency" and page:
@@ -168,12 +196,22 @@ def workload_sections(summary: Summary) -> Iterable[str]:
 
 def study_sections(summary: Summary) -> Iterable[str]:
     for name, study in summary.studies.items():
-        columns = {
-            label: runs for broker, label in BROKERS.items() if (runs := runs_of(study.runs, name, broker))
-        }
         yield f"## {name}"
         yield f"`{study.command}` measured this on {study.date}: {study.setting}."
-        yield figure_table(columns, STUDY_FIGURES[name])
+        if name in STUDY_METHODS:
+            yield STUDY_METHODS[name]
+        for workload in dict.fromkeys(run.workload for run in study.runs):
+            columns = {
+                label: runs
+                for broker, label in BROKERS.items()
+                if (runs := runs_of(study.runs, workload, broker))
+            }
+            if workload != name:
+                yield f"### {workload}"
+            yield figure_table(columns, STUDY_FIGURES[name])
+            for run in study.runs:
+                if run.workload == workload and run.failure:
+                    yield f"**{BROKERS[run.broker]} failed in round {run.round}:** {run.failure}"
 
 
 def footprint_section(summary: Summary) -> Iterable[str]:
@@ -193,6 +231,8 @@ def footprint_section(summary: Summary) -> Iterable[str]:
         for name, title in titles.items()
     )
     yield "## Footprint"
+    if "footprint" in summary.updates:
+        yield summary.updates["footprint"]
     yield "Each is measured once, on a new process and one core."
     yield table(["", *(BROKERS[name] for name in summary.footprint)], rows)
 

@@ -4,11 +4,12 @@ import statistics
 from dataclasses import asdict, dataclass
 
 from .brokers import SHARD_MEMORY_BYTES
+from .failover import KILL, MANY_KILL, MANY_TERM, TERM
 from .limits import Limits
 from .rounds import Run
 
 # A run of corelog with one of these marks holds no floor, whatever its figures.
-DISQUALIFYING = {"missed_rate", "consumer_behind"}
+DISQUALIFYING = {"missed_rate", "consumer_behind", "failed"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,17 @@ RATIOS = (
     Ratio("groups", "commits_per_second", Target("offset commits a second", 1, None, True)),
     Ratio("groups", "classic_settle_ms", Target("100 members settle, classic protocol", 1, None)),
     Ratio("groups", "consumer_settle_ms", Target("100 members settle, consumer protocol", 1, None)),
+    Ratio("replicated bulk", "megabytes_per_second", Target("throughput", 1, 2, True)),
+    Ratio("replicated latency", "ack_p99_ms", Target("ack p99", 1, 0.333)),
+    Ratio("replicated latency", "e2e_p99_ms", Target("end-to-end p99", 1, 0.333)),
+    Ratio("replicated quiet", "ack_p99_ms", Target("ack p99", 1, None)),
+    Ratio(KILL, "gap_ms", Target("longest gap", 0.5, None)),
+    Ratio(MANY_KILL, "gap_ms", Target("longest gap", 0.5, None)),
 )
+GAP_BOUNDS = {
+    workload: Target("corelog's longest gap", None, goal_ms, unit=" ms")
+    for workload, goal_ms in {KILL: 2000, TERM: 100, MANY_KILL: 2000, MANY_TERM: 100}.items()
+}
 FOOTPRINT_RATIOS = {
     "start_seconds": Target("start to first reply", 0.1, 0.02),
     "create_seconds": Target("creating 1,000 partitions", 0.1, 0.02),
@@ -95,13 +106,14 @@ def runs_of(runs: list[Run], workload: str, broker: str) -> list[Run]:
 
 
 def by_round(ratio: Ratio, runs: list[Run], limits: Limits | None) -> dict[int, float]:
-    """Leaves out a round in which either side was not measured."""
+    """Leaves out a round in which either side was not measured. The other's only round serves for all."""
     others = {run.round: run.figures.get(ratio.figure) for run in runs_of(runs, ratio.workload, ratio.over)}
     limit = asdict(limits).get(ratio.over) if limits else None
+    only = others.get(1) if len(others) == 1 else None
     return {
         run.round: run.figures[ratio.figure] / divisor
         for run in runs_of(runs, ratio.workload, ratio.broker)
-        if ratio.figure in run.figures and (divisor := limit or others.get(run.round))
+        if ratio.figure in run.figures and (divisor := limit or only or others.get(run.round))
     }
 
 
@@ -127,9 +139,14 @@ def ratio_verdicts(runs: list[Run], limits: Limits | None) -> list[Verdict]:
 def study_verdicts(runs: list[Run]) -> list[Verdict]:
     peaks = [run.figures["peak_resident_megabytes"] for run in runs_of(runs, "compaction", "corelog")]
     shares = [peak * 1e6 / SHARD_MEMORY_BYTES for peak in peaks]
-    return ratio_verdicts(runs, None) + (
-        [judge("compaction", COMPACTION_MEMORY, shares, [])] if shares else []
-    )
+    found = ratio_verdicts(runs, None)
+    if shares:
+        found.append(judge("compaction", COMPACTION_MEMORY, shares, []))
+    for workload, target in GAP_BOUNDS.items():
+        ours = runs_of(runs, workload, "corelog")
+        if gaps := [run.figures["gap_ms"] for run in ours if not run.failure]:
+            found.append(judge(workload, target, gaps, ours))
+    return found
 
 
 def verdicts(runs: list[Run], limits: Limits | None, footprint: dict[str, dict[str, float]]) -> list[Verdict]:
