@@ -134,7 +134,7 @@ pub(crate) fn settings_help() -> String {
         let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
         format!("\n  {}{default}\n          {}", setting.keys[0].0, setting.help)
     };
-    let entries: String =
-        table::all().filter(|setting| setting.effect == Effect::Honoured).map(entry).collect();
+    let has_key = |setting: &&Setting| setting.effect == Effect::Honoured && !setting.keys.is_empty();
+    let entries: String = table::all().filter(has_key).map(entry).collect();
     format!("Settings:{entries}")
 }
