@@ -7,6 +7,7 @@ mod admin;
 mod bad_input;
 mod cli;
 mod clients;
+mod cluster;
 mod compression;
 mod crashes;
 mod fetch;

@@ -20,8 +20,8 @@ use crate::storage::files_of;
 use crate::wire::batch::*;
 use crate::wire::{Connection, EARLIEST, OK, Partition, Server, Topic, frame, name};
 
-const EAGER: &[&str] = &["log.retention.check.interval.ms=20", "log.cleaner.backoff.ms=20"];
-const COMPACTED: &[(&str, &str)] = &[
+pub(crate) const EAGER: &[&str] = &["log.retention.check.interval.ms=20", "log.cleaner.backoff.ms=20"];
+pub(crate) const COMPACTED: &[(&str, &str)] = &[
     ("cleanup.policy", "compact"),
     ("segment.ms", "100"),
     ("min.cleanable.dirty.ratio", "0"),
@@ -37,7 +37,7 @@ fn sized(text: Option<&str>) -> Vec<u8> {
 }
 
 /// A record's key, value and headers.
-fn content(key: &str, value: Option<&str>, headers: &[(&str, Option<&str>)]) -> Vec<u8> {
+pub(crate) fn content(key: &str, value: Option<&str>, headers: &[(&str, Option<&str>)]) -> Vec<u8> {
     let each = headers.iter().flat_map(|&(name, value)| [sized(Some(name)), sized(value)].concat());
     [sized(Some(key)), sized(value), zigzag(headers.len() as i64), each.collect()].concat()
 }
@@ -47,7 +47,7 @@ fn record(offset_delta: usize, content: &[u8]) -> Vec<u8> {
     [zigzag(body.len() as i64), body].concat()
 }
 
-fn keyed(contents: &[Vec<u8>]) -> Batch {
+pub(crate) fn keyed(contents: &[Vec<u8>]) -> Batch {
     let records: Vec<u8> = contents.iter().enumerate().flat_map(|(index, it)| record(index, it)).collect();
     let count = contents.len() as i64;
     Batch::of("")
@@ -56,7 +56,7 @@ fn keyed(contents: &[Vec<u8>]) -> Batch {
 }
 
 /// Every batch that is served, from the start to the end.
-fn served(partition: &mut Partition) -> Vec<Batch> {
+pub(crate) fn served(partition: &mut Partition) -> Vec<Batch> {
     let (mut batches, mut offset, end) = (Vec::new(), partition.look_up(EARLIEST).0, partition.end_offset());
     while offset < end {
         batches.extend(Batch::split(&partition.fetch(offset).records.unwrap()));
@@ -70,7 +70,7 @@ fn wait_for_records(partition: &mut Partition, count: i64) {
 }
 
 /// The error code and the new start.
-fn delete_before(partition: &mut Partition, offset: i64) -> (i16, i64) {
+pub(crate) fn delete_before(partition: &mut Partition, offset: i64) -> (i16, i64) {
     let asked = DeleteRecordsPartition::default().with_partition_index(partition.index).with_offset(offset);
     let topic =
         DeleteRecordsTopic::default().with_name(name(&partition.topic.name)).with_partitions(vec![asked]);

@@ -12,7 +12,7 @@ use crate::wire::batch::{Batch, LEADER_EPOCH};
 use crate::wire::{Connection, FETCH, LATEST, OK, Partition, Server, Topic, name};
 
 /// The error code, epoch and end offset that OffsetForLeaderEpoch gives.
-fn epoch_end(partition: &mut Partition, current_epoch: i32, epoch: i32) -> (i16, i32, i64) {
+pub(crate) fn epoch_end(partition: &mut Partition, current_epoch: i32, epoch: i32) -> (i16, i32, i64) {
     let asked = OffsetForLeaderPartition::default().with_partition(partition.index);
     let asked = asked.with_current_leader_epoch(current_epoch).with_leader_epoch(epoch);
     let topic = OffsetForLeaderTopic::default().with_topic(name(&partition.topic.name));
@@ -23,7 +23,7 @@ fn epoch_end(partition: &mut Partition, current_epoch: i32, epoch: i32) -> (i16,
 }
 
 /// The error codes of Fetch, ListOffsets and OffsetForLeaderEpoch for a client that believes in `epoch`.
-fn errors_at_epoch(partition: &mut Partition, epoch: i32) -> [i16; 3] {
+pub(crate) fn errors_at_epoch(partition: &mut Partition, epoch: i32) -> [i16; 3] {
     let mut fetch = partition.fetch_request(0);
     fetch.topics[0].partitions[0].current_leader_epoch = epoch;
     let mut list = partition.list_offsets_request(LATEST);

@@ -1,7 +1,5 @@
 //! What the brokers of a cluster say about partitions, and waiting until they agree.
 
-#![allow(dead_code)]
-
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;

@@ -1,5 +1,6 @@
 //! A Kafka client that hides nothing: no retries, and any bytes may be sent.
 
+pub(crate) mod admin;
 pub(crate) mod batch;
 pub(crate) mod cluster;
 mod connection;

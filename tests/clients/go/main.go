@@ -3,6 +3,7 @@
 //	go-clients franz-go|sarama SERVER COUNT TOPIC...   the round trip of tests/broker/clients.rs
 //	go-clients versions SERVER API_KEY...              see versions.go
 //	go-clients member KIND SERVER GROUP TOPIC          see member.go
+//	go-clients load SERVERS GROUP TOPIC                see load.go
 package main
 
 import (
@@ -19,6 +20,10 @@ func main() {
 	log.SetFlags(log.Lshortfile)
 	if os.Args[1] == "member" {
 		runMember(os.Args[2], os.Args[3], os.Args[4], os.Args[5])
+		return
+	}
+	if os.Args[1] == "load" {
+		runLoad(os.Args[2], os.Args[3], os.Args[4])
 		return
 	}
 	mode, server := os.Args[1], os.Args[2]
