@@ -48,6 +48,9 @@ pub(super) struct Schedule {
     /// How much the journal had written when the last checkpoint began.
     journal_bytes: Cell<u64>,
     requested: Cell<bool>,
+    /// The numbers of the last checkpoint to begin, and of the last to succeed.
+    pub(super) begun: Cell<u64>,
+    pub(super) completed: Cell<u64>,
     pub(super) signal: Signal,
 }
 
@@ -102,6 +105,7 @@ impl<E: Env> Store<E> {
     pub(super) async fn checkpoint(&self) -> Result<()> {
         let place = self.journal.next_place();
         self.schedule.requested.set(false);
+        self.schedule.begun.update(|number| number + 1);
         self.schedule.appended_bytes.set(0);
         self.schedule.journal_bytes.set(self.journal.written_bytes());
 
@@ -134,6 +138,7 @@ impl<E: Env> Store<E> {
         self.segments
             .report(files::save(&self.segments.env, &self.journal.dir, files::CHECKPOINT, &body).await)?;
         self.journal.release(place);
+        self.schedule.completed.set(self.schedule.begun.get());
         Ok(())
     }
 

@@ -46,7 +46,8 @@ impl<E: Env> Store<E> {
             partition.inner.borrow().troubles[chore as usize].as_ref().map(|it| (it.failures, it.retry_at_ms))
         };
         let (failures, retry_at_ms) = trouble().unwrap_or((0, i64::MIN));
-        if self.stopping.get() || !partition.tidying.is_empty() || self.segments.env.wall_ms() < retry_at_ms {
+        let is_taken = !partition.tidying.is_empty() || partition.is_shut.get();
+        if self.stopping.get() || is_taken || self.segments.env.wall_ms() < retry_at_ms {
             return Ok(());
         }
         partition.called_off.set(false);
@@ -99,8 +100,7 @@ impl<E: Env> Store<E> {
             self.schedule.request();
         }
         parked?;
-        let saved_start = &mut partition.inner.borrow_mut().saved_start;
-        *saved_start = start.max(*saved_start);
+        partition.inner.borrow_mut().note_saved_start(start);
         Ok(())
     }
 }

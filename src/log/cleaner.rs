@@ -31,8 +31,8 @@ impl<E: Env> Store<E> {
         };
         let due_up_to = || {
             let (inner, now_ms) = (partition.inner.borrow(), self.segments.env.wall_ms());
-            let backlog = rules.backlog(&inner.state, inner.durable, now_ms);
-            rules.is_due(&inner.state, &backlog, now_ms).then_some(backlog.end)
+            let backlog = rules.backlog(&inner.state, now_ms);
+            rules.is_due(&inner.state, &backlog, inner.replicated.everywhere, now_ms).then_some(backlog.end)
         };
         if !partition.is_online()
             || !self.has_loose_ends(partition, policy, Chore::Compaction) && due_up_to().is_none()
@@ -90,8 +90,9 @@ impl<'a, E: Env> Pass<'a, E> {
         let mut pass = {
             let inner = partition.inner.borrow();
             let (state, first_dirty) = (&inner.state, inner.state.first_dirty());
-            let expired_stretches = rules.expired_tombstones(state, store.segments.env.wall_ms());
-            let closed = state.closed_spans().take_while(|&(_, end)| end <= inner.durable);
+            let expired_stretches =
+                rules.expired_tombstones(state, inner.replicated.everywhere, store.segments.env.wall_ms());
+            let closed = state.closed_spans().take_while(|&(_, end)| end <= state.committed);
             Self {
                 store,
                 partition,
@@ -110,7 +111,7 @@ impl<'a, E: Env> Pass<'a, E> {
                     .tombstones
                     .get(expired_stretches)
                     .map_or(first_dirty, |&(from, _)| from),
-                last_record: inner.durable + -1,
+                last_record: state.committed + -1,
             }
         };
         // The writer is done with those segments after this, and a crash finds them closed.

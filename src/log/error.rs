@@ -19,8 +19,8 @@ pub(crate) enum Error {
     Deleted,
     #[error("the offset is outside the partition's log")]
     OutOfRange,
-    /// Only background work is given up for this.
-    #[error("the broker is stopping")]
+    /// The broker is stopping, or the partition is being cut or let go.
+    #[error("the work was called off")]
     Stopping,
 }
 

@@ -55,7 +55,7 @@ fn retention(
 ) -> Option<i64> {
     let state = &inner.state;
     let segment = format!("the oldest segment (offsets {} to {})", oldest.base, end + -1);
-    if policy.expired(state, inner.durable, now_ms) > 0 {
+    if policy.expired(state, now_ms) > 0 {
         reasons.push(format!("{segment} has expired, and goes at the next retention check"));
         return Some(now_ms);
     }
@@ -93,8 +93,8 @@ fn retention(
 
 fn compaction(inner: &Inner, policy: &Policy, rules: &Compaction, now_ms: i64) -> String {
     let (state, first_dirty) = (&inner.state, inner.state.first_dirty());
-    let backlog = rules.backlog(state, inner.durable, now_ms);
-    let progress = if rules.is_due(state, &backlog, now_ms) {
+    let backlog = rules.backlog(state, now_ms);
+    let progress = if rules.is_due(state, &backlog, inner.replicated.everywhere, now_ms) {
         format!("it is due from offset {first_dirty} on")
     } else if backlog.oldest_dirty.is_some() {
         let (ratio, least) = (backlog.dirty_ratio(), rules.min_dirty_ratio);
@@ -115,10 +115,12 @@ fn compaction(inner: &Inner, policy: &Policy, rules: &Compaction, now_ms: i64) -
     } else {
         "it has nothing left to do".to_owned()
     };
+    let is_everywhere = inner.replicated.everywhere >= state.cleaned;
+    let unreplicated = if is_everywhere { "" } else { ", and until every replica has them" };
     let tombstones = state.tombstones.first().map(|&(_, since_ms)| {
         let until = time(since_ms.saturating_add(rules.delete_retention_ms));
         format!(
-            "; delete.retention.ms={} keeps the oldest tombstones until {until}",
+            "; delete.retention.ms={} keeps the oldest tombstones until {until}{unreplicated}",
             rules.delete_retention_ms
         )
     });

@@ -17,6 +17,8 @@ pub(super) const SEGMENT: &str = "log";
 pub(super) const DRAFT: &str = "draft";
 pub(super) const DISCARDED: &str = "discarded";
 pub(super) const STATE: &str = "state";
+/// Marks a partition's directory as one that was being emptied.
+pub(super) const REMOVED: &str = "removed";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 
 pub(crate) fn partitions_dir(root: &Path) -> PathBuf {
@@ -171,6 +173,19 @@ pub(super) async fn remove_dir(env: &impl Env, dir: &Path) -> Result<()> {
         env.remove_file(&path).await.at("remove", &path)?;
     }
     env.remove_dir(dir).await.at("remove", dir)
+}
+
+/// Empties a directory that has the `REMOVED` mark, which goes last.
+pub(super) async fn finish_removal(env: &impl Env, dir: &Path) -> Result<()> {
+    let names = list(env, dir).await?.unwrap_or_default();
+    let (mark, rest): (Vec<_>, Vec<_>) = names.iter().partition(|name| *name == REMOVED);
+    for names in [rest, mark] {
+        for path in names.iter().map(|name| dir.join(name)) {
+            env.remove_file(&path).await.at("remove", &path)?;
+        }
+        sync_dir(env, dir).await?;
+    }
+    Ok(())
 }
 
 /// The start of a state or checkpoint file.

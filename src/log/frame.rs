@@ -37,6 +37,7 @@ struct EntryHead {
     kind: u8,
     topic: [u8; 16],
     index: I32,
+    cuts: U32,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +51,8 @@ pub(super) struct Label {
 
 pub(super) struct Entry<'a> {
     pub(super) partition: PartitionId,
+    /// As in the partition's state.
+    pub(super) cuts: u32,
     pub(super) starts_segment: bool,
     pub(super) batch: &'a [u8],
 }
@@ -62,6 +65,7 @@ pub(super) fn encode<'a>(buffer: &mut [u8], label: Label, entries: impl Iterator
             kind: if entry.starts_segment { FIRST_BATCH_OF_SEGMENT } else { BATCH },
             topic: entry.partition.topic.0,
             index: entry.partition.index.into(),
+            cuts: entry.cuts.into(),
         };
         for part in [head.as_bytes(), entry.batch] {
             buffer[len_bytes..][..part.len()].copy_from_slice(part);
@@ -101,6 +105,11 @@ pub(super) fn decode(bytes: &[u8]) -> Option<impl Iterator<Item = Entry<'_>>> {
         let batch;
         (batch, rest) = after.split_at_checked(Header::parse(after)?.size_bytes())?;
         let partition = PartitionId { topic: TopicId(head.topic), index: head.index.get() };
-        Some(Entry { partition, starts_segment: head.kind == FIRST_BATCH_OF_SEGMENT, batch })
+        Some(Entry {
+            partition,
+            cuts: head.cuts.get(),
+            starts_segment: head.kind == FIRST_BATCH_OF_SEGMENT,
+            batch,
+        })
     }))
 }

@@ -63,6 +63,7 @@ struct Inner<E: Env> {
 struct Pending {
     partition: Rc<Partition>,
     batch: Bytes,
+    cuts: u32,
     starts_segment: bool,
 }
 
@@ -96,10 +97,15 @@ impl<E: Env> Journal<E> {
     /// Queues a batch, and returns how many entries must be durable for it to be.
     pub(super) fn add(&self, partition: &Rc<Partition>, batch: Bytes, starts_segment: bool) -> u64 {
         let mut inner = self.inner.borrow_mut();
-        inner.pending.push_back(Pending { partition: partition.clone(), batch, starts_segment });
+        let cuts = partition.inner.borrow().state.cuts;
+        inner.pending.push_back(Pending { partition: partition.clone(), batch, cuts, starts_segment });
         inner.added_entries += 1;
         self.work.notify();
         inner.added_entries
+    }
+
+    pub(super) fn added_entries(&self) -> u64 {
+        self.inner.borrow().added_entries
     }
 
     pub(super) fn durable_entries(&self) -> u64 {
@@ -255,6 +261,11 @@ impl<E: Env> Journal<E> {
 
 impl Pending {
     fn entry(&self) -> frame::Entry<'_> {
-        frame::Entry { partition: self.partition.id, starts_segment: self.starts_segment, batch: &self.batch }
+        frame::Entry {
+            partition: self.partition.id,
+            cuts: self.cuts,
+            starts_segment: self.starts_segment,
+            batch: &self.batch,
+        }
     }
 }

@@ -27,7 +27,13 @@ fn basis_of_rebuild(checkpointed: Option<State>, found: &[SegmentName]) -> State
         return state;
     }
     let start = found.first().map_or(Offset(0), |first| first.base);
-    State { generation: state.generation + 1, start, next_offset: start, ..State::default() }
+    State {
+        generation: state.generation + 1,
+        cuts: state.cuts,
+        start,
+        next_offset: start,
+        ..State::default()
+    }
 }
 
 impl<E: Env> Segments<E> {
@@ -35,7 +41,11 @@ impl<E: Env> Segments<E> {
     /// whether it is now ahead of its state file. The caller holds `partition.writing`.
     pub(super) async fn load(&self, partition: &Partition, mut checkpointed: Option<State>) -> Result<bool> {
         let (id, dir) = (partition.id, self.dir(partition.id));
-        let names = files::list(&self.env, &dir).await?.unwrap_or_default();
+        let mut names = files::list(&self.env, &dir).await?.unwrap_or_default();
+        if names.iter().any(|name| name == files::REMOVED) {
+            files::finish_removal(&self.env, &dir).await?;
+            names.clear();
+        }
         let parsed = names.iter().filter_map(|name| SegmentName::parse(name));
         let mut found: Vec<_> =
             parsed.filter(|(_, kind)| *kind == files::SEGMENT).map(|(name, _)| name).collect();
@@ -55,6 +65,11 @@ impl<E: Env> Segments<E> {
         }
         let at_rest = (parked.generation, parked.next_offset, parked.segments.len());
         let mut state = checkpointed.filter(|state| state.generation > parked.generation).unwrap_or(parked);
+        let was_cut = std::mem::take(&mut state.is_cut);
+        if let Some(open) = state.segments.last().filter(|_| was_cut) {
+            self.cut_files(id, open).await?;
+            found = vec![open.name()];
+        }
         self.scan_end(id, &mut state, &found, torn_from).await?;
         if torn_from != NEVER_TORN && state.next_offset < torn_from {
             return Err(self.missing(id, state.next_offset));
@@ -71,13 +86,16 @@ impl<E: Env> Segments<E> {
             self.sync(partition).await?;
         }
         partition.inner.borrow_mut().state = state;
-        if is_rebuilt {
-            // Before any append: beside a damaged state, a torn end would pass for corruption.
+        if is_rebuilt || was_cut {
+            // Before any append: beside a damaged state a torn end would pass for corruption, and beside a
+            // cut one new batches would be cut too.
             self.store_state(partition).await?;
         }
         let mut inner = partition.inner.borrow_mut();
         inner.usable()?;
-        inner.durable = inner.state.next_offset;
+        (inner.durable, inner.saved_start) = (inner.state.next_offset, inner.state.start);
+        inner.state.committed = inner.state.committed.max(inner.state.start);
+        inner.commit();
         inner.untidy = names.iter().any(|name| inner.state.is_leftover(name));
         inner.status = Status::Online;
         Ok(ahead)

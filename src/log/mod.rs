@@ -4,8 +4,8 @@
 //! is large, through its segment. The `writer` moves tails into segments, and a `checkpoint` then frees
 //! the journal. After a crash, `recover` brings every partition to rest in its own directory.
 //!
-//! A partition's durable offset covers a contiguous prefix that survives a crash, and readers see nothing
-//! beyond it. After a failed sync the store stops for good: see `Store::failed`.
+//! A partition's durable offset covers a contiguous prefix that survives a crash. Its committed offset
+//! is as much of that as the replicas in sync have too, and consumers see nothing beyond it. After a failed sync the store stops for good: see `Store::failed`.
 //!
 //! `retention` and the `cleaner` take data away again, by the rules in `chores`. See `docs/retention.md`.
 
@@ -13,6 +13,7 @@ mod cache;
 mod checkpoint;
 mod chores;
 mod cleaner;
+mod cut;
 mod draft;
 mod error;
 mod explain;
@@ -24,6 +25,7 @@ mod journal;
 mod journal_reader;
 mod key_table;
 mod load;
+mod marks;
 mod options;
 mod partition;
 mod policy;
@@ -31,6 +33,7 @@ mod producers;
 mod read_ahead;
 mod reader;
 mod recovery;
+mod release;
 mod retention;
 mod scan;
 mod segments;
@@ -41,12 +44,15 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod waiting;
 mod writer;
 
+pub(crate) use cut::Cut;
 pub(crate) use error::{Error, Refusal};
 pub(crate) use files::partitions_dir;
 pub(crate) use options::Options;
-pub(crate) use partition::{Partition, Watcher};
+pub(crate) use partition::{Partition, Replicated};
 pub(crate) use policy::{Compaction, Policy};
 pub(crate) use recovery::{Survey, recover, survey};
-pub(crate) use store::{Append, Store};
+pub(crate) use store::{Append, Appended, Store};
+pub(crate) use waiting::Watcher;

@@ -6,18 +6,19 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::rc::{Rc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
 use super::chores::Trouble;
 use super::error::{Error, Result};
 use super::state::{Segment, State};
+use super::waiting::{Waiters, Watcher, Watchers};
 use super::writer::Cursor;
-use crate::env::wait::{Gate, Pass, Signal};
+use crate::env::wait::{Gate, Pass};
 use crate::record::Header;
-use crate::types::{LeaderEpoch, Offset, PartitionId};
+use crate::types::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
 pub(crate) struct Partition {
     pub(super) id: PartitionId,
@@ -32,6 +33,8 @@ pub(crate) struct Partition {
     pub(super) tidying: Gate,
     /// Whether the chore under way should be given up.
     pub(super) called_off: Cell<bool>,
+    /// While it is cut or let go, it takes no appends and no reads from the disk.
+    pub(super) is_shut: Cell<bool>,
     /// Whether it waits in the queue of each kind of writer.
     pub(super) queued: [Cell<bool>; 2],
 }
@@ -48,6 +51,7 @@ pub(super) struct Inner {
     /// How many batches at the end of the tail are not durable.
     unsettled: usize,
     pub(super) durable: Offset,
+    pub(super) replicated: Replicated,
     /// Whether the state is ahead of the partition's own state file.
     pub(super) active: bool,
     /// How many checkpoints in a row found nothing new.
@@ -56,14 +60,25 @@ pub(super) struct Inner {
     pub(super) saved_start: Offset,
     /// Whether the partition needs a sweep.
     pub(super) untidy: bool,
-    /// How often segments have been rewritten since the load, and where the last of them ends. What the tail
-    /// holds before that is out of date.
-    pub(super) rewrites: u32,
+    /// Changes whenever segments are rewritten or cut.
+    pub(super) edition: u64,
+    /// Where the last such change ends. What the tail holds before that is out of date.
     rewritten: Offset,
     /// By `Chore`.
     pub(super) troubles: [Option<Box<Trouble>>; 2],
-    waiters: Vec<(Offset, Waker)>,
-    watchers: Vec<(Weak<Watcher>, u32)>,
+    until_durable: Waiters,
+    until_committed: Waiters,
+    consumers: Watchers,
+    replicators: Watchers,
+}
+
+/// What is known of the partition's other replicas. The default, nothing, commits nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Replicated {
+    /// What is durable here is committed up to this offset.
+    pub(crate) in_sync: Offset,
+    /// Every replica has all before this offset, in sync or not.
+    pub(crate) everywhere: Offset,
 }
 
 #[derive(Default)]
@@ -91,18 +106,13 @@ pub(super) fn header(batch: &[u8]) -> &Header {
     Header::parse(batch).expect("a whole batch has a header")
 }
 
-/// Collects the partitions that have changed for one reader, which names each by a number of its choice.
-#[derive(Default)]
-pub(crate) struct Watcher {
-    pub(crate) changed: RefCell<Vec<u32>>,
-    pub(crate) signal: Signal,
-}
-
 impl Partition {
-    pub(super) fn new(id: PartitionId) -> Rc<Self> {
+    /// `life` tells it from earlier ones with this id in the same store.
+    pub(super) fn new(id: PartitionId, life: u32) -> Rc<Self> {
         Rc::new(Self {
             id,
-            inner: RefCell::default(),
+            inner: RefCell::new(Inner { edition: u64::from(life) << 32, ..Inner::default() }),
+            is_shut: Cell::new(false),
             writing: Gate::new(1),
             reading: [Gate::new(u32::MAX), Gate::new(u32::MAX)],
             open_gate: Cell::new(false),
@@ -119,6 +129,16 @@ impl Partition {
 
     pub(crate) fn is_online(&self) -> bool {
         matches!(self.inner.borrow().status, Status::Online)
+    }
+
+    /// Whether it takes appends.
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_online() && !self.is_shut.get()
+    }
+
+    /// The start offset that a crash cannot take back.
+    pub(crate) fn saved_start_offset(&self) -> Offset {
+        self.inner.borrow().saved_start
     }
 
     pub(crate) fn start_offset(&self) -> Offset {
@@ -139,8 +159,11 @@ impl Partition {
     }
 
     /// While this is held, the files of every segment that the state has from now on stay.
-    pub(super) async fn begin_read(&self) -> Pass<'_> {
-        self.reading[usize::from(self.open_gate.get())].enter().await
+    pub(super) async fn begin_read(&self) -> Result<Pass<'_>> {
+        if self.is_shut.get() {
+            return Err(Error::Stopping);
+        }
+        Ok(self.reading[usize::from(self.open_gate.get())].enter().await)
     }
 
     /// Completes when the reads that began before this call have ended. The caller holds `tidying`.
@@ -149,7 +172,33 @@ impl Partition {
         self.reading[usize::from(earlier)].emptied().await;
     }
 
-    /// The end of what is acknowledged and visible.
+    /// The high watermark: the end of what consumers see.
+    pub(crate) fn committed_offset(&self) -> Offset {
+        self.inner.borrow().state.committed
+    }
+
+    pub(crate) fn replicated(&self) -> Replicated {
+        self.inner.borrow().replicated
+    }
+
+    /// The committed offset follows, but never back.
+    pub(crate) fn set_replicated(&self, replicated: Replicated) {
+        let mut inner = self.inner.borrow_mut();
+        if std::mem::replace(&mut inner.replicated, replicated).everywhere != replicated.everywhere {
+            inner.replicators.tell();
+        }
+        inner.commit();
+    }
+
+    pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.inner.borrow().state.epochs.last().map(|&(epoch, _)| epoch)
+    }
+
+    pub(crate) fn knows_producer(&self, id: ProducerId) -> bool {
+        self.inner.borrow().state.producers.knows(id)
+    }
+
+    /// The end of what survives a crash.
     pub(crate) fn durable_offset(&self) -> Offset {
         self.inner.borrow().durable
     }
@@ -167,7 +216,7 @@ impl Partition {
         let inner = self.inner.borrow();
         let epochs = &inner.state.epochs;
         let later = epochs.partition_point(|&(known, _)| known <= epoch);
-        let end = epochs.get(later).map_or(inner.durable, |&(_, start)| start);
+        let end = epochs.get(later).map_or(inner.state.next_offset, |&(_, start)| start);
         (later.checked_sub(1).map(|index| epochs[index].0), end)
     }
 
@@ -178,30 +227,50 @@ impl Partition {
             return Poll::Ready(Ok(()));
         }
         inner.usable()?;
-        if !inner.waiters.last().is_some_and(|(at, waker)| *at == offset && waker.will_wake(cx.waker())) {
-            inner.waiters.push((offset, cx.waker().clone()));
-        }
+        inner.until_durable.add(offset, cx.waker());
         Poll::Pending
     }
 
-    /// Tells `watcher` once, when the start or the durable offset next moves, or the partition goes away.
-    pub(crate) fn watch(&self, watcher: &Rc<Watcher>, number: u32) {
-        let watchers = &mut self.inner.borrow_mut().watchers;
-        if watchers.len() == watchers.capacity() {
-            watchers.retain(|(watcher, _)| watcher.strong_count() > 0);
+    /// Ready once everything before `offset` is committed.
+    pub(crate) fn poll_committed(&self, offset: Offset, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let mut inner = self.inner.borrow_mut();
+        if inner.state.committed >= offset {
+            return Poll::Ready(Ok(()));
         }
-        watchers.push((Rc::downgrade(watcher), number));
+        inner.usable()?;
+        inner.until_committed.add(offset, cx.waker());
+        Poll::Pending
     }
 
-    /// The size of what a reader at `offset` could be given, or `usize::MAX` if that reaches back to the disk.
+    /// Tells `watcher` once, when the start or the committed offset next moves, or the partition goes away.
+    pub(crate) fn watch(&self, watcher: &Rc<Watcher>, number: u32) {
+        self.inner.borrow_mut().consumers.add(watcher, number);
+    }
+
+    /// As `watch`, for a move of any of its offsets.
+    pub(crate) fn watch_closely(&self, watcher: &Rc<Watcher>, number: u32) {
+        self.inner.borrow_mut().replicators.add(watcher, number);
+    }
+
+    /// Has those who wait for the committed offset look again.
+    pub(crate) fn wake_committers(&self) {
+        self.inner.borrow_mut().until_committed.wake(Offset(i64::MAX));
+    }
+
+    /// Has all who wait or watch look again.
+    pub(crate) fn wake_all(&self) {
+        self.inner.borrow_mut().wake_all();
+    }
+
+    /// The size of what a consumer at `offset` could be given, or `usize::MAX` if that reaches back to the disk.
     pub(crate) fn readable_bytes(&self, offset: Offset) -> usize {
         let inner = self.inner.borrow();
-        if offset >= inner.durable {
+        if offset >= inner.state.committed {
             return 0;
         }
-        let Some(first) = inner.find(offset).map(|index| &inner.tail[index]) else { return usize::MAX };
-        let last = &inner.tail[inner.tail.len() - inner.unsettled - 1];
-        (last.total_bytes - first.total_bytes) as usize + first.bytes.len()
+        let Some(mut batches) = inner.cached(offset..inner.state.committed) else { return usize::MAX };
+        let Some(first) = batches.next() else { return 0 };
+        (batches.next_back().unwrap_or(first).total_bytes - first.total_bytes) as usize + first.bytes.len()
     }
 }
 
@@ -220,6 +289,7 @@ impl Inner {
         self.unwritten += 1;
         self.unwritten_bytes += bytes.len();
         self.unsettled += 1;
+        self.replicators.tell();
         self.quiet_checkpoints = 0;
         self.tail.push_back(Cached {
             next_offset: self.state.next_offset,
@@ -232,17 +302,30 @@ impl Inner {
 
     pub(super) fn advance_start(&mut self, start: Offset) {
         self.state.start = self.state.start.max(start);
-        self.wake(self.durable);
+        self.tell_watchers();
+    }
+
+    pub(super) fn note_saved_start(&mut self, start: Offset) {
+        self.saved_start = self.saved_start.max(start).min(self.state.start);
+        self.replicators.tell();
+    }
+
+    /// Follows a state that has been cut. The tail is all written, and stays only until its turn to be evicted.
+    pub(super) fn note_cut(&mut self) {
+        let end = self.state.next_offset;
+        self.tail.iter_mut().for_each(|batch| batch.next_offset = end);
+        (self.durable, self.rewritten, self.saved_start) = (end, end, self.state.start);
+        (self.edition, self.untidy, self.replicated) = (self.edition + 1, true, Replicated::default());
     }
 
     /// As `State::replace`. The old files are left for a sweep.
     pub(super) fn replace(&mut self, bases: Range<Offset>, new: Option<Segment>) {
         if new.is_some() {
-            (self.rewrites, self.rewritten) = (self.rewrites.wrapping_add(1), self.rewritten.max(bases.end));
+            (self.edition, self.rewritten) = (self.edition + 1, self.rewritten.max(bases.end));
         }
         self.state.replace(bases, new);
         self.untidy = true;
-        self.wake(self.durable);
+        self.tell_watchers();
     }
 
     /// Whether the next batch is the first of its segment.
@@ -261,7 +344,18 @@ impl Inner {
             self.unsettled -= 1;
         }
         if self.durable > before {
-            self.wake(self.durable);
+            self.until_durable.wake(self.durable);
+            self.replicators.tell();
+            self.commit();
+        }
+    }
+
+    pub(super) fn commit(&mut self) {
+        let committed = self.durable.min(self.replicated.in_sync);
+        if committed > self.state.committed {
+            self.state.committed = committed;
+            self.until_committed.wake(committed);
+            self.tell_watchers();
         }
     }
 
@@ -271,21 +365,22 @@ impl Inner {
         unsettled.any(|batch| batch.journal_entries == NOT_JOURNALLED && batch.next_offset > self.cursor.safe)
     }
 
-    fn wake(&mut self, up_to: Offset) {
-        self.waiters.extract_if(.., |(offset, _)| *offset <= up_to).for_each(|(_, waker)| waker.wake());
-        for (watcher, number) in self.watchers.drain(..) {
-            if let Some(watcher) = watcher.upgrade() {
-                watcher.changed.borrow_mut().push(number);
-                watcher.signal.notify();
-            }
-        }
+    fn tell_watchers(&mut self) {
+        self.consumers.tell();
+        self.replicators.tell();
+    }
+
+    fn wake_all(&mut self) {
+        self.until_durable.wake(Offset(i64::MAX));
+        self.until_committed.wake(Offset(i64::MAX));
+        self.tell_watchers();
     }
 
     /// Takes the partition out of service. Its cached batches stay until their turn to be evicted.
     pub(super) fn close(&mut self, reason: Error) {
         self.status = Status::Gone(reason);
         (self.unwritten, self.unwritten_bytes, self.unsettled) = (0, 0, 0);
-        self.wake(Offset(i64::MAX));
+        self.wake_all();
     }
 
     /// Drops the oldest cached batch if it can be read from the disk, and returns its size.
@@ -302,27 +397,25 @@ impl Inner {
 
     /// Everything before this offset must be read from the disk.
     pub(super) fn tail_start(&self) -> Offset {
-        let first =
-            self.tail.front().map_or(self.state.next_offset, |first| header(&first.bytes).base_offset());
-        first.max(self.rewritten)
+        // One that a cut has left behind ends where the cut is, wherever it begins.
+        let first = self.tail.front().map(|first| header(&first.bytes).base_offset().min(first.next_offset));
+        first.unwrap_or(self.state.next_offset).max(self.rewritten)
     }
 
-    /// Where in the tail the batch with `offset` is.
-    fn find(&self, offset: Offset) -> Option<usize> {
-        if offset < self.rewritten.max(self.state.start) {
-            return None;
-        }
+    /// How many batches of the tail end at `offset` or before.
+    fn ended_by(&self, offset: Offset) -> usize {
         // Most readers are a few batches from the end, which is also the part that the CPU has cached.
-        let mut near_end = self.tail.iter().enumerate().rev().take(8);
-        if let Some((before, _)) = near_end.find(|(_, batch)| batch.next_offset <= offset) {
-            return Some(before + 1);
+        match self.tail.iter().enumerate().rev().take(8).find(|(_, batch)| batch.next_offset <= offset) {
+            Some((last, _)) => last + 1,
+            None => self.tail.partition_point(|batch| batch.next_offset <= offset),
         }
-        (offset >= self.tail_start()).then(|| self.tail.partition_point(|batch| batch.next_offset <= offset))
     }
 
-    /// The durable batches from the one with `offset` on, if that one is cached.
-    pub(super) fn cached_from(&self, offset: Offset) -> Option<impl Iterator<Item = &Bytes>> {
-        let end = self.tail.len() - self.unsettled;
-        Some(self.tail.range(self.find(offset)?.min(end)..end).map(|batch| &batch.bytes))
+    /// The batches with these offsets, if the first is cached.
+    pub(super) fn cached(&self, offsets: Range<Offset>) -> Option<impl DoubleEndedIterator<Item = &Cached>> {
+        let first = self.ended_by(offsets.start);
+        let is_cached = offsets.start >= self.rewritten.max(self.state.start)
+            && (first > 0 || offsets.start >= self.tail_start());
+        is_cached.then(|| self.tail.range(first..self.ended_by(offsets.end).max(first)))
     }
 }

@@ -44,13 +44,13 @@ impl Backlog {
 
 impl Policy {
     /// How many of the oldest segments may go. The open one may be among them.
-    pub(super) fn expired(&self, state: &State, durable: Offset, now_ms: i64) -> usize {
+    pub(super) fn expired(&self, state: &State, now_ms: i64) -> usize {
         let mut left_bytes = if self.retention_bytes.is_some() { state.size_bytes() } else { 0 };
         let expires = |&(segment, end): &(&Segment, Offset)| {
             left_bytes = left_bytes.saturating_sub(segment.size_bytes);
             let too_old = self.retention_ms.is_some_and(|ms| now_ms > segment.newest_ms().saturating_add(ms));
             let too_much = self.retention_bytes.is_some_and(|bytes| left_bytes >= bytes);
-            segment.size_bytes > 0 && end <= durable && (end <= state.start || too_old || too_much)
+            segment.size_bytes > 0 && end <= state.committed && (end <= state.start || too_old || too_much)
         };
         state.spans().take_while(expires).count()
     }
@@ -80,11 +80,11 @@ impl Policy {
 }
 
 impl Compaction {
-    pub(super) fn backlog(&self, state: &State, durable: Offset, now_ms: i64) -> Backlog {
+    pub(super) fn backlog(&self, state: &State, now_ms: i64) -> Backlog {
         let first_dirty = state.first_dirty();
         let mut backlog =
             Backlog { clean_bytes: 0, dirty_bytes: 0, end: first_dirty, oldest_dirty: None, young: None };
-        for (segment, end) in state.closed_spans().take_while(|&(_, end)| end <= durable) {
+        for (segment, end) in state.closed_spans().take_while(|&(_, end)| end <= state.committed) {
             if end <= first_dirty {
                 backlog.clean_bytes += segment.size_bytes;
             } else if self.min_lag_ms > 0 && now_ms < segment.newest_ms().saturating_add(self.min_lag_ms) {
@@ -99,18 +99,22 @@ impl Compaction {
         backlog
     }
 
-    pub(super) fn is_due(&self, state: &State, backlog: &Backlog, now_ms: i64) -> bool {
+    pub(super) fn is_due(&self, state: &State, backlog: &Backlog, everywhere: Offset, now_ms: i64) -> bool {
         let is_worth_it = |oldest: Segment| {
             backlog.dirty_ratio() >= self.min_dirty_ratio
                 || now_ms > oldest.created_ms.saturating_add(self.max_lag_ms)
         };
-        backlog.oldest_dirty.is_some_and(is_worth_it) || self.expired_tombstones(state, now_ms) > 0
+        backlog.oldest_dirty.is_some_and(is_worth_it)
+            || self.expired_tombstones(state, everywhere, now_ms) > 0
     }
 
-    /// How many of `state.tombstones` have had their time.
-    pub(super) fn expired_tombstones(&self, state: &State, now_ms: i64) -> usize {
-        let is_over =
-            |&&(_, since_ms): &&(Offset, i64)| now_ms >= since_ms.saturating_add(self.delete_retention_ms);
-        state.tombstones.iter().take_while(is_over).count()
+    /// How many of `state.tombstones` have had their time. They also have to end before `everywhere`: a
+    /// replica that missed a tombstone would keep its key for ever.
+    pub(super) fn expired_tombstones(&self, state: &State, everywhere: Offset, now_ms: i64) -> usize {
+        let ends = state.tombstones.iter().skip(1).map(|&(from, _)| from).chain([state.cleaned]);
+        let is_over = |&(&(_, since_ms), end): &(&(Offset, i64), Offset)| {
+            now_ms >= since_ms.saturating_add(self.delete_retention_ms) && end <= everywhere
+        };
+        state.tombstones.iter().zip(ends).take_while(is_over).count()
     }
 }

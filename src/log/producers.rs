@@ -20,7 +20,8 @@ pub(super) struct Producers(BTreeMap<ProducerId, Producer>);
 struct Producer {
     epoch: i16,
     seen_ms: i64,
-    /// Oldest first, and never empty.
+    next_sequence: i32,
+    /// Oldest first.
     batches: VecDeque<Stored>,
 }
 
@@ -52,14 +53,11 @@ impl Producers {
         if epoch < producer.epoch {
             return Err(Refusal::StaleProducerEpoch { current: producer.epoch, got: epoch });
         }
-        let mut expected = 0;
-        if epoch == producer.epoch {
-            for stored in &producer.batches {
-                if (stored.first_sequence, stored.last_sequence) == (got, batch.last_sequence()) {
-                    return Ok(Verdict::Duplicate(*stored));
-                }
-                expected = stored.last_sequence.checked_add(1).unwrap_or(0);
-            }
+        let expected = if epoch == producer.epoch { producer.next_sequence } else { 0 };
+        let is_same =
+            |stored: &&Stored| (stored.first_sequence, stored.last_sequence) == (got, batch.last_sequence());
+        if let Some(stored) = producer.batches.iter().find(is_same).filter(|_| epoch == producer.epoch) {
+            return Ok(Verdict::Duplicate(*stored));
         }
         if got == expected { Ok(Verdict::Append) } else { Err(Refusal::OutOfSequence { expected, got }) }
     }
@@ -77,6 +75,7 @@ impl Producers {
         let producer = self.0.entry(id).or_insert_with(|| Producer {
             epoch,
             seen_ms: now_ms,
+            next_sequence: 0,
             batches: VecDeque::with_capacity(REMEMBERED),
         });
         if producer.epoch != epoch {
@@ -86,6 +85,7 @@ impl Producers {
         }
         producer.epoch = epoch;
         producer.seen_ms = now_ms;
+        producer.next_sequence = batch.last_sequence().checked_add(1).unwrap_or(0);
         producer.batches.push_back(Stored {
             first_sequence: batch.base_sequence(),
             last_sequence: batch.last_sequence(),
@@ -93,6 +93,21 @@ impl Producers {
             next: batch.next_offset(),
             timestamp_ms: batch.max_timestamp(),
         });
+    }
+
+    /// Forgets the batches from `end` on. None of them was acknowledged, so their producer has sent no more
+    /// than are remembered, and will send the first of them next.
+    pub(super) fn cut(&mut self, end: Offset) {
+        for producer in self.0.values_mut() {
+            while let Some(last) = producer.batches.back().filter(|last| last.next > end) {
+                producer.next_sequence = last.first_sequence;
+                producer.batches.pop_back();
+            }
+        }
+    }
+
+    pub(super) fn knows(&self, id: ProducerId) -> bool {
+        self.0.contains_key(&id)
     }
 
     /// Forgets the producers last seen before `before_ms`, and returns how many they were.

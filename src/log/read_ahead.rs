@@ -14,8 +14,8 @@ use crate::types::{Offset, PartitionId};
 /// After this long, batches that nobody came for give way to others.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// A partition, how often it has been rewritten, and the offset that its reader is expected to ask for.
-pub(super) type Key = (PartitionId, u32, Offset);
+/// A partition, the edition of its files, and the offset that its reader is expected to ask for.
+pub(super) type Key = (PartitionId, u64, Offset);
 
 pub(super) struct ReadAhead {
     limit_bytes: usize,

@@ -113,7 +113,7 @@ impl<E: Env> Replay<'_, E> {
         let state = self.checkpointed.get(&id).map(|bytes| borsh::from_slice::<State>(bytes)).transpose();
         let state =
             state.map_err(|error| Error::Damaged(format!("the checkpoint of {id} is damaged: {error}")))?;
-        let partition = Partition::new(id);
+        let partition = Partition::new(id, 0);
         self.segments.load(&partition, state).await?;
         Ok(partition)
     }
@@ -128,7 +128,9 @@ impl<E: Env> Replay<'_, E> {
         let (segments, partition) = (&self.segments, &self.partitions[&entry.partition]);
         // An earlier batch is in its segment already. A later one follows a batch that skipped the journal
         // and did not reach the disk, so neither was acknowledged.
-        if header(entry.batch).base_offset() != partition.appended_offset() {
+        if header(entry.batch).base_offset() != partition.appended_offset()
+            || entry.cuts < partition.inner.borrow().state.cuts
+        {
             return Ok(());
         }
         let now_ms = segments.env.wall_ms();

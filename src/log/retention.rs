@@ -18,7 +18,7 @@ impl<E: Env> Store<E> {
         let (start, saved_start) = {
             let mut inner = partition.inner.borrow_mut();
             inner.usable()?;
-            if before > inner.durable {
+            if before > inner.state.committed {
                 return Err(Error::OutOfRange);
             }
             inner.advance_start(before);
@@ -44,7 +44,7 @@ impl<E: Env> Store<E> {
     pub(crate) async fn retain(&self, partition: &Partition, policy: &Policy) -> Result<()> {
         let has_expired = || {
             let inner = partition.inner.borrow();
-            policy.expired(&inner.state, inner.durable, self.segments.env.wall_ms()) > 0
+            policy.expired(&inner.state, self.segments.env.wall_ms()) > 0
                 || policy.excess_bytes(&inner.state).is_some()
         };
         if !partition.is_online()
@@ -64,7 +64,7 @@ impl<E: Env> Store<E> {
         self.roll_if_due(partition, policy);
         let expired = {
             let inner = partition.inner.borrow();
-            let count = policy.expired(&inner.state, inner.durable, self.segments.env.wall_ms());
+            let count = policy.expired(&inner.state, self.segments.env.wall_ms());
             let last = inner.state.spans().take(count).last();
             last.map(|(_, end)| (inner.state.segments[0].base..end, count == inner.state.segments.len()))
         };

@@ -24,6 +24,12 @@ pub(super) struct State {
     /// The first offset that readers may ask for. It can lie inside a segment, and inside a batch.
     pub(super) start: Offset,
     pub(super) next_offset: Offset,
+    /// The high watermark. A stored one may be out of date, but is never too high.
+    pub(super) committed: Offset,
+    /// How often the log has been cut. Journal entries from before the last cut are void.
+    pub(super) cuts: u32,
+    /// Whether the files may still hold what the last cut took away.
+    pub(super) is_cut: bool,
     /// Before this, compaction has left each key at most once.
     pub(super) cleaned: Offset,
     /// The stretches before `cleaned` whose tombstones have to stay for now, oldest first: where each starts,

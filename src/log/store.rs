@@ -1,12 +1,11 @@
 //! One shard's storage as its users see it, and the background tasks behind that.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use bytes::BytesMut;
-use foldhash::HashMap;
+use bytes::{Bytes, BytesMut};
 use foldhash::quality::FixedState;
 
 use super::cache::cost_bytes;
@@ -41,10 +40,12 @@ pub(crate) struct Store<E: Env> {
     pub(super) chores: Gate,
     /// Counts appends and reads, so that chores can tell when to give way.
     pub(super) requests: Cell<u64>,
-    partitions: RefCell<HashMap<PartitionId, Rc<Partition>>>,
+    partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    /// How many partitions have been taken out.
+    lives: Cell<u32>,
     lanes: [Queue; 2],
     /// Pairs of producer and partition, and when they were last swept for room.
-    producers: Cell<usize>,
+    pub(super) producers: Cell<usize>,
     producers_swept_ms: Cell<i64>,
     journal_wants_file: Signal,
     running_tasks: Cell<usize>,
@@ -105,6 +106,7 @@ impl<E: Env> Store<E> {
             chores: Gate::new(u32::MAX),
             requests: Cell::new(0),
             partitions: RefCell::default(),
+            lives: Cell::new(0),
             lanes: Default::default(),
             producers: Cell::new(0),
             producers_swept_ms: Cell::new(0),
@@ -147,7 +149,7 @@ impl<E: Env> Store<E> {
 
     /// The partition with this id, which must not have been deleted. It is unusable until `load`ed.
     pub(crate) fn partition(&self, id: PartitionId) -> Rc<Partition> {
-        self.partitions.borrow_mut().entry(id).or_insert_with(|| Partition::new(id)).clone()
+        self.partitions.borrow_mut().entry(id).or_insert_with(|| Partition::new(id, self.lives.get())).clone()
     }
 
     pub(super) fn in_memory(&self, id: PartitionId) -> Option<Rc<Partition>> {
@@ -164,13 +166,20 @@ impl<E: Env> Store<E> {
 
     /// Puts the partition online, unless it is already.
     pub(crate) async fn load(&self, partition: &Rc<Partition>) -> Result<()> {
-        if partition.is_online() {
+        if partition.is_open() {
             return Ok(());
         }
         Box::pin(self.load_from_disk(partition)).await
     }
 
     async fn load_from_disk(&self, partition: &Rc<Partition>) -> Result<()> {
+        if partition.is_shut.get() {
+            let _after_the_cut = partition.tidying.enter().await;
+            // Between two attempts to let it go.
+            if partition.is_shut.get() {
+                return Err(Error::Deleted);
+            }
+        }
         let _writing = partition.writing.enter().await;
         if !matches!(partition.inner.borrow().status, Status::Unloaded) {
             return partition.inner.borrow().usable();
@@ -199,7 +208,12 @@ impl<E: Env> Store<E> {
 
     /// Takes the partition out of service now, and removes its files in the background.
     pub(crate) fn delete(&self, id: PartitionId) {
+        self.janitor.add(id, self.take_out(id));
+    }
+
+    pub(super) fn take_out(&self, id: PartitionId) -> Option<Rc<Partition>> {
         let partition = self.partitions.borrow_mut().remove(&id);
+        self.lives.update(|lives| lives.wrapping_add(1));
         if let Some(partition) = &partition {
             let mut inner = partition.inner.borrow_mut();
             self.segments.space.owed_bytes.update(|bytes| bytes - inner.unwritten_bytes as u64);
@@ -209,7 +223,7 @@ impl<E: Env> Store<E> {
             inner.close(Error::Deleted);
             self.segments.progress.notify();
         }
-        self.janitor.add(id, partition);
+        partition
     }
 
     /// Waits until the cache can take another batch, or `append` would refuse it.
@@ -229,31 +243,57 @@ impl<E: Env> Store<E> {
         mut batch: BytesMut,
         how: Append,
     ) -> std::result::Result<Appended, Refusal> {
-        let options = &self.segments.options;
-        if !partition.is_online() {
+        if !partition.is_open() {
             return Err(Refusal::Deleted);
         }
         let verdict = partition.inner.borrow().state.producers.check(header(&batch))?;
         if let Verdict::Duplicate(first) = verdict {
             return Ok(Appended { base: first.base, next: first.next, timestamp_ms: first.timestamp_ms });
         }
-        self.segments.space.active_partitions.set(self.schedule.active_count());
-        if !self.segments.space.admit(&self.segments.env, options, batch.len(), how.now_ms) {
-            return Err(Refusal::DiskFull);
-        }
+        self.admit_bytes(batch.len(), how.now_ms)?;
         if let Verdict::Newcomer = verdict {
-            self.admit_producer(how.now_ms)?;
+            if !self.has_room_for_producer(how.now_ms) {
+                return Err(Refusal::TooManyProducers(self.segments.options.max_producers));
+            }
+            self.producers.update(|count| count + 1);
         }
-
-        self.requests.update(|count| count + 1);
-        let (base, starts_segment) = self.place(partition, batch.len(), how);
+        let base = partition.appended_offset();
         record::stamp(&mut batch, base, how.epoch);
-        let (size_bytes, batch) = (batch.len(), batch.freeze());
-        let appended = Appended {
-            base,
-            next: header(&batch).next_offset(),
-            timestamp_ms: header(&batch).max_timestamp(),
-        };
+        let (next, timestamp_ms) = (header(&batch).next_offset(), header(&batch).max_timestamp());
+        self.take_in(partition, batch.freeze(), how);
+        Ok(Appended { base, next, timestamp_ms })
+    }
+
+    /// As `append`, for the next batch of a leader's log. It stays as it is, whatever `how.epoch` says.
+    pub(crate) fn append_copy(
+        &self,
+        partition: &Rc<Partition>,
+        batch: Bytes,
+        how: Append,
+    ) -> std::result::Result<(), Refusal> {
+        if !partition.is_open() {
+            return Err(Refusal::Deleted);
+        }
+        self.admit_bytes(batch.len(), how.now_ms)?;
+        if header(&batch).producer_id().is_some_and(|id| !partition.knows_producer(id)) {
+            // The leader's table had room, and this one has to agree with it.
+            self.has_room_for_producer(how.now_ms);
+            self.producers.update(|count| count + 1);
+        }
+        self.take_in(partition, batch, how);
+        Ok(())
+    }
+
+    fn admit_bytes(&self, size_bytes: usize, now_ms: i64) -> std::result::Result<(), Refusal> {
+        let Segments { space, env, options, .. } = &self.segments;
+        space.active_partitions.set(self.schedule.active_count());
+        if space.admit(env, options, size_bytes, now_ms) { Ok(()) } else { Err(Refusal::DiskFull) }
+    }
+
+    fn take_in(&self, partition: &Rc<Partition>, batch: Bytes, how: Append) {
+        let (options, size_bytes) = (&self.segments.options, batch.len());
+        self.requests.update(|count| count + 1);
+        let starts_segment = self.place(partition, size_bytes, how);
         if size_bytes >= options.bypass_bytes {
             self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
             self.enqueue(Lane::Commit, partition);
@@ -267,11 +307,10 @@ impl<E: Env> Store<E> {
         self.schedule.activate(partition);
         self.schedule.appended_bytes.update(|bytes| bytes + cost_bytes(size_bytes));
         self.request_checkpoint_if_due();
-        Ok(appended)
     }
 
-    /// Rolls the segment if it is due. Returns the next offset, and whether that starts a segment.
-    fn place(&self, partition: &Partition, size_bytes: usize, how: Append) -> (Offset, bool) {
+    /// Rolls the segment if it is due. Returns whether the next batch starts one.
+    fn place(&self, partition: &Partition, size_bytes: usize, how: Append) -> bool {
         let mut inner = partition.inner.borrow_mut();
         let due = inner.state.segments.last().is_none_or(|open| {
             let left_ms = how.segment_ms.saturating_sub(how.now_ms - open.created_ms);
@@ -281,10 +320,11 @@ impl<E: Env> Store<E> {
         if due {
             inner.state.roll(how.now_ms, self.segments.options.index_interval_bytes);
         }
-        (inner.state.next_offset, inner.opens_segment())
+        inner.opens_segment()
     }
 
-    fn admit_producer(&self, now_ms: i64) -> std::result::Result<(), Refusal> {
+    /// Makes room if it can.
+    fn has_room_for_producer(&self, now_ms: i64) -> bool {
         let limit = self.segments.options.max_producers;
         if self.producers.get() >= limit && now_ms.abs_diff(self.producers_swept_ms.get()) > 10_000 {
             self.producers_swept_ms.set(now_ms);
@@ -292,11 +332,7 @@ impl<E: Env> Store<E> {
                 self.expire_producers(partition, CROWDED_PRODUCER_EXPIRY_MS);
             }
         }
-        if self.producers.get() >= limit {
-            return Err(Refusal::TooManyProducers(limit));
-        }
-        self.producers.update(|count| count + 1);
-        Ok(())
+        self.producers.get() < limit
     }
 
     pub(super) fn expire_producers(&self, partition: &Partition, silent_ms: i64) {

@@ -37,6 +37,11 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    /// Whether the partition has no file yet.
+    pub(super) fn is_new(&self) -> bool {
+        self.segment.is_none()
+    }
+
     /// At the end of a segment that is synced and cut to size.
     pub(super) fn at_end(segment: Offset, size_bytes: u64, end: Offset) -> Self {
         Self {

@@ -1,6 +1,6 @@
 //! Kafka's rules for topic names.
 
-const MAX_NAME_BYTES: usize = 249;
+pub(crate) const MAX_NAME_BYTES: usize = 249;
 
 /// The topic that stores groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";

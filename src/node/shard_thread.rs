@@ -5,6 +5,7 @@ use std::iter::repeat;
 use std::net;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::{Arc, Barrier, OnceLock, mpsc};
 use std::thread;
 
@@ -15,8 +16,8 @@ use crate::env::Env;
 use crate::io::{self, Doorbell, TcpListener, Uring};
 use crate::log::{self, Store, Survey};
 use crate::mailbox::ShardEnd;
-use crate::metadata::{Image, Replica};
-use crate::shard::{Broker, Shard, Stores};
+use crate::metadata::Image;
+use crate::shard::{Broker, Commons, Shard};
 use crate::types::{PartitionId, ShardIndex};
 
 /// What the shards share while they start. They have nothing else to do yet, so they may block on it.
@@ -27,18 +28,23 @@ pub(super) struct Startup {
     /// Each with its directory's place in `options`.
     journals: OnceLock<Vec<(usize, PathBuf)>>,
     recovered: Barrier,
-    partitions: OnceLock<Vec<(PartitionId, usize)>>,
+    commons: OnceLock<Arc<Commons>>,
 }
 
 impl Startup {
     pub(super) fn new(shards: usize, options: Vec<log::Options>) -> Self {
         let recovered = Barrier::new(shards);
-        Self { shards, options, journals: OnceLock::new(), recovered, partitions: OnceLock::new() }
+        Self { shards, options, journals: OnceLock::new(), recovered, commons: OnceLock::new() }
     }
 
     /// Returns once every journal is replayed, since any shard may now own any partition.
-    async fn open_stores(&self, env: &Uring, here: Replica, image: &Image) -> Result<Stores<Uring>> {
-        let shard = usize::from(here.1.0);
+    async fn open_stores(
+        &self,
+        env: &Uring,
+        index: ShardIndex,
+        image: &Image,
+    ) -> Result<(Arc<Commons>, Vec<Rc<Store<Uring>>>)> {
+        let shard = usize::from(index.0);
         let deleted: HashSet<_> = image.deleted_topics().collect();
         let exists = |id: PartitionId| !deleted.contains(&id.topic);
         if shard == 0 {
@@ -64,22 +70,13 @@ impl Startup {
                      restore a newer metadata.redb, or remove them"
                 );
             }
-            self.partitions.get_or_init(|| partitions);
+            self.commons.get_or_init(|| Arc::new(Commons::new(self.options.len(), partitions)));
         }
-        let partitions = self.partitions.wait();
-
-        let mut stores = Vec::new();
+        let (commons, mut stores) = (self.commons.wait().clone(), Vec::new());
         for options in &self.options {
-            stores.push(Store::start(env.clone(), options.clone(), here.1).await?);
+            stores.push(Store::start(env.clone(), options.clone(), index).await?);
         }
-        let leftovers = partitions.iter().skip(shard).step_by(self.shards).filter(|(id, _)| !exists(*id));
-        leftovers.for_each(|&(id, place)| stores[place].delete(id));
-        let leader = |id: PartitionId| image.topic_by_id(id.topic)?.partition(id.index)?.leader();
-        Ok(Stores::new(
-            here.1,
-            stores,
-            partitions.iter().copied().filter(|&(id, _)| leader(id) == Some(here)),
-        ))
+        Ok((commons, stores))
     }
 
     async fn survey(&self, env: &Uring) -> Result<Vec<Survey>> {
@@ -140,12 +137,9 @@ impl ShardThread {
 
     async fn run(self, env: Uring) -> Result<()> {
         let (mailbox, doorbell) = self.mailbox.open();
-        // Other shards may serve before this one does, and it must see every deletion from here on.
-        let first_image = mailbox.image();
-        let here = (self.broker.config.node_id, self.index);
-        let stores = self.startup.open_stores(&env, here, &first_image).await?;
+        let (commons, stores) = self.startup.open_stores(&env, self.index, &mailbox.image()).await?;
         drop(self.startup);
-        let shard = Shard::new(env.clone(), self.broker, self.index, mailbox, first_image, stores);
+        let shard = Shard::new(env.clone(), self.broker, self.index, mailbox, commons, stores);
 
         let (postman, mut doorbell) = (shard.clone(), Doorbell::new(&env, doorbell)?);
         env.spawn(async move {

@@ -3,11 +3,13 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 
+use super::hint::{self, LeaderHint};
 use super::writer::Writer;
 use super::{Output, TopicRef};
 
 const FIRST_FLEXIBLE: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const FIRST_WITH_HINTS: i16 = 16;
 /// Enough for a reply's own fields, or for a partition's with its share of the topic's.
 const FIELDS_BYTES: usize = 48;
 
@@ -24,6 +26,7 @@ pub(crate) struct Fetched {
     pub(crate) read_committed: bool,
     /// Sent one after another. They may be cut anywhere.
     pub(crate) records: Vec<Bytes>,
+    pub(crate) leader: Option<Box<LeaderHint>>,
 }
 
 /// A whole frame, which the caller keeps under 2 GiB. Neighbours of one topic share its entry.
@@ -58,11 +61,15 @@ pub(crate) fn encode(
         for partition in topic {
             write_fields(output.buffer(), writer, version, partition);
             partition.records.drain(..).for_each(|records| output.push(records));
-            writer.end_struct(output.buffer());
+            match &partition.leader {
+                Some(leader) if version >= FIRST_WITH_HINTS => leader.end_partition(output.buffer(), 1),
+                _ => writer.end_struct(output.buffer()),
+            }
         }
         writer.end_struct(output.buffer());
     }
-    writer.end_struct(output.buffer());
+    let hints = partitions.iter().filter_map(|partition| partition.leader.as_deref());
+    hint::end_reply(output.buffer(), writer, hints.filter(|_| version >= FIRST_WITH_HINTS));
     output.finish_frame();
     output
 }

@@ -7,9 +7,11 @@
 mod apis;
 pub(crate) mod explain;
 pub(crate) mod fetch;
+mod hint;
 mod output;
 pub(crate) mod produce;
 mod reader;
+pub(crate) mod replication;
 mod request;
 mod response;
 mod shape;
@@ -18,6 +20,7 @@ mod tests;
 mod topic;
 mod writer;
 
+pub(crate) use hint::LeaderHint;
 use kafka_protocol::messages::ApiKey;
 pub(crate) use output::Output;
 pub(crate) use reader::Reader;

@@ -6,12 +6,14 @@ use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
+use super::hint::{self, LeaderHint};
 use super::reader::Reader;
 use super::writer::{PREFIX_BYTES, Writer, prefix};
 use super::{Malformed, Request, TopicRef};
 use crate::types::TopicId;
 
 const FIRST_FLEXIBLE: i16 = 9;
+const FIRST_WITH_HINTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// Enough for a reply's own fields, or for a partition's without its message.
 const FIELDS_BYTES: usize = 40;
@@ -19,6 +21,7 @@ const FIELDS_BYTES: usize = 40;
 #[derive(Debug)]
 pub(crate) struct Produce {
     pub(crate) acks: i16,
+    pub(crate) timeout_ms: i32,
     /// Each topic, with how many of `partitions` are its own.
     pub(crate) topics: SmallVec<[(TopicRef, usize); 1]>,
     /// Each partition's index, and where its records lie in the body. Null records are empty.
@@ -35,6 +38,7 @@ pub(crate) struct Outcome {
     pub(crate) base_offset: i64,
     pub(crate) log_append_time_ms: i64,
     pub(crate) log_start_offset: i64,
+    pub(crate) leader: Option<Box<LeaderHint>>,
 }
 
 #[inline]
@@ -42,8 +46,8 @@ pub(crate) fn decode(request: &Request<'_>) -> Result<Produce, Malformed> {
     let mut reader = request.reader();
     let _transactional_id = reader.string()?;
     let acks = reader.i16()?;
-    let _timeout_ms = reader.i32()?;
-    let mut produce = Produce { acks, topics: SmallVec::new(), partitions: SmallVec::new() };
+    let timeout_ms = reader.i32()?;
+    let mut produce = Produce { acks, timeout_ms, topics: SmallVec::new(), partitions: SmallVec::new() };
     for _ in 0..read_count(&mut reader)? {
         let topic = read_topic(&mut reader, request.version)?;
         let count = read_count(&mut reader)?;
@@ -89,6 +93,7 @@ pub(crate) fn encode(
     let writer = Writer { flexible: version >= FIRST_FLEXIBLE, topic_ids: version >= FIRST_WITH_TOPIC_IDS };
     let topics_bytes: usize = topics.iter().map(|(topic, _)| topic.max_wire_bytes() + 4).sum();
     out.reserve(topics_bytes + FIELDS_BYTES * (1 + results.len()));
+    let hints = results.iter().filter_map(|outcome| outcome.leader.as_deref());
     let start = out.len();
     writer.header(out, correlation_id);
     writer.length(out, Some(topics.len()));
@@ -102,7 +107,7 @@ pub(crate) fn encode(
     }
     assert!(results.is_empty(), "every outcome has a partition");
     out.put_i32(0); // Throttle time.
-    writer.end_struct(out);
+    hint::end_reply(out, writer, hints.filter(|_| version >= FIRST_WITH_HINTS));
     let prefix = prefix(out.len() - start);
     out[start..][..PREFIX_BYTES].copy_from_slice(&prefix);
 }
@@ -120,5 +125,8 @@ fn write_outcome(out: &mut BytesMut, writer: Writer, version: i16, outcome: &Out
         writer.length(out, Some(0)); // Errors of single records.
         writer.string(out, outcome.message.as_deref());
     }
-    writer.end_struct(out);
+    match &outcome.leader {
+        Some(leader) if version >= FIRST_WITH_HINTS => leader.end_partition(out, 0),
+        _ => writer.end_struct(out),
+    }
 }

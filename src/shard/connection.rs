@@ -1,6 +1,6 @@
 //! One client connection: handles its requests in order, and sends the replies in the same order.
 //!
-//! A Produce or an OffsetCommit is appended at once and answered when it is durable, so many can be under
+//! A Produce or an OffsetCommit is appended at once and answered when it is committed, so many can be under
 //! way. Any other request waits for those, and holds up the ones behind it, as in Kafka.
 
 use std::cell::RefCell;
@@ -18,11 +18,12 @@ use super::Shard;
 use super::api::{self, offset_commit, produce};
 use super::input::{Frame, Input};
 use super::link::{Link, Phase, Use};
+use super::replication::feed;
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
-use crate::protocol::{Malformed, Output, Request, explain};
+use crate::protocol::{Malformed, Output, Request, explain, replication};
 
-/// No request is taken while this much in replies waits to be sent or to become durable.
+/// No request is taken while this much in replies waits to be sent or for its records.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
 const SLICES_PER_WRITE: usize = 128;
 
@@ -40,9 +41,12 @@ pub(super) enum End {
     Malformed(#[from] Malformed),
     #[error("a Produce with acks=0 failed with {0:?}, and there is no reply to say so in")]
     Unacknowledged(ResponseError),
+    /// With its greeting, and what has been read after that.
+    #[error("it is a follower's")]
+    Follower(BytesMut, BytesMut),
 }
 
-/// A reply that waits for the disk.
+/// A reply that waits for the disk or for followers.
 enum Waiting {
     Produce(produce::Reply),
     Commit(offset_commit::Reply),
@@ -50,7 +54,7 @@ enum Waiting {
 
 #[derive(Default)]
 struct Replies {
-    /// Replies that wait for the disk, oldest first. They follow `output`.
+    /// Replies that wait, oldest first. They follow `output`.
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
     output: Output,
@@ -72,25 +76,34 @@ pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl St
         replies: RefCell::default(),
         sent: Signal::default(),
     };
-    let mut requests = pin!(connection.take_requests());
-    let mut ended = false;
-    // The requests' future is never dropped early, since it may be in the middle of disk operations.
-    poll_fn(|cx| {
-        link.watch_phase(cx.waker());
-        if !ended && let Poll::Ready(end) = requests.as_mut().poll(cx) {
-            if !matches!(end, End::Closed) {
-                tracing::warn!("closing {}: {end}", link.peer);
-            }
-            ended = true;
-        }
-        let sent = connection.poll_send(cx);
-        if ended { sent } else { Poll::Pending }
-    })
-    .await;
+    let end = connection.run().await;
     link.remove();
+    if let End::Follower(hello, rest) = end {
+        Box::pin(feed::serve(shard, link, connection.stream.into_inner(), &hello, rest)).await;
+    }
 }
 
 impl<E: Env, S: Stream> Connection<'_, E, S> {
+    async fn run(&self) -> End {
+        let mut requests = pin!(self.take_requests());
+        let mut ended = None;
+        // The requests' future is never dropped early, since it may be in the middle of disk operations.
+        poll_fn(|cx| {
+            self.link.watch_phase(cx.waker());
+            if ended.is_none()
+                && let Poll::Ready(end) = requests.as_mut().poll(cx)
+            {
+                if !matches!(end, End::Closed | End::Follower(..)) {
+                    tracing::warn!("closing {}: {end}", self.link.peer);
+                }
+                ended = Some(end);
+            }
+            let is_sent = self.poll_send(cx).is_ready();
+            ended.take_if(|_| is_sent).map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
     async fn take_requests(&self) -> End {
         let mut input = Input {
             env: &self.shard.env,
@@ -103,7 +116,11 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         while self.link.phase() == Phase::Open {
             let handled = async {
                 self.until(|replies| replies.backlog_bytes() < MAX_BACKLOG_BYTES).await?;
-                self.handle(input.next().await?).await
+                let frame = input.next().await?;
+                if frame.bytes.starts_with(&replication::API_KEY.to_be_bytes()) {
+                    return Err(End::Follower(frame.bytes, input.buffer.split()));
+                }
+                self.handle(frame).await
             };
             if let Err(end) = handled.await {
                 return end;
@@ -156,7 +173,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     fn poll_send(&self, cx: &mut Context<'_>) -> Poll<()> {
         let replies = &mut *self.replies.borrow_mut();
         let before = (replies.waiting.len(), replies.backlog_bytes());
-        replies.release(cx);
+        replies.release(self.shard, self.link, cx);
         while !replies.output.is_empty() && self.link.phase() != Phase::Closed {
             match self.poll_write(cx, &replies.output) {
                 Poll::Ready(Ok(sent_bytes @ 1..)) => replies.output.advance(sent_bytes),
@@ -194,10 +211,16 @@ impl Waiting {
     }
 
     /// Appends the reply to `output` once it may be sent.
-    fn poll_release(&mut self, cx: &mut Context<'_>, output: &mut Output) -> Poll<()> {
+    fn poll_release<E: Env>(
+        &mut self,
+        shard: &Shard<E>,
+        link: &Link,
+        cx: &mut Context<'_>,
+        output: &mut Output,
+    ) -> Poll<()> {
         match self {
-            Self::Produce(reply) => reply.poll_durable(cx).map(|()| reply.encode(output.buffer())),
-            Self::Commit(reply) => reply.poll_durable(cx).map(|()| reply.encode(output.buffer())),
+            Self::Produce(reply) => reply.poll_ready(shard, link, cx).map(|()| reply.encode(output.buffer())),
+            Self::Commit(reply) => reply.poll_ready(cx).map(|()| reply.encode(output.buffer())),
         }
     }
 }
@@ -212,10 +235,10 @@ impl Replies {
         self.waiting_bytes + self.output.len()
     }
 
-    /// Moves the replies whose batches are durable to the output.
-    fn release(&mut self, cx: &mut Context<'_>) {
+    /// Moves the replies that are due to the output.
+    fn release<E: Env>(&mut self, shard: &Shard<E>, link: &Link, cx: &mut Context<'_>) {
         while let Some(reply) = self.waiting.front_mut() {
-            if reply.poll_release(cx, &mut self.output).is_pending() {
+            if reply.poll_release(shard, link, cx, &mut self.output).is_pending() {
                 return;
             }
             self.waiting_bytes -= reply.cost_bytes();

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::Budget;
 use super::input::SMALL_BYTES;
+use super::overtaking::Refused;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
 
@@ -47,6 +48,7 @@ pub(super) struct Link {
     waits_for: Cell<Cause>,
     /// Whether it owes replies, and has sent all that are ready.
     pub(super) awaits_commit: Cell<bool>,
+    pub(super) refused: Refused,
 }
 
 /// What keeps a connection from going on.
@@ -77,9 +79,18 @@ pub(super) enum Phase {
 
 impl Links {
     pub(super) fn new(budget: &Budget) -> Self {
+        Self::with_limits(budget.network_bytes, budget.network_bytes - budget.network_reserve_bytes)
+    }
+
+    /// For connections that bound their own memory.
+    pub(super) fn unlimited() -> Self {
+        Self::with_limits(usize::MAX / 2, usize::MAX / 2)
+    }
+
+    fn with_limits(limit_bytes: usize, large_limit_bytes: usize) -> Self {
         Self {
-            limit_bytes: budget.network_bytes,
-            large_limit_bytes: budget.network_bytes - budget.network_reserve_bytes,
+            limit_bytes,
+            large_limit_bytes,
             used_bytes: Cell::new(0),
             freed: Signal::default(),
             crowded: Cell::new(false),
@@ -106,6 +117,7 @@ impl Links {
             progressed_at: Cell::new(now),
             waits_for: Cell::new(Cause::Peer),
             awaits_commit: Cell::new(false),
+            refused: Refused::default(),
         });
         self.open.borrow_mut().insert(link.id, link.clone());
         link

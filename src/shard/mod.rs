@@ -1,15 +1,21 @@
-//! One core's share of the broker: its connections, the partitions that it leads, and their storage.
+//! One core's share of the broker: its connections, its replicas, and their storage.
 //!
 //! A request's way: `server` accepts, `input` cuts frames, `connection` keeps replies in order, and `api`
-//! has a file for each request. `routes` finds the partition. Nothing here is shared with another thread.
+//! has a file for each request. `routes` finds the partition. `reconcile` gives each `replica` its role, and
+//! `replication` copies between shards. Only `commons` is shared with other threads.
 
 mod api;
 mod budget;
+mod commons;
 mod connection;
 mod coordinator;
 mod fetch_session;
 mod input;
 mod link;
+mod overtaking;
+mod reconcile;
+mod replica;
+mod replication;
 mod routes;
 mod server;
 mod stores;
@@ -25,11 +31,12 @@ use bytes::BytesMut;
 use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::env::wait::Gate;
+use crate::log::Store;
 use crate::mailbox::Mailbox;
-use crate::metadata::Image;
 use crate::types::ShardIndex;
 pub(crate) use budget::Budget;
-pub(crate) use stores::Stores;
+pub(crate) use commons::Commons;
+use stores::Stores;
 
 pub(crate) struct Shard<E: Env> {
     env: E,
@@ -43,6 +50,9 @@ pub(crate) struct Shard<E: Env> {
     mailbox: Mailbox,
     log_dirs: Arc<[PathBuf]>,
     stores: Stores<E>,
+    commons: Arc<Commons>,
+    replicas: reconcile::Replicas,
+    replication: replication::Replication,
     /// One batch at a time is recompressed, which bounds the memory for that.
     recompressing: Gate,
     routes: RefCell<routes::Routes>,
@@ -67,21 +77,25 @@ pub(crate) struct Broker {
 }
 
 impl<E: Env> Shard<E> {
-    /// `image` is the one that `stores` are in step with.
+    /// `stores` are in the order of `log.dirs`. The mailbox's image has this process's registration.
     pub(crate) fn new(
         env: E,
         broker: Broker,
         index: ShardIndex,
         mailbox: Mailbox,
-        image: Rc<Image>,
-        stores: Stores<E>,
+        commons: Arc<Commons>,
+        stores: Vec<Rc<Store<E>>>,
     ) -> Rc<Self> {
         let Broker { config, cluster_id, log_dirs, budget } = broker;
-        Rc::new(Self {
+        let image = mailbox.image();
+        let (run, _) = image.standing(config.node_id).expect("the broker is registered");
+        let shard = Rc::new(Self {
             env,
             index,
             in_force: RefCell::new((image.version(), Rc::new(image.config_in_force(&config)))),
-            routes: RefCell::new(routes::Routes::new(image)),
+            routes: RefCell::new(routes::Routes::new(Rc::default())),
+            replicas: reconcile::Replicas::default(),
+            replication: replication::Replication::new(run),
             links: Rc::new(link::Links::new(&budget)),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),
@@ -93,9 +107,12 @@ impl<E: Env> Shard<E> {
             budget,
             mailbox,
             log_dirs,
-            stores,
+            stores: Stores(stores),
+            commons,
             recompressing: Gate::new(1),
-        })
+        });
+        shard.take_stock();
+        shard
     }
 
     fn config_in_force(&self) -> Rc<BrokerConfig> {
@@ -110,6 +127,5 @@ impl<E: Env> Shard<E> {
     pub(crate) fn collect_mail(&self) {
         self.mailbox.deliver();
         self.reconcile();
-        self.coordinator.wake_by(0);
     }
 }

@@ -1,25 +1,28 @@
-//! Finds the partition that a request means, and keeps the shard's storage in step with the metadata.
+//! Finds the partition that a request means.
 //!
 //! Every look-up first catches up with the newest image, so a deleted partition is never opened again.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::BytesMut;
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 
 use super::Shard;
+use super::replica::Term;
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::log::{self, Partition, Store};
+use crate::log::{self, Appended, Partition, Refusal, Store};
 use crate::metadata::{Image, Topic, name};
-use crate::protocol::TopicRef;
-use crate::types::{LeaderEpoch, PartitionId};
+use crate::protocol::{LeaderHint, TopicRef};
+use crate::replica::Leadership;
+use crate::types::{LeaderEpoch, Offset, PartitionId, WireNodeId};
 
 pub(super) struct Routes {
-    image: Rc<Image>,
-    /// The topics of `image` that have been asked for, with their settings parsed.
-    topics: HashMap<TopicRef, (Arc<Topic>, TopicConfig)>,
+    pub(super) image: Rc<Image>,
+    /// The topics of `image` that have been asked for, and whether each is internal.
+    topics: HashMap<TopicRef, (Arc<Topic>, bool)>,
 }
 
 impl Routes {
@@ -28,13 +31,14 @@ impl Routes {
     }
 }
 
-/// A partition that this shard leads, loaded.
+/// A partition that this shard leads, loaded. After any wait, it may no longer: see `term`.
 pub(super) struct Led<E: Env> {
     /// The store of the data directory that holds the partition.
     pub(super) store: Rc<Store<E>>,
     pub(super) partition: Rc<Partition>,
+    pub(super) term: Term,
     pub(super) epoch: LeaderEpoch,
-    pub(super) config: TopicConfig,
+    pub(super) config: Rc<TopicConfig>,
     /// Whether only the broker writes to the topic.
     pub(super) internal: bool,
 }
@@ -49,6 +53,35 @@ impl<E: Env> Led<E> {
             _ => Ok(self),
         }
     }
+
+    /// The outer error says that it no longer leads, or has too few replicas for a batch that `must_commit`.
+    pub(super) fn append(
+        &self,
+        batch: BytesMut,
+        now_ms: i64,
+        must_commit: bool,
+    ) -> Result<Result<Appended, Refusal>, ResponseError> {
+        self.term.check()?;
+        let replica = &self.term.replica;
+        let leading = replica.leading(|leadership| (leadership.epoch(), leadership.is_short()));
+        match leading.expect("it leads for the whole term") {
+            (_, true) if must_commit => Err(ResponseError::NotEnoughReplicas),
+            (epoch, _) => Ok(self.store.append(&self.partition, batch, replica.how_to_append(epoch, now_ms))),
+        }
+    }
+
+    /// What the store gave, if the partition has been this shard's to serve all along.
+    pub(super) fn vouch<T>(&self, outcome: Result<T, log::Error>) -> Result<T, ResponseError> {
+        self.term.check()?;
+        outcome.map_err(|error| error_code(&error))
+    }
+
+    /// The least start offset of the replicas in sync.
+    pub(super) fn in_sync_start(&self) -> Result<Offset, ResponseError> {
+        self.term.check()?;
+        let followers = self.term.replica.leading(Leadership::in_sync_start);
+        Ok(followers.expect("it leads for the whole term").min(self.partition.start_offset()))
+    }
 }
 
 pub(super) fn error_code(error: &log::Error) -> ResponseError {
@@ -62,23 +95,14 @@ pub(super) fn error_code(error: &log::Error) -> ResponseError {
     }
 }
 
-impl<E: Env> Shard<E> {
-    /// Deletes what the newest image no longer has, and returns that image's version.
-    pub(super) fn reconcile(&self) -> u64 {
-        let (image, mut routes) = (self.mailbox.image(), self.routes.borrow_mut());
-        if image.version() != routes.image.version() {
-            for topic in image.removed_since(&routes.image) {
-                for (index, partition) in (0..).zip(&topic.partitions) {
-                    if partition.leader() == Some((self.config.node_id, self.index)) {
-                        self.stores.delete(PartitionId { topic: topic.id, index });
-                    }
-                }
-            }
-            *routes = Routes::new(image);
-        }
-        routes.image.version()
+fn find<'a>(image: &'a Image, topic: &TopicRef) -> Result<&'a Arc<Topic>, ResponseError> {
+    match topic {
+        TopicRef::Name(name) => image.topic_by_name(name).ok_or(ResponseError::UnknownTopicOrPartition),
+        TopicRef::Id(id) => image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
     }
+}
 
+impl<E: Env> Shard<E> {
     /// The settings in force for a topic.
     pub(super) fn topic_config(&self, topic: &Topic) -> TopicConfig {
         self.config_in_force().topic_config(&topic.overrides)
@@ -86,43 +110,69 @@ impl<E: Env> Shard<E> {
 
     pub(super) async fn route(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
         let led = self.look_up(topic, index)?;
-        match led.store.load(&led.partition).await {
-            Ok(()) => Ok(led),
-            Err(log::Error::Deleted) => Err(ResponseError::UnknownTopicOrPartition),
-            Err(_) => Err(ResponseError::KafkaStorageError),
+        if !led.partition.is_open() {
+            let loaded = led.store.load(&led.partition).await;
+            led.term.check()?;
+            loaded.map_err(|_| ResponseError::KafkaStorageError)?;
         }
+        Ok(led)
     }
 
     fn look_up(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
-        self.reconcile();
+        let image_version = self.reconcile();
         let routes = &mut *self.routes.borrow_mut();
-        let (topic, config) = match routes.topics.get(topic) {
+        let (topic, internal) = match routes.topics.get(topic) {
             Some(known) => known,
             None => {
-                let found = match topic {
-                    TopicRef::Name(name) => {
-                        routes.image.topic_by_name(name).ok_or(ResponseError::UnknownTopicOrPartition)
-                    }
-                    TopicRef::Id(id) => routes.image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
-                }?;
-                let config = self.topic_config(found);
-                routes.topics.entry(topic.clone()).or_insert((found.clone(), config))
+                let found = find(&routes.image, topic)?;
+                routes.topics.entry(topic.clone()).or_insert((found.clone(), name::is_internal(&found.name)))
             }
         };
-        let assigned = usize::try_from(index).ok().and_then(|index| topic.partitions.get(index));
-        let assigned = assigned.ok_or(ResponseError::UnknownTopicOrPartition)?;
-        if assigned.leader() != Some((self.config.node_id, self.index)) {
-            return Err(ResponseError::NotLeaderOrFollower);
-        }
         let id = PartitionId { topic: topic.id, index };
-        let internal = name::is_internal(&topic.name);
-        let store = self.stores.place(id).clone();
+        let replica = match self.replicas.get(id) {
+            Some(replica) => replica,
+            None => {
+                let assigned = usize::try_from(index).ok().and_then(|index| topic.partitions.get(index));
+                let assigned = assigned.ok_or(ResponseError::UnknownTopicOrPartition)?;
+                let is_ours = assigned.leader() == Some((self.config.node_id, self.index));
+                let opened = is_ours.then(|| self.open(id, image_version, assigned, &self.settings(topic)));
+                opened.flatten().ok_or(ResponseError::NotLeaderOrFollower)?
+            }
+        };
+        let config = replica.config.borrow().clone();
         Ok(Led {
-            partition: store.partition(id),
-            store,
-            epoch: assigned.leader_epoch,
-            config: *config,
-            internal,
+            epoch: replica.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)?,
+            store: self.stores.of(&replica).clone(),
+            partition: replica.log.clone(),
+            term: replica.term(),
+            config,
+            internal: *internal,
         })
+    }
+
+    /// Where a client that got `error` should go instead, so that it need not ask for metadata (KIP-951).
+    #[cold]
+    pub(super) fn leader_hint(
+        &self,
+        listener: &str,
+        topic: &TopicRef,
+        index: i32,
+        error: ResponseError,
+    ) -> Option<Box<LeaderHint>> {
+        if !matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch) {
+            return None;
+        }
+        let image = self.mailbox.image();
+        let assigned = find(&image, topic).ok()?.partitions.get(usize::try_from(index).ok()?)?;
+        let (broker, shard) = assigned.leader()?;
+        let registration = image.broker(broker)?;
+        let endpoint = registration.endpoint(listener)?;
+        Some(Box::new(LeaderHint {
+            node: WireNodeId::new(broker, shard),
+            epoch: assigned.leader_epoch,
+            host: endpoint.host.clone(),
+            port: *endpoint.ports.get(usize::from(shard.0))?,
+            rack: registration.rack.clone(),
+        }))
     }
 }

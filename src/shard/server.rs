@@ -45,8 +45,11 @@ impl<E: Env> Shard<E> {
         };
         let run = async {
             join(run, self.coordinate()).await;
+            // Only now, since the last replies may have waited for followers.
+            self.stop_replication();
             self.stores.stop().await
         };
+        let run = async { join(run, self.replicate()).await.0 };
         race(run, async { Err(self.stores.failed().await) }).await
     }
 

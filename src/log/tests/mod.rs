@@ -4,6 +4,7 @@ mod chores;
 mod clients;
 mod coverage;
 mod crashes;
+mod cuts;
 mod damage;
 mod history;
 mod limits;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::error::Result;
-use super::{Options, Partition, Store, recover, survey};
+use super::{Options, Partition, Replicated, Store, recover, survey};
 use crate::env::sim::Sim;
 use crate::types::{Durability, Offset, PartitionId, ShardIndex, TopicId};
 
@@ -65,6 +66,13 @@ async fn boot(
     let stores = join_all(starts).await.into_iter().collect::<Result<Vec<_>>>()?;
     found.partitions.into_iter().filter(|id| !exists(*id)).for_each(|id| stores[0].delete(id));
     Ok(stores)
+}
+
+/// A partition that has no other replica.
+fn alone(store: &Store<Sim>, id: PartitionId) -> Rc<Partition> {
+    let partition = store.partition(id);
+    partition.set_replicated(Replicated { in_sync: Offset(i64::MAX), everywhere: Offset(i64::MAX) });
+    partition
 }
 
 async fn durable(partition: &Partition, offset: Offset) -> Result<()> {

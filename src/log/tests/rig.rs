@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::{boot, durable, partition_id};
+use super::{alone, boot, durable, partition_id};
 use crate::env::Clock;
 use crate::env::sim::Sim;
 use crate::log::error::Result;
@@ -56,7 +56,7 @@ impl Rig {
     }
 
     pub(super) fn partition(&self, number: usize) -> Result<Rc<Partition>> {
-        let partition = self.store.partition(partition_id(number));
+        let partition = alone(&self.store, partition_id(number));
         self.run(self.store.load(&partition)).map(|()| partition)
     }
 

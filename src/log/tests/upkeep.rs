@@ -128,14 +128,14 @@ impl<'a> World<'a> {
         let state = files::partition_dir(Sim::root(), partition_id(0)).join(files::STATE);
         if sim.one_in(10) && sim.files_under(Sim::root()).contains(&state) {
             // Without its state, only a partition at rest can be told from one that has lost its end.
-            let resting = Partition::new(partition_id(0));
+            let resting = Partition::new(partition_id(0), 0);
             store.segments.load(&resting, None).await?;
             store.segments.park(&resting).await?;
             sim.set_content(&state, b"damaged");
             self.history.borrow_mut().deletion_confirmed = 0;
             self.note("a rebuilt state", true);
         }
-        let partition = store.partition(partition_id(0));
+        let partition = super::alone(&store, partition_id(0));
         store.load(&partition).await?;
         self.note("leftovers at the start", partition.inner.borrow().untidy);
         {

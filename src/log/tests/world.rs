@@ -163,7 +163,7 @@ impl<'a> World<'a> {
             };
             Client {
                 sim: sim.clone(),
-                partition: store.partition(model.borrow().id),
+                partition: super::alone(&store, model.borrow().id),
                 store,
                 model: model.clone(),
                 how: Append { epoch: self.epoch, now_ms: 0, segment_bytes, segment_ms, segment_jitter_ms: 0 },

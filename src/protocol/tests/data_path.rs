@@ -58,6 +58,7 @@ fn any_produce() -> impl Strategy<Value = ProduceRequest> {
 fn any_outcome() -> impl Strategy<Value = Outcome> {
     (any::<(i32, i64, i64, i64)>(), any_error(), option::of(".{0,150}")).prop_map(
         |((index, base_offset, log_append_time_ms, log_start_offset), error, message)| Outcome {
+            leader: None,
             index,
             error,
             message,
@@ -74,6 +75,7 @@ fn any_fetched() -> impl Strategy<Value = Fetched> {
     let records = vec(records.prop_map(|(size, byte)| Bytes::from(vec![byte; size])), 0..3);
     (any::<(i32, i64, i64, bool)>(), any_error(), records).prop_map(
         |((index, high_watermark, log_start_offset, read_committed), error, records)| Fetched {
+            leader: None,
             index,
             error,
             high_watermark,
@@ -87,6 +89,7 @@ fn any_fetched() -> impl Strategy<Value = Fetched> {
 fn fetched(topic: &str, records: Vec<Bytes>) -> Fetched {
     let topic = TopicRef::Name(topic.into());
     Fetched {
+        leader: None,
         topic,
         index: 0,
         error: None,
@@ -144,6 +147,7 @@ fn a_produce_request_has_the_same_element_limit_as_others() {
 #[test]
 fn an_error_message_is_cut_to_fit_a_string() {
     let outcome = Outcome {
+        leader: None,
         index: 0,
         error: Some(ResponseError::InvalidRecord),
         message: Some("é".repeat(20_000)),
@@ -173,6 +177,45 @@ fn a_fetch_reply_keeps_its_order_when_a_topic_comes_back() {
     let response: FetchResponse = reply(&flattened(&output), 12);
     let groups = response.responses.iter().map(|topic| (topic.topic.as_str(), topic.partitions.len()));
     assert_eq!(groups.collect::<Vec<_>>(), [("a", 2), ("b", 1), ("a", 1)]);
+}
+
+#[test]
+fn replies_name_the_new_leader_in_the_versions_that_can() {
+    use crate::types::{BrokerId, LeaderEpoch, ShardIndex, WireNodeId};
+
+    let (node, epoch) = (WireNodeId::new(BrokerId(2), ShardIndex(1)), LeaderEpoch(7));
+    let hint =
+        crate::protocol::LeaderHint { node, epoch, host: "b".into(), port: 9192, rack: Some("r".into()) };
+    let (leader, error) = (Some(Box::new(hint)), Some(ResponseError::NotLeaderOrFollower));
+    let expected =
+        |has_hints| if has_hints { ((10_002, 7), vec![(10_002, "b", 9192)]) } else { ((-1, -1), vec![]) };
+    for version in versions(ApiKey::Produce) {
+        let outcome = Outcome {
+            index: 0,
+            error,
+            message: None,
+            base_offset: -1,
+            log_append_time_ms: -1,
+            log_start_offset: -1,
+            leader: leader.clone(),
+        };
+        let (mut out, topics) = (BytesMut::new(), [(TopicRef::Name("a".into()), 2)]);
+        produce::encode(&mut out, CORRELATION_ID, version, &topics, &[outcome.clone(), outcome]);
+        let response: ProduceResponse = reply(&out, version);
+        let named = &response.responses[0].partition_responses[1].current_leader;
+        let nodes =
+            response.node_endpoints.iter().map(|node| (node.node_id.0, node.host.as_str(), node.port));
+        assert_eq!(((named.leader_id.0, named.leader_epoch), nodes.collect()), expected(version >= 10));
+    }
+    for version in versions(ApiKey::Fetch) {
+        let partitions = vec![Fetched { error, leader: leader.clone(), ..fetched("a", Vec::new()) }; 2];
+        let output = fetch::encode(CORRELATION_ID, version, None, 0, partitions);
+        let response: FetchResponse = reply(&flattened(&output), version);
+        let named = &response.responses[0].partitions[1].current_leader;
+        let nodes =
+            response.node_endpoints.iter().map(|node| (node.node_id.0, node.host.as_str(), node.port));
+        assert_eq!(((named.leader_id.0, named.leader_epoch), nodes.collect()), expected(version >= 16));
+    }
 }
 
 proptest! {

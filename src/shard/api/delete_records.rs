@@ -1,4 +1,6 @@
-//! DeleteRecords: moves partitions' start offsets, and answers once that is durable.
+//! DeleteRecords: moves partitions' start offsets, and answers once that is durable on every replica in sync.
+
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
@@ -12,18 +14,21 @@ use crate::env::Env;
 use crate::metadata::name::is_internal;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
-use crate::shard::routes::error_code;
 use crate::types::Offset;
 
 const HIGH_WATERMARK: i64 = -1;
 /// Each costs several syncs.
 const PARTITIONS_AT_ONCE: usize = 8;
+/// For the followers.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(5);
 
 pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let deadline = shard.env.now() + Duration::from_millis(request.timeout_ms.max(0) as u64).min(MAX_WAIT);
     let mut response = DeleteRecordsResponse::default();
     for topic in request.topics {
         let answer = async |asked: &DeleteRecordsPartition| {
-            let deleted = delete(shard, &topic.name, asked).await;
+            let deleted = delete(shard, &topic.name, asked, deadline).await;
             shard.env.yield_if_needed().await;
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
@@ -43,6 +48,7 @@ async fn delete<E: Env>(
     shard: &Shard<E>,
     topic: &str,
     asked: &DeleteRecordsPartition,
+    deadline: Duration,
 ) -> Result<Offset, ResponseError> {
     if is_internal(topic) {
         return Err(ResponseError::InvalidTopicException);
@@ -52,9 +58,16 @@ async fn delete<E: Env>(
         return Err(ResponseError::PolicyViolation);
     }
     let before = match asked.offset {
-        HIGH_WATERMARK => led.partition.durable_offset(),
+        HIGH_WATERMARK => led.partition.committed_offset(),
         ..0 => return Err(ResponseError::OffsetOutOfRange),
         offset => Offset(offset),
     };
-    led.store.delete_records(&led.partition, before).await.map_err(|error| error_code(&error))
+    let start = led.vouch(led.store.delete_records(&led.partition, before).await)?;
+    while led.in_sync_start()? < start {
+        if shard.env.now() > deadline {
+            return Err(ResponseError::RequestTimedOut);
+        }
+        shard.env.sleep(POLL).await;
+    }
+    Ok(start)
 }

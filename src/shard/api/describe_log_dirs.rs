@@ -15,7 +15,9 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use super::admin::{text, topic_name};
 use crate::env::Env;
 use crate::mailbox::Holding;
+use crate::metadata::Partition;
 use crate::shard::Shard;
+use crate::shard::commons::Home;
 use crate::shard::link::{Link, Use};
 use crate::types::PartitionId;
 
@@ -90,19 +92,22 @@ fn describe<E: Env>(shard: &Shard<E>, path: &Path, topics: Topics<'_>) -> Descri
 
 /// This shard's answer to a census.
 pub(in crate::shard) async fn holdings<E: Env>(shard: &Shard<E>) -> Vec<Holding> {
-    let (image, here) = (shard.mailbox.image(), (shard.config.node_id, shard.index));
-    let led = image.topics().flat_map(|topic| {
-        let led = (0..).zip(&topic.partitions).filter(|(_, partition)| partition.leader() == Some(here));
-        led.map(|(index, _)| PartitionId { topic: topic.id, index })
+    let (image, stores) = (shard.mailbox.image(), shard.stores.all());
+    let is_here = |partition: &Partition| partition.shard_on(shard.config.node_id) == Some(shard.index);
+    let held = image.topics().flat_map(|topic| {
+        let held = (0..).zip(&topic.partitions).filter(|(_, partition)| is_here(partition));
+        held.map(|(index, _)| PartitionId { topic: topic.id, index })
     });
     let measure = async |id: PartitionId| {
         // Measuring gives a partition its directory, which a deleted one would keep for ever.
-        shard.mailbox.image().topic_by_id(id.topic)?;
-        let (directory, size_bytes) = shard.stores.measure(id).await;
+        shard.mailbox.image().topic_by_id(id.topic)?.partition(id.index).filter(|it| is_here(it))?;
+        let Home { directory, may_have_files, .. } =
+            *shard.commons.homes().place(id, |at| stores[at].spare_bytes());
+        let size_bytes = if may_have_files { stores[directory].stored_bytes(id).await } else { 0 };
         Some(Holding { id, directory, size_bytes })
     };
     let (mut measured, mut holdings) =
-        (stream::iter(led).map(measure).buffer_unordered(READS_AT_ONCE), Vec::new());
+        (stream::iter(held).map(measure).buffer_unordered(READS_AT_ONCE), Vec::new());
     while let Some(holding) = measured.next().await {
         holdings.extend(holding);
         shard.env.yield_if_needed().await;

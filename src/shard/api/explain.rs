@@ -32,7 +32,7 @@ async fn explain<E: Env>(shard: &Shard<E>, topic: &TopicRef, index: i32) -> Resu
         index,
         error_code: 0,
         start_offset: led.partition.start_offset().0,
-        end_offset: led.partition.durable_offset().0,
+        end_offset: led.partition.committed_offset().0,
         size_bytes: led.partition.size_bytes() as i64,
         segments: explanation.segments as i32,
         goes_at_ms: explanation.goes_at_ms,

@@ -9,18 +9,18 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 
 use crate::env::Env;
 use crate::env::wait::race;
+use crate::metadata::name::MAX_NAME_BYTES;
 use crate::protocol::fetch::{self, Fetched};
 use crate::protocol::{Malformed, Output, Request, TopicRef};
 use crate::shard::Shard;
 use crate::shard::fetch_session::{Session, Slot, Wanted};
 use crate::shard::link::{Link, Use};
-use crate::shard::routes::{Led, error_code};
+use crate::shard::routes::Led;
 
 /// A closed connection is noticed only when its fetch ends, so no fetch waits longer than this.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A reply waits for room for this much, which covers one batch of Kafka's default maximum size.
 const LEAST_ROOM_BYTES: usize = 1 << 20;
-const MAX_NAME_BYTES: usize = 249;
 const SESSIONLESS_EPOCH: i32 = -1;
 const READ_COMMITTED: i8 = 1;
 
@@ -59,7 +59,8 @@ pub(super) async fn handle<E: Env>(
     // A connection that is being closed gets its reply without records.
     let max_bytes = link.room(wanted_bytes.min(LEAST_ROOM_BYTES)).await.unwrap_or(0).min(wanted_bytes);
     link.hold(Use::Work, work_bytes + max_bytes);
-    let partitions = read(shard, &mut session, max_bytes, request.isolation_level == READ_COMMITTED).await;
+    let partitions =
+        read(shard, link, &mut session, max_bytes, request.isolation_level == READ_COMMITTED).await;
 
     let keep = request.session_epoch != SESSIONLESS_EPOCH && (session.id != 0 || !session.slots.is_empty());
     let id = if keep { shard.sessions.put_back(session, shard.env.now(), || shard.env.random()) } else { 0 };
@@ -120,7 +121,7 @@ async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool
                 }
                 let bytes = partition.readable_bytes(wanted.offset).min(wanted.max_bytes.max(1));
                 readable_bytes = readable_bytes.saturating_add(bytes);
-                bytes > 0 || slot.reported != Some((partition.start_offset(), partition.durable_offset()))
+                bytes > 0 || slot.reported != Some((partition.start_offset(), partition.committed_offset()))
             }
         };
         if slot.is_ready {
@@ -143,6 +144,7 @@ async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led<E>,
 /// Reads the ready slots in order. Those that get records go to the back, so that none starves.
 async fn read<E: Env>(
     shard: &Shard<E>,
+    link: &Link,
     session: &mut Session,
     max_bytes: usize,
     read_committed: bool,
@@ -156,7 +158,7 @@ async fn read<E: Env>(
         let outcome = async {
             let (led, wanted) = located?;
             let records = room.fill(&led, wanted).await?;
-            Ok((records, (led.partition.start_offset(), led.partition.durable_offset())))
+            Ok((records, (led.partition.start_offset(), led.partition.committed_offset())))
         };
         let (error, records, offsets) = match outcome.await {
             Ok((records, offsets)) => (None, records, Some(offsets)),
@@ -169,6 +171,7 @@ async fn read<E: Env>(
                 offsets.map_or((-1, -1), |(start, end)| (start.0, end.0));
             let (topic, index) = (slot.topic.clone(), slot.index);
             partitions.push(Fetched {
+                leader: error.and_then(|error| shard.leader_hint(&link.listener, &topic, index, error)),
                 topic,
                 index,
                 error,
@@ -193,12 +196,12 @@ struct Room {
 
 impl Room {
     async fn fill<E: Env>(&mut self, led: &Led<E>, wanted: Wanted) -> Result<Vec<Bytes>, ResponseError> {
-        if self.left_bytes == 0 || wanted.offset >= led.partition.durable_offset() {
+        if self.left_bytes == 0 || wanted.offset >= led.partition.committed_offset() {
             return Ok(Vec::new());
         }
         let max_bytes = wanted.max_bytes.min(self.left_bytes);
         let records = led.store.read(&led.partition, wanted.offset, max_bytes).await;
-        let records = records.map_err(|error| error_code(&error))?;
+        let records = led.vouch(records)?;
         let size_bytes: usize = records.iter().map(Bytes::len).sum();
         if size_bytes > max_bytes && !self.is_first {
             if size_bytes > self.left_bytes {

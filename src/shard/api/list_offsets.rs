@@ -11,7 +11,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use crate::env::Env;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
-use crate::shard::routes::{Led, error_code};
+use crate::shard::routes::Led;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -58,23 +58,33 @@ async fn find<E: Env>(
     asked: &ListOffsetsPartition,
     version: i16,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
-    let led = shard.route(topic, asked.partition_index).await?;
-    let Led { store, partition, epoch, .. } = led.check_epoch(asked.current_leader_epoch)?;
+    let led = shard.route(topic, asked.partition_index).await?.check_epoch(asked.current_leader_epoch)?;
+    let Led { store, partition, epoch, .. } = &led;
+    // Until then the last leader may have shown a higher watermark than this one has (KIP-207).
+    let ends = led.term.replica.ends(*epoch);
+    let is_unsure = ends.committed < ends.epoch_start;
+    let unsure =
+        if version >= 5 { ResponseError::OffsetNotAvailable } else { ResponseError::LeaderNotAvailable };
     let found = match (asked.timestamp, version) {
-        (LATEST, _) => Ok(Some((partition.durable_offset(), -1))),
+        (LATEST, _) | (MAX_TIMESTAMP, 7..) if is_unsure => return Err(unsure),
+        (LATEST, _) => Ok(Some((ends.committed, -1))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some((partition.start_offset(), -1))),
-        (MAX_TIMESTAMP, 7..) => store.find_max_time(&partition).await,
+        (MAX_TIMESTAMP, 7..) => store.find_max_time(partition).await,
         (LATEST_TIERED, 9..) => Ok(None),
-        (0.., _) => store.find_time(&partition, asked.timestamp).await,
+        (0.., _) => store.find_time(partition, asked.timestamp).await,
         _ => return Err(ResponseError::UnsupportedVersion),
     };
+    let found = led.vouch(found)?;
+    if found.is_none() && asked.timestamp >= 0 && is_unsure {
+        return Err(unsure);
+    }
     // The defaults say that nothing was found.
     let mut answer = ListOffsetsPartitionResponse::default();
-    if let Some((offset, timestamp_ms)) = found.map_err(|error| error_code(&error))? {
+    if let Some((offset, timestamp_ms)) = found {
         (answer.offset, answer.timestamp) = (offset.0, timestamp_ms);
         if version >= 4 {
             let has_record = offset < partition.appended_offset();
-            answer.leader_epoch = partition.epoch_at(offset).filter(|_| has_record).unwrap_or(epoch).0;
+            answer.leader_epoch = partition.epoch_at(offset).filter(|_| has_record).unwrap_or(*epoch).0;
         }
     }
     Ok(answer)

@@ -1,4 +1,4 @@
-//! OffsetForLeaderEpoch: where an epoch ended. Consumers ask after a restart, to see that what they have
+//! OffsetForLeaderEpoch: where an epoch ended. Consumers ask after a change of leader, to see that what they have
 //! read is still there.
 
 use kafka_protocol::ResponseError;

@@ -1,9 +1,9 @@
-//! Produce: checks each batch and appends it. The reply then waits until all of them are durable, under
-//! `acks=1` as under `acks=all`.
+//! Produce: checks each batch and appends it. The reply then waits until all of them are durable here
+//! (`acks=1`), or committed (`acks=all`).
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use kafka_protocol::ResponseError;
@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::log::{Append, Partition, Refusal};
+use crate::log::Refusal;
 use crate::protocol::produce::{self, Outcome};
 use crate::protocol::{Request, TopicRef};
 use crate::record::{self, Codec, Header, Recompression, Rejection, Rules};
@@ -19,10 +19,12 @@ use crate::shard::Shard;
 use crate::shard::connection::End;
 use crate::shard::input::Frame;
 use crate::shard::link::{Link, Phase};
-use crate::shard::routes::{Led, error_code};
+use crate::shard::replica::Wait;
+use crate::shard::routes::Led;
 use crate::types::Offset;
 
 const FIRST_WITH_ZSTD: i16 = 7;
+const ALL: i16 = -1;
 
 pub(in crate::shard) struct Reply {
     correlation_id: i32,
@@ -30,7 +32,7 @@ pub(in crate::shard) struct Reply {
     topics: SmallVec<[(TopicRef, usize); 1]>,
     outcomes: SmallVec<[Outcome; 1]>,
     /// Which outcomes wait for which offsets.
-    waits: SmallVec<[(usize, Rc<Partition>, Offset); 1]>,
+    waits: SmallVec<[(usize, Wait); 1]>,
 }
 
 type Failure = (ResponseError, Option<String>);
@@ -50,7 +52,9 @@ pub(in crate::shard) async fn handle<E: Env>(
     frame.owns_buffer &= count == 1;
 
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
-    let topics = produce.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
+    let topics = topic_of_each(&produce.topics);
+    let timeout = Duration::from_millis(produce.timeout_ms.max(0) as u64);
+    let commit_by = (produce.acks == ALL).then(|| shard.env.now() + timeout);
     let mut must_reconnect = false;
     for (topic, (index, range)) in topics.zip(produce.partitions) {
         let led = match produce.acks {
@@ -60,8 +64,8 @@ pub(in crate::shard) async fn handle<E: Env>(
         if let Ok(led) = &led {
             link.for_disk(led.store.room()).await.ok_or(End::Closed)?;
         }
-        let is_idempotent =
-            Header::parse(&frame.bytes[range.clone()]).is_some_and(|batch| batch.producer_id().is_some());
+        let idempotent =
+            Header::parse(&frame.bytes[range.clone()]).filter(|it| it.producer_id().is_some()).cloned();
         let appended = async {
             let (led, mut batch) = (led.map_err(|error| (error, None))?, take_batch(&mut frame, range));
             let now_ms = shard.env.wall_ms();
@@ -70,15 +74,24 @@ pub(in crate::shard) async fn handle<E: Env>(
                 // Boxed, so that the usual way carries no room for a codec's state.
                 batch = Box::pin(recompress(shard, &led.config, codec, batch)).await.map_err(rejected)?;
             }
-            let (outcome, next) = append(&led, index, batch, now_ms)?;
-            waits.push((outcomes.len(), led.partition, next));
+            if let Some(head) = &idempotent
+                && let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition)
+            {
+                return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
+            }
+            let (outcome, offset) = append(&led, index, batch, now_ms, commit_by.is_some())?;
+            waits.push((outcomes.len(), Wait { term: led.term, offset, commit_by }));
             Ok(outcome)
         };
         let appended = appended.await;
-        // A partition takes any first sequence from a new producer, so the batch behind this one could overtake
-        // its retry. On a new connection the client resends both in order.
-        must_reconnect |= is_idempotent && matches!(appended, Err((ResponseError::KafkaStorageError, _)));
-        outcomes.push(appended.unwrap_or_else(|failure| failed(index, failure)));
+        if let (Some(head), Err((error, _))) = (&idempotent, &appended)
+            && error.is_retriable()
+        {
+            // On a new connection the client resends all in order.
+            must_reconnect |=
+                *error == ResponseError::KafkaStorageError || !link.refused.note(topic, index, head);
+        }
+        outcomes.push(appended.unwrap_or_else(|failure| failed(shard, link, topic, index, failure)));
         if count > 1 {
             shard.env.yield_if_needed().await;
         }
@@ -91,6 +104,10 @@ pub(in crate::shard) async fn handle<E: Env>(
         return error.map_or(Ok(None), |error| Err(End::Unacknowledged(error)));
     }
     Ok(Some(Reply { correlation_id, version, topics: produce.topics, outcomes, waits }))
+}
+
+fn topic_of_each(topics: &[(TopicRef, usize)]) -> impl Iterator<Item = &TopicRef> {
+    topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count))
 }
 
 /// The cache keeps the batch, so it is copied out unless its frame holds little else.
@@ -149,6 +166,7 @@ fn append<E: Env>(
     index: i32,
     batch: BytesMut,
     now_ms: i64,
+    must_commit: bool,
 ) -> Result<(Outcome, Offset), Failure> {
     let config = &led.config;
     if batch.len() as u64 > config.segment_bytes {
@@ -159,14 +177,11 @@ fn append<E: Env>(
         );
         return Err((ResponseError::RecordListTooLarge, Some(message)));
     }
-    let how = Append {
-        epoch: led.epoch,
-        now_ms,
-        segment_bytes: config.segment_bytes,
-        segment_ms: config.segment_ms,
-        segment_jitter_ms: config.segment_jitter_ms,
+    let unled = |error| {
+        let cause = "fewer replicas are in sync than min.insync.replicas: start the brokers that are down";
+        (error, (error == ResponseError::NotEnoughReplicas).then(|| cause.to_owned()))
     };
-    let appended = led.store.append(&led.partition, batch, how).map_err(refused)?;
+    let appended = led.append(batch, now_ms, must_commit).map_err(unled)?.map_err(refused)?;
     let outcome = Outcome {
         index,
         error: None,
@@ -174,6 +189,7 @@ fn append<E: Env>(
         base_offset: appended.base.0,
         log_append_time_ms: if config.log_append_time { appended.timestamp_ms } else { -1 },
         log_start_offset: led.partition.start_offset().0,
+        leader: None,
     };
     Ok((outcome, appended.next))
 }
@@ -192,7 +208,13 @@ fn refused(refusal: Refusal) -> Failure {
     (error, Some(refusal.to_string()))
 }
 
-fn failed(index: i32, (error, message): Failure) -> Outcome {
+fn failed<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    topic: &TopicRef,
+    index: i32,
+    (error, message): Failure,
+) -> Outcome {
     Outcome {
         index,
         error: Some(error),
@@ -200,6 +222,7 @@ fn failed(index: i32, (error, message): Failure) -> Outcome {
         base_offset: -1,
         log_append_time_ms: -1,
         log_start_offset: -1,
+        leader: shard.leader_hint(&link.listener, topic, index, error),
     }
 }
 
@@ -208,12 +231,18 @@ impl Reply {
         size_of::<Self>() + (self.topics.len() + self.outcomes.len()) * 128
     }
 
-    pub(in crate::shard) fn poll_durable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(in crate::shard) fn poll_ready<E: Env>(
+        &mut self,
+        shard: &Shard<E>,
+        link: &Link,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         // The last batch is the likeliest to be late, so waiting for it first saves wake-ups.
-        while let Some((place, partition, offset)) = self.waits.last() {
-            if let Err(error) = ready!(partition.poll_durable(*offset, cx)) {
-                let outcome = &mut self.outcomes[*place];
-                *outcome = failed(outcome.index, (error_code(&error), None));
+        while let Some((place, wait)) = self.waits.last() {
+            if let Err(error) = ready!(wait.poll(cx)) {
+                let (outcome, mut topics) = (&mut self.outcomes[*place], topic_of_each(&self.topics));
+                let topic = topics.nth(*place).expect("every outcome has a topic");
+                *outcome = failed(shard, link, topic, outcome.index, (error, None));
             }
             self.waits.pop();
         }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context as Task, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
@@ -16,19 +17,21 @@ use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinato
 use crate::env::Env;
 use crate::env::wait::{Gate, Signal};
 use crate::group::{Answer, Context, Effects, Groups, Record, Ticket};
-use crate::log::{Append, Partition};
 use crate::record::Builder;
 use crate::shard::Shard;
 use crate::shard::link::Link;
+use crate::shard::replica::{Term, Wait};
 use crate::shard::routes::Led;
-use crate::types::Offset;
 
 const RETRY_MS: i64 = 1000;
+/// How long a reply waits for the partition's followers.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Result<T> = std::result::Result<T, ResponseError>;
 
-/// What the shard keeps for one partition.
+/// What the shard keeps for one partition, for as long as it leads that.
 pub(super) struct Slot {
+    pub(super) term: Term,
     pub(super) loading: Gate,
     /// After a failure, loading is not tried again before this.
     pub(super) reload_ms: Cell<i64>,
@@ -51,8 +54,8 @@ struct Waiter {
     answered: Signal,
 }
 
-/// A point in a partition's log, which must be durable before a reply is sent.
-pub(in crate::shard) struct Written(Rc<Partition>, Offset);
+/// A point in a partition's log, which must be committed before a reply is sent.
+pub(in crate::shard) struct Written(Wait);
 
 /// A loaded partition, for the length of one request.
 pub(in crate::shard) struct Host<'a, E: Env> {
@@ -61,13 +64,29 @@ pub(in crate::shard) struct Host<'a, E: Env> {
     pub(super) slot: Rc<Slot>,
 }
 
-impl Default for Slot {
-    fn default() -> Self {
-        Self { loading: Gate::new(1), reload_ms: Cell::new(0), loaded: RefCell::new(None) }
+/// Sends a member elsewhere, or has it try again.
+pub(super) fn for_members(error: ResponseError) -> ResponseError {
+    match error {
+        ResponseError::NotLeaderOrFollower | ResponseError::UnknownTopicOrPartition => NotCoordinator,
+        _ => CoordinatorNotAvailable,
     }
 }
 
 impl Slot {
+    pub(super) fn new(term: Term) -> Self {
+        Self { term, loading: Gate::new(1), reload_ms: Cell::new(0), loaded: RefCell::new(None) }
+    }
+
+    /// Drops the groups once the term is over, and returns what they counted for.
+    pub(super) fn unload(&self) -> usize {
+        let Some(loaded) = self.loaded.take() else { return 0 };
+        for waiter in loaded.waiting.into_values() {
+            waiter.answer.set(Some(Err(NotCoordinator)));
+            waiter.answered.notify();
+        }
+        loaded.counted_bytes
+    }
+
     pub(super) fn deadline_ms(&self) -> i64 {
         self.loaded.borrow().as_ref().map_or(i64::MAX, Loaded::deadline_ms)
     }
@@ -85,12 +104,12 @@ impl Loaded {
 }
 
 impl Written {
-    pub(in crate::shard) fn poll_durable(&self, cx: &mut Task<'_>) -> Poll<Result<()>> {
-        self.0.poll_durable(self.1, cx).map_err(|_| NotCoordinator)
+    pub(in crate::shard) fn poll_committed(&self, cx: &mut Task<'_>) -> Poll<Result<()>> {
+        self.0.poll(cx).map_err(for_members)
     }
 
-    pub(in crate::shard) async fn durable(self) -> Result<()> {
-        poll_fn(|cx| self.poll_durable(cx)).await
+    pub(in crate::shard) async fn committed(self) -> Result<()> {
+        poll_fn(|cx| self.poll_committed(cx)).await
     }
 }
 
@@ -103,16 +122,19 @@ impl<E: Env> Host<'_, E> {
         let loaded =
             Loaded { groups, counted_bytes: 0, owed: None, waiting: BTreeMap::new(), next_ticket: 0 };
         self.slot.loaded.replace(Some(loaded));
-        self.run(|loaded, cx| loaded.groups.resume(cx));
+        let _ = self.run(|loaded, cx| {
+            loaded.groups.resume(cx);
+            Ok(())
+        });
     }
 
-    /// Runs an operation that writes nothing, and waits until what it saw is durable.
+    /// Runs an operation that writes nothing, and waits until what it saw is committed.
     pub(in crate::shard) async fn read<T>(
         &self,
         read: impl FnOnce(&mut Groups, &Context<'_>) -> T,
     ) -> Result<T> {
-        let reply = self.run(|loaded, cx| read(&mut loaded.groups, cx));
-        self.written().durable().await.map(|()| reply)
+        let reply = self.run(|loaded, cx| Ok(read(&mut loaded.groups, cx)))?;
+        self.written().committed().await.map(|()| reply)
     }
 
     /// Appends and replays the records that `propose` returns.
@@ -166,24 +188,27 @@ impl<E: Env> Host<'_, E> {
         })?;
         let answered = link.while_open(waiter.answered.wait_for(|| waiter.answer.take())).await;
         let (answer, written) = answered.ok_or(NotCoordinator)??;
-        written.durable().await.map(|()| answer)
+        written.committed().await.map(|()| answer)
     }
 
     /// Acts on the first deadline that has passed.
     pub(super) fn tick(&self) {
-        self.run(|loaded, cx| {
+        let _ = self.run(|loaded, cx| {
             let was_stalled = loaded.owed.is_some();
             let effects = match loaded.owed.take() {
                 Some((records, _)) => Effects { records, ..Effects::default() },
                 None => loaded.groups.tick(cx),
             };
-            if self.carry_out(loaded, effects, cx).is_ok() && was_stalled {
+            self.carry_out(loaded, effects, cx)?;
+            if was_stalled {
                 loaded.groups.resume(cx);
             }
+            Ok(())
         });
     }
 
-    fn run<T>(&self, operation: impl FnOnce(&mut Loaded, &Context<'_>) -> T) -> T {
+    fn run<T>(&self, operation: impl FnOnce(&mut Loaded, &Context<'_>) -> Result<T>) -> Result<T> {
+        self.led.term.check().map_err(for_members)?;
         let (shard, coordinator) = (self.shard, &self.shard.coordinator);
         let mut loaded = self.slot.loaded.borrow_mut();
         let loaded = loaded.as_mut().expect("a host is loaded before it is used");
@@ -228,18 +253,12 @@ impl<E: Env> Host<'_, E> {
             record.encode(&mut key, &mut value);
             batch.push(cx.wall_ms, Some(&key), Some(&value[..]).filter(|value| !value.is_empty()), &[]);
         }
-        let Led { store, partition, epoch, config, .. } = &self.led;
-        let how = Append {
-            epoch: *epoch,
-            now_ms: cx.wall_ms,
-            segment_bytes: config.segment_bytes,
-            segment_ms: config.segment_ms,
-            segment_jitter_ms: config.segment_jitter_ms,
-        };
-        store.append(partition, batch.finish(), how).map(drop).map_err(|_| CoordinatorNotAvailable)
+        let appended = self.led.append(batch.finish(), cx.wall_ms, true).map_err(for_members)?;
+        appended.map(drop).map_err(|_| CoordinatorNotAvailable)
     }
 
     fn written(&self) -> Written {
-        Written(self.led.partition.clone(), self.led.partition.appended_offset())
+        let (term, offset) = (self.led.term.clone(), self.led.partition.appended_offset());
+        Written(Wait { term, offset, commit_by: Some(self.shard.env.now() + COMMIT_TIMEOUT) })
     }
 }

@@ -1,11 +1,11 @@
 //! Restores a partition's groups by replaying its log. Requests for them wait meanwhile.
 //!
-//! A partition that cannot be read to its end serves nothing: old offsets would have records consumed again.
+//! It is read past the high watermark, since a new leader's whole log is going to be committed. A partition that cannot be read to its end serves nothing: old offsets would have records consumed again.
 
 use anyhow::{Context, anyhow, ensure};
 use kafka_protocol::ResponseError;
 
-use super::Host;
+use super::host::{Host, for_members};
 use crate::env::Env;
 use crate::group::{Groups, Record};
 use crate::metadata::name::OFFSETS_TOPIC;
@@ -20,7 +20,9 @@ impl<E: Env> Host<'_, E> {
     pub(super) async fn load(&self, index: i32) -> Result<(), ResponseError> {
         let _alone = self.slot.loading.enter().await;
         if !self.is_loaded() && self.shard.now_ms() >= self.slot.reload_ms.get() {
-            match self.replay_log().await {
+            let replayed = self.replay_log().await;
+            self.led.term.check().map_err(for_members)?;
+            match replayed {
                 Ok(Some(groups)) => self.install(groups),
                 Ok(None) => {}
                 Err(error) => {
@@ -34,15 +36,15 @@ impl<E: Env> Host<'_, E> {
         if self.is_loaded() { Ok(()) } else { Err(ResponseError::CoordinatorNotAvailable) }
     }
 
-    /// `None` if the shard stops first.
+    /// `None` if the shard stops or ceases to lead first.
     async fn replay_log(&self) -> anyhow::Result<Option<Groups>> {
         let (partition, mut groups) = (&self.led.partition, Groups::new(self.shard.env.random()));
         let mut offset = partition.start_offset();
-        while offset < partition.durable_offset() {
-            if self.shard.coordinator.stopping.get() {
+        while offset < partition.appended_offset() {
+            if self.shard.coordinator.stopping.get() || !self.led.term.holds() {
                 return Ok(None);
             }
-            let batches = self.led.store.read(partition, offset, READ_BYTES).await?;
+            let batches = self.led.store.read_copy(partition, offset, READ_BYTES).await?;
             ensure!(!batches.is_empty(), "nothing can be read at offset {offset}");
             for batch in batches {
                 offset = replay_batch(&mut groups, &batch)

@@ -1,7 +1,7 @@
 //! Runs the groups of the `__consumer_offsets` partitions that this shard leads.
 //!
 //! A request finds its group's partition, which is loaded if need be (`load`), and runs an operation on it
-//! (`host`). Its reply then waits until all that the partition has been given is durable. One task keeps the
+//! (`host`). Its reply then waits until all that the partition has been given is committed. One task keeps the
 //! deadlines of all groups.
 
 mod host;
@@ -21,8 +21,8 @@ use crate::env::wait::{Signal, race};
 use crate::group;
 use crate::metadata::name::OFFSETS_TOPIC;
 use crate::protocol::TopicRef;
-use host::Slot;
 pub(super) use host::{Host, Written};
+use host::{Slot, for_members};
 
 /// The timer looks at the groups at least this often.
 const LONGEST_SLEEP_MS: i64 = 3_600_000;
@@ -49,10 +49,17 @@ impl Coordinator {
         }
     }
 
+    /// Forgets the groups of the partitions that the shard no longer leads.
+    fn unload_lost(&self) {
+        for (_, slot) in self.slots.borrow_mut().extract_if(.., |_, slot| !slot.term.holds()) {
+            self.used_bytes.update(|used| used - slot.unload());
+        }
+    }
+
     /// Makes `Shard::coordinate` return.
     pub(super) fn stop(&self) {
         self.stopping.set(true);
-        self.wake_by(0);
+        self.changed.notify();
     }
 }
 
@@ -65,12 +72,15 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) async fn host(&self, index: i32) -> Result<Host<'_, E>, ResponseError> {
-        let led =
-            self.route(&TopicRef::Name(OFFSETS_TOPIC.into()), index).await.map_err(|error| match error {
-                ResponseError::KafkaStorageError => ResponseError::CoordinatorNotAvailable,
-                _ => ResponseError::NotCoordinator,
-            })?;
-        let slot = self.coordinator.slots.borrow_mut().entry(index).or_default().clone();
+        let led = self.route(&TopicRef::Name(OFFSETS_TOPIC.into()), index).await.map_err(for_members)?;
+        let known =
+            self.coordinator.slots.borrow().get(&index).filter(|slot| slot.term.is(&led.term)).cloned();
+        let slot = known.unwrap_or_else(|| {
+            self.coordinator.unload_lost();
+            let slot = Rc::new(Slot::new(led.term.clone()));
+            self.coordinator.slots.borrow_mut().insert(index, slot.clone());
+            slot
+        });
         let host = Host { shard: self, led, slot };
         if !host.is_loaded() {
             Box::pin(host.load(index)).await?;
@@ -88,14 +98,19 @@ impl<E: Env> Shard<E> {
         led.map(|(index, _)| index).collect()
     }
 
-    /// Loads the groups that there are, and keeps their deadlines until `Coordinator::stop`.
+    /// Loads the groups of each partition that the shard comes to lead, and keeps their deadlines until
+    /// `Coordinator::stop`.
     pub(super) async fn coordinate(&self) {
+        let is_stopping = || self.coordinator.stopping.get();
         let load_all = async {
-            for index in self.hosted_partitions() {
-                if !self.coordinator.stopping.get() {
+            while !is_stopping() {
+                let seen = self.replicas.changes();
+                for index in self.hosted_partitions().into_iter().take_while(|_| !is_stopping()) {
                     // A failure has been logged, and the next request tries again.
                     let _ = self.host(index).await;
                 }
+                let changed = self.replicas.changed.wait_until(|| self.replicas.changes() != seen);
+                race(changed, self.coordinator.changed.wait_until(is_stopping)).await;
             }
         };
         join(load_all, self.keep_deadlines()).await;
@@ -108,6 +123,7 @@ impl<E: Env> Shard<E> {
             let older = std::mem::replace(&mut image, self.mailbox.image());
             let lost_topics = !image.removed_since(&older).is_empty();
             drop(older);
+            coordinator.unload_lost();
             let slots = coordinator.slots.borrow().clone();
             for (index, slot) in slots {
                 if lost_topics {

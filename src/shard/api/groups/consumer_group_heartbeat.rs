@@ -17,7 +17,7 @@ pub(super) async fn handle<E: Env>(
         let host = shard.host_of(&request.group_id).await?;
         let (response, written) =
             host.step(|groups, cx| groups.consumer_heartbeat(cx, &request, version, client)).await?;
-        written.durable().await.map(|()| response)
+        written.committed().await.map(|()| response)
     };
     let refused =
         |error: ResponseError| ConsumerGroupHeartbeatResponse::default().with_error_code(error.code());

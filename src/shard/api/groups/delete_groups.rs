@@ -20,7 +20,7 @@ pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: DeleteGroupsReques
     }
     let mut results = Vec::new();
     for (id, deleted) in appended {
-        let outcome = async { deleted?.1.durable().await }.await;
+        let outcome = async { deleted?.1.committed().await }.await;
         results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(error_code(&outcome)));
     }
     DeleteGroupsResponse::default().with_results(results)

@@ -1,4 +1,4 @@
-//! OffsetCommit: appends at once, and is answered when that is durable. As with Produce, the connection takes
+//! OffsetCommit: appends at once, and is answered when that is committed. As with Produce, the connection takes
 //! its next commits meanwhile, so they share a write to the disk.
 
 use std::task::{Context, Poll, ready};
@@ -51,9 +51,9 @@ impl Reply {
         self.cost_bytes
     }
 
-    pub(in crate::shard) fn poll_durable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(in crate::shard) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(written) = &self.written
-            && let Err(error) = ready!(written.poll_durable(cx))
+            && let Err(error) = ready!(written.poll_committed(cx))
         {
             let partitions = self.response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             partitions.for_each(|partition| partition.error_code = error.code());

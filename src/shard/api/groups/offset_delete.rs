@@ -10,7 +10,7 @@ pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: OffsetDeleteReques
     let deleted = async {
         let host = shard.host_of(&request.group_id).await?;
         let (topics, written) = host.propose(|groups, cx| groups.delete_offsets(cx, &request)).await?;
-        written.durable().await.map(|()| topics)
+        written.committed().await.map(|()| topics)
     };
     let topics = deleted.await;
     OffsetDeleteResponse::default()

@@ -1,0 +1,179 @@
+//! Takes the end off a follower's log, or all of it, where its leader's log differs.
+//!
+//! The shorter state is stored first, marked as cut, so a load after a crash finishes the work and does not
+//! scan the old end back in. It also counts one more cut, which makes the journal's older entries void.
+
+use super::checkpoint::RETRY;
+use super::error::{Context, Error, Result};
+use super::files::{self, SegmentName};
+use super::index::{MARKS_PER_BLOCK, Mark};
+use super::partition::{Partition, header};
+use super::segments::Segments;
+use super::state::Segment;
+use super::store::Store;
+use super::writer::{Cursor, Goal};
+use crate::env::{Access, Env};
+use crate::types::{Offset, PartitionId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cut {
+    /// Keeps the batches that end at this offset or before. Of a compacted segment it keeps all or nothing.
+    From(Offset),
+    /// Keeps nothing, and goes on at this offset.
+    RestartAt(Offset),
+}
+
+/// How the log ends after a cut.
+struct End {
+    /// How many closed segments stay.
+    closed: usize,
+    open: Segment,
+    open_marks: Vec<Mark>,
+    offset: Offset,
+}
+
+impl<E: Env> Store<E> {
+    /// Durable once it returns. From this call until then the partition takes no append and `load` waits.
+    pub(crate) async fn cut(&self, partition: &Partition, cut: Cut) -> Result<()> {
+        if self.stopping.get() || !partition.is_open() {
+            return Err(Error::Stopping);
+        }
+        partition.is_shut.set(true);
+        partition.call_off_chore();
+        let _passes = (self.chores.enter().await, partition.tidying.enter().await);
+        let outcome = async {
+            partition.earlier_reads_done().await;
+            self.flush(partition, Goal::Synced).await?;
+            let end = self.find_end(partition, cut).await?;
+            let _writing = partition.writing.enter().await;
+            partition.inner.borrow().usable()?;
+            self.forget_files(partition);
+            self.shorten(partition, end, cut);
+            loop {
+                match self.segments.report(self.segments.store_cut(partition).await) {
+                    Err(Error::Exhausted(_)) if !self.stopping.get() => {
+                        self.schedule.request();
+                        self.segments.env.sleep(RETRY).await;
+                    }
+                    // Its files hold the log as it was or as it is to be, and nothing more may touch them.
+                    Err(error) => {
+                        partition.inner.borrow_mut().close(Error::Deleted);
+                        return Err(error);
+                    }
+                    Ok(()) => return Ok(()),
+                }
+            }
+        };
+        let outcome = Box::pin(outcome).await;
+        partition.is_shut.set(false);
+        outcome
+    }
+
+    async fn find_end(&self, partition: &Partition, cut: Cut) -> Result<End> {
+        let (now_ms, options) = (self.segments.env.wall_ms(), &self.segments.options);
+        let empty = |closed, offset| End {
+            closed,
+            open: Segment::new(offset, now_ms, options.index_interval_bytes),
+            open_marks: Vec::new(),
+            offset,
+        };
+        let (target, closed, segment) = {
+            let state = &partition.inner.borrow().state;
+            let target = match cut {
+                Cut::RestartAt(offset) => return Ok(empty(0, offset)),
+                Cut::From(offset) => offset.min(state.next_offset),
+            };
+            match state.segments.partition_point(|segment| segment.base <= target).checked_sub(1) {
+                Some(closed) => (target, closed, state.segments[closed]),
+                None => return Ok(empty(0, target)),
+            }
+        };
+        if segment.revision > 0 || segment.base == target {
+            return Ok(empty(closed, segment.base));
+        }
+        let mut marks = self.all_marks(partition, &segment).await?;
+        marks.retain(|mark| mark.offset <= target);
+        let from = marks.pop().unwrap_or(Mark::start_of(segment.base));
+        let mut open = Segment {
+            size_bytes: from.position,
+            max_timestamp_ms: from.earlier_timestamp_ms,
+            marks: marks.len() as u32,
+            ..segment
+        };
+        let mut scanner = self.chore_scanner(partition, &segment, from).await?;
+        while scanner.offset < target && header(&scanner.peek().await?).next_offset() <= target {
+            marks.extend(open.note(header(&scanner.next().await?)));
+        }
+        let open_marks = marks.split_off(marks.len() - marks.len() % MARKS_PER_BLOCK);
+        Ok(End { closed, open, open_marks, offset: scanner.offset })
+    }
+
+    /// Changes the partition in memory, in one step.
+    fn shorten(&self, partition: &Partition, end: End, cut: Cut) {
+        let mut inner = partition.inner.borrow_mut();
+        let (state, offset) = (&mut inner.state, end.offset);
+        let known_producers = state.producers.len();
+        if matches!(cut, Cut::RestartAt(_)) || end.closed == 0 && end.open.size_bytes == 0 {
+            (state.start, state.committed, state.cleaned) = (offset, offset, offset);
+            state.epochs.clear();
+            state.tombstones.clear();
+            state.producers.expire(i64::MAX);
+        } else {
+            for kept in [&mut state.start, &mut state.committed, &mut state.cleaned] {
+                *kept = offset.min(*kept);
+            }
+            state.epochs.retain(|&(_, first)| first < offset);
+            state.tombstones.retain(|&(first, _)| first < offset);
+            state.producers.cut(offset);
+        }
+        self.producers.update(|count| count - known_producers + state.producers.len());
+        state.segments.truncate(end.closed);
+        state.segments.push(end.open);
+        (state.next_offset, state.open_marks) = (offset, end.open_marks);
+        (state.cuts, state.is_cut) = (state.cuts.wrapping_add(1), true);
+        inner.note_cut();
+    }
+}
+
+impl<E: Env> Segments<E> {
+    /// The caller holds `partition.writing`. It can be repeated.
+    async fn store_cut(&self, partition: &Partition) -> Result<()> {
+        let dir = self.dir(partition.id);
+        let save = async |is_cut| {
+            let state = {
+                let state = &mut partition.inner.borrow_mut().state;
+                state.is_cut = is_cut;
+                state.snapshot()
+            };
+            files::save(&self.env, &dir, files::STATE, &state).await
+        };
+        if partition.inner.borrow().cursor.is_new() {
+            self.env.create_dir(&dir).await.at("create", &dir)?;
+            files::sync_dir(&self.env, &files::partitions_dir(&self.options.root)).await?;
+        }
+        save(true).await?;
+        let open = *partition.inner.borrow().state.segments.last().expect("a cut leaves an open segment");
+        self.cut_files(partition.id, &open).await?;
+        save(false).await?;
+        let inner = &mut *partition.inner.borrow_mut();
+        inner.cursor = Cursor::at_end(open.base, open.size_bytes, inner.state.next_offset);
+        Ok(())
+    }
+
+    /// Makes the files end where `open` does, durably. Those before it that are of no more use wait for a sweep.
+    pub(super) async fn cut_files(&self, id: PartitionId, open: &Segment) -> Result<()> {
+        let dir = self.dir(id);
+        for name in files::list(&self.env, &dir).await?.unwrap_or_default() {
+            if SegmentName::parse(&name).is_some_and(|(segment, _)| segment > open.name()) {
+                let path = dir.join(name);
+                self.env.remove_file(&path).await.at("remove", &path)?;
+            }
+        }
+        let file = self.file(id, open.name(), Access::Direct).await?;
+        if file.size().await? > open.size_bytes {
+            file.truncate(open.size_bytes).await?;
+        }
+        file.sync().await?;
+        files::sync_dir(&self.env, &dir).await
+    }
+}

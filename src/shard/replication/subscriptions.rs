@@ -1,0 +1,322 @@
+//! The follower's end of a standing fetch: subscribes each partition, cuts its log where the leader's differs,
+//! appends what arrives, and reports what is durable.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::{Buf, Bytes};
+use foldhash::HashMap;
+use futures_util::future::join5;
+use futures_util::{StreamExt, stream};
+
+use super::source::Source;
+use super::wire::Wire;
+use super::{MAX_STEP_BYTES, PARTITIONS_AT_ONCE, PING_INTERVAL, RATE_CHECK};
+use crate::env::Env;
+use crate::env::wait::Signal;
+use crate::log::{Cut, Replicated, Watcher};
+use crate::protocol::replication::{self, Follow, Records, Ticket, ToFollower, ToLeader};
+use crate::record::{self, sieve};
+use crate::replica::Bucket;
+use crate::shard::Shard;
+use crate::shard::input::Input;
+use crate::shard::replica::Term;
+use crate::types::{LeaderEpoch, Offset};
+
+pub(super) struct Subscriptions<'a, E: Env> {
+    shard: &'a Shard<E>,
+    source: &'a Source,
+    wire: &'a Wire<E::Stream>,
+    slots: RefCell<HashMap<Ticket, Rc<Slot>>>,
+    next_ticket: Cell<Ticket>,
+    watcher: Rc<Watcher>,
+    jobs: RefCell<VecDeque<Job>>,
+    /// To be tried again with the next ping.
+    failed: RefCell<Vec<Term>>,
+    /// The leader waits for a `Resume`, at the rate of this replica if it is still known.
+    unpaid: Cell<Option<Option<Term>>>,
+    metered: Signal,
+}
+
+struct Slot {
+    term: Term,
+    epoch: LeaderEpoch,
+    /// The leader's, once it has accepted the subscription.
+    leaders_start: Cell<Option<Offset>>,
+    is_moving_start: Cell<bool>,
+    reported: Cell<Option<(Offset, Offset)>>,
+}
+
+/// What needs the disk, and so must not hold up the other partitions' records.
+enum Job {
+    Subscribe(Term, Option<Cut>),
+    MoveStart(Rc<Slot>, Offset),
+}
+
+/// Why a subscription ends.
+enum Setback {
+    Cut(Cut),
+    Failed,
+}
+
+impl<'a, E: Env> Subscriptions<'a, E> {
+    pub(super) fn new(shard: &'a Shard<E>, source: &'a Source, wire: &'a Wire<E::Stream>) -> Self {
+        Self {
+            shard,
+            source,
+            wire,
+            slots: RefCell::default(),
+            next_ticket: Cell::new(0),
+            watcher: Rc::default(),
+            jobs: RefCell::default(),
+            failed: RefCell::default(),
+            unpaid: Cell::new(None),
+            metered: Signal::default(),
+        }
+    }
+
+    /// Returns when the connection has ended, and the jobs under way have.
+    pub(super) async fn run(&self, input: Input<'_, E, E::Stream>) {
+        let link = &self.wire.link;
+        let (pings, payments) = (link.while_open(self.ping()), link.while_open(self.pay()));
+        join5(self.listen(input), self.do_jobs(), self.report(), pings, payments).await;
+    }
+
+    fn add_job(&self, job: Job) {
+        self.jobs.borrow_mut().push_back(job);
+        self.source.changed.notify();
+    }
+
+    async fn do_jobs(&self) {
+        let next = || {
+            let job = self.jobs.borrow_mut().pop_front();
+            job.or_else(|| Some(Job::Subscribe(self.source.take_fresh()?, None)))
+        };
+        let jobs =
+            stream::unfold(
+                (),
+                |()| async move { Some((self.wire.until(&self.source.changed, next).await?, ())) },
+            );
+        let work = async |job| match job {
+            Job::Subscribe(term, cut) => {
+                if self.subscribe(&term, cut).await.is_none() && term.holds() {
+                    self.failed.borrow_mut().push(term);
+                }
+            }
+            Job::MoveStart(slot, start) => {
+                let replica = &slot.term.replica;
+                if slot.term.holds()
+                    && self.shard.stores.of(replica).delete_records(&replica.log, start).await.is_err()
+                {
+                    self.shard.env.sleep(PING_INTERVAL).await;
+                }
+                slot.is_moving_start.set(false);
+                replica.log.wake_all();
+            }
+        };
+        jobs.for_each_concurrent(PARTITIONS_AT_ONCE, &work).await;
+    }
+
+    async fn subscribe(&self, term: &Term, cut: Option<Cut>) -> Option<()> {
+        let (store, log) = (self.shard.stores.of(&term.replica), &term.replica.log);
+        term.check().ok()?;
+        store.load(log).await.ok()?;
+        #[cfg(test)]
+        let cut = cut.or_else(|| {
+            use crate::replica::sabotage::{self, Sabotage};
+            let is_ahead = log.committed_offset() < log.appended_offset();
+            (is_ahead && sabotage::is(Sabotage::TruncateToWatermark))
+                .then(|| Cut::From(log.committed_offset()))
+        });
+        if let Some(cut) = cut {
+            term.check().ok()?;
+            let (id, before) = (log.id(), log.appended_offset());
+            let outcome = store.cut(log, cut).await;
+            outcome
+                .inspect_err(|error| tracing::warn!("cannot cut {id} to its leader's log: {error}"))
+                .ok()?;
+            let after = log.appended_offset();
+            tracing::info!("{id} ended at offset {before}, and goes on at {after} to agree with its leader");
+        }
+        let (_, epoch) = term.replica.followed().filter(|_| term.holds())?;
+        let ticket = self.next_ticket.replace(self.next_ticket.get().wrapping_add(1));
+        let slot = Slot {
+            term: term.clone(),
+            epoch,
+            leaders_start: Cell::new(None),
+            is_moving_start: Cell::new(false),
+            reported: Cell::new(None),
+        };
+        self.slots.borrow_mut().insert(ticket, Rc::new(slot));
+        log.watch_closely(&self.watcher, ticket);
+        let (id, end, last_epoch) = (log.id(), log.appended_offset(), log.last_epoch());
+        let image_version = self.shard.routes.borrow().image.version();
+        self.wire.send(&ToLeader::Follow(Follow { ticket, id, epoch, image_version, end, last_epoch }));
+        Some(())
+    }
+
+    fn slot(&self, ticket: Ticket) -> Option<Rc<Slot>> {
+        self.slots.borrow().get(&ticket).filter(|slot| slot.term.holds()).cloned()
+    }
+
+    async fn listen(&self, mut input: Input<'_, E, E::Stream>) {
+        while let Some(mut frame) = self.wire.receive(&mut input).await
+            && let Some((message, message_bytes)) = replication::decode(&frame.bytes)
+        {
+            match message {
+                ToFollower::Ping => {}
+                ToFollower::Refused(ticket) => self.end(ticket, Setback::Failed),
+                ToFollower::Diverged { ticket, epoch, end } => {
+                    let own = self
+                        .slot(ticket)
+                        .zip(epoch)
+                        .map(|(slot, epoch)| slot.term.replica.log.end_of_epoch(epoch).1);
+                    self.end(ticket, Setback::Cut(Cut::From(own.map_or(end, |own| own.min(end)))));
+                }
+                ToFollower::Records(records) => {
+                    frame.bytes.advance(message_bytes);
+                    if records.is_metered {
+                        self.charge(records.ticket, frame.bytes.len());
+                    }
+                    let Some(slot) = self.slot(records.ticket) else {
+                        // The leader had yet to check it when it was given up.
+                        self.wire.send(&ToLeader::Unfollow(records.ticket));
+                        continue;
+                    };
+                    let store = self.shard.stores.of(&slot.term.replica);
+                    if !frame.bytes.is_empty() {
+                        self.wire.link.for_disk(store.room()).await;
+                    }
+                    if !self.wire.is_open() {
+                        break;
+                    }
+                    // The cache keeps the batches, so they may not hold on to other frames.
+                    let batches = if frame.owns_buffer {
+                        frame.bytes.freeze()
+                    } else {
+                        Bytes::copy_from_slice(&frame.bytes)
+                    };
+                    if let Err(setback) = self.append(&slot, &records, batches) {
+                        self.wire.send(&ToLeader::Unfollow(records.ticket));
+                        self.end(records.ticket, setback);
+                    }
+                }
+            }
+        }
+        self.wire.close();
+    }
+
+    fn append(&self, slot: &Slot, records: &Records, mut batches: Bytes) -> Result<(), Setback> {
+        let (replica, log) = (&slot.term.replica, &slot.term.replica.log);
+        slot.term.check().map_err(|_| Setback::Failed)?;
+        // The leader cannot compare a log that ends before its start.
+        let is_unchecked = slot.leaders_start.get().is_none() && log.appended_offset() < records.marks.start;
+        if records.from > log.appended_offset() || is_unchecked && log.last_epoch().is_some() {
+            return Err(Setback::Cut(Cut::RestartAt(records.from)));
+        }
+        let how = replica.how_to_append(slot.epoch, self.shard.env.wall_ms());
+        while !batches.is_empty() {
+            let head = record::verify(&batches).map_err(|damage| {
+                tracing::warn!("a batch for {} arrived damaged, and is asked for again: {damage}", log.id());
+                Setback::Failed
+            })?;
+            let (head, end) = (head.clone(), log.appended_offset());
+            let mut batch = batches.split_to(head.size_bytes());
+            if head.base_offset() != end {
+                // Compaction may have joined batches on both sides of this log's end into one empty one.
+                if !head.is_empty() || !(head.base_offset()..head.next_offset()).contains(&end) {
+                    return Err(Setback::Cut(Cut::From(head.base_offset())));
+                }
+                batch = sieve::filler(end, (head.next_offset() - end) as i32, head.leader_epoch()).into();
+            }
+            self.shard.stores.of(replica).append_copy(log, batch, how).map_err(|_| Setback::Failed)?;
+        }
+        let marks = records.marks;
+        log.set_replicated(Replicated { in_sync: marks.committed, everywhere: marks.everywhere });
+        if slot.leaders_start.replace(Some(marks.start)) != Some(marks.start) {
+            log.wake_all();
+        }
+        Ok(())
+    }
+
+    fn end(&self, ticket: Ticket, setback: Setback) {
+        let Some(slot) = self.slots.borrow_mut().remove(&ticket).filter(|slot| slot.term.holds()) else {
+            return;
+        };
+        match setback {
+            Setback::Cut(cut) => self.add_job(Job::Subscribe(slot.term.clone(), Some(cut))),
+            Setback::Failed => self.failed.borrow_mut().push(slot.term.clone()),
+        }
+    }
+
+    async fn report(&self) {
+        poll_fn(|cx| {
+            for ticket in self.watcher.changed.take() {
+                match self.slot(ticket) {
+                    Some(slot) => self.report_on(ticket, slot),
+                    None if self.slots.borrow_mut().remove(&ticket).is_some() => {
+                        self.wire.send(&ToLeader::Unfollow(ticket));
+                    }
+                    None => {}
+                }
+            }
+            self.watcher.signal.register(cx.waker());
+            if self.wire.is_open() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
+    fn report_on(&self, ticket: Ticket, slot: Rc<Slot>) {
+        let log = slot.term.replica.log.clone();
+        log.watch_closely(&self.watcher, ticket);
+        let Some(leaders_start) = slot.leaders_start.get() else { return };
+        let (start, durable) = (log.saved_start_offset(), log.durable_offset());
+        if slot.reported.replace(Some((start, durable))) != Some((start, durable)) {
+            self.wire.send(&ToLeader::Ack { ticket, start, durable });
+        }
+        if start < leaders_start
+            && leaders_start <= log.committed_offset()
+            && !slot.is_moving_start.replace(true)
+        {
+            self.add_job(Job::MoveStart(slot, leaders_start));
+        }
+    }
+
+    async fn ping(&self) {
+        loop {
+            self.shard.env.sleep(PING_INTERVAL / 4).await;
+            self.wire.send(&ToLeader::Ping);
+            self.failed.take().into_iter().for_each(|term| self.add_job(Job::Subscribe(term, None)));
+        }
+    }
+
+    fn rate(&self, term: Option<&Term>) -> Option<u64> {
+        term?.replica.throttles.borrow().as_ref()?.receiving_rate(&self.shard.config_in_force())
+    }
+
+    fn charge(&self, ticket: Ticket, size_bytes: usize) {
+        let term = self.slot(ticket).map(|slot| slot.term.clone());
+        if let Some(rate) = self.rate(term.as_ref()) {
+            self.shard.commons.received().charge(size_bytes, rate, self.shard.env.now());
+        }
+        self.unpaid.set(Some(term));
+        self.metered.notify();
+    }
+
+    async fn pay(&self) {
+        let env = &self.shard.env;
+        loop {
+            let term = self.metered.wait_for(|| self.unpaid.take()).await;
+            let rate = || self.rate(term.as_ref().filter(|term| term.holds()));
+            let delay = |rate| self.shard.commons.received().delay(rate, env.now());
+            while let Some(delay) = rate().map(delay).filter(|delay| !delay.is_zero()) {
+                env.sleep(delay.min(RATE_CHECK)).await;
+            }
+            self.wire
+                .send(&ToLeader::Resume { max_bytes: Bucket::step_bytes(rate()).min(MAX_STEP_BYTES) as u32 });
+        }
+    }
+}
