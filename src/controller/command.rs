@@ -245,7 +245,7 @@ impl Refusal {
     pub(crate) fn new(error: ResponseError, message: impl Into<String>) -> Self {
         let mut message = message.into();
         if message.len() > MAX_MESSAGE_BYTES {
-            message = format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
+            message = format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES - 3)]);
         }
         Self { error, message }
     }

@@ -18,7 +18,7 @@ pub(super) fn alter_isr(draft: &mut Draft, changes: Vec<IsrChange>) {
         let is_accepted = |&(broker, epoch)| {
             before.isr.contains(&broker) || draft.image.standing(broker) == Some((epoch, BrokerState::Live))
         };
-        let (rules, mut after) = (Rules::new(&draft.image, &draft.config, topic), before.clone());
+        let (rules, mut after) = (Rules::new(draft, topic), before.clone());
         rules.set_isr(&mut after, |broker| {
             broker == leader || isr.iter().any(|member| member.0 == broker && is_accepted(member))
         });
@@ -80,7 +80,7 @@ fn elect_unclean(rules: &Rules, partition: &mut Partition) -> Result<(), Refusal
             format!("Broker {leader} leads already."),
         ));
     }
-    Rules { unclean: true, ..*rules }.settle(partition);
+    rules.unclean().settle(partition);
     if partition.leader_broker.is_none() {
         let message = "No replica is on a live broker: start one, or reassign the partition first.";
         return Err(Refusal::new(ResponseError::EligibleLeadersNotAvailable, message));

@@ -1,7 +1,8 @@
 //! Decides every change to the cluster's metadata.
 //!
-//! [`decide`] turns a command and an image into records and a reply. It has no state, clock or I/O, and takes
-//! its randomness as an argument. The reply may be sent only once the records are committed.
+//! [`decide`] turns a command and an image into records and a reply. It has no state or clock, does no I/O
+//! but logging, and takes its randomness as an argument. The reply may be sent only once the records are
+//! committed.
 
 mod alter;
 mod assignment;
@@ -15,6 +16,8 @@ mod revision;
 mod sessions;
 mod settings;
 mod topics;
+
+use std::cell::Cell;
 
 use kafka_protocol::ResponseError;
 
@@ -47,6 +50,7 @@ struct Draft {
     records: Vec<Record>,
     /// The controller's own settings, as they are in force.
     config: BrokerConfig,
+    doubtful_elections: Cell<usize>,
 }
 
 impl Draft {
@@ -65,8 +69,12 @@ pub(crate) fn decide(
     command: Command,
     random_id: &mut impl FnMut() -> TopicId,
 ) -> Decision {
-    let mut draft =
-        Draft { image: image.clone(), records: Vec::new(), config: image.config_in_force(config) };
+    let mut draft = Draft {
+        image: image.clone(),
+        records: Vec::new(),
+        config: image.config_in_force(config),
+        doubtful_elections: Cell::new(0),
+    };
     let (reply, validate_only) = match command {
         Command::Register { registration, clean_stop } => {
             let epoch = brokers::register(&mut draft, registration, clean_stop);
@@ -116,6 +124,12 @@ pub(crate) fn decide(
     };
     if validate_only {
         return Decision { records: Vec::new(), image: image.clone(), reply };
+    }
+    if let count @ 1.. = draft.doubtful_elections.get() {
+        tracing::warn!(
+            "{count} partition(s) get a leader that is not known to hold every committed record, by an unclean \
+             election or as their last leader after a crash: records may be lost"
+        );
     }
     Decision { records: draft.records, image: draft.image, reply }
 }

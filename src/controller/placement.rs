@@ -136,7 +136,7 @@ impl<'a> Placer<'a> {
         let cost = |&shard: &usize| {
             let in_topic: usize = alike.clone().map(|shards| shards[shard].in_topic.replicas).sum();
             let overall: usize = alike.clone().map(|shards| shards[shard].overall.replicas).sum();
-            (own[shard].in_topic.leaders, in_topic, own[shard].overall.leaders, overall)
+            (own[shard].in_topic.leaders, own[shard].overall.leaders, in_topic, overall)
         };
         ShardIndex((0..own.len()).min_by_key(cost).unwrap_or(0) as u16)
     }

@@ -1,12 +1,12 @@
 //! Changes partitions. Whatever a command does to one, [`Rules::settle`] then draws the consequences, so the
 //! rules for leaders, eligibility and finished moves are here and nowhere else.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 
 use super::{Draft, Refusal, topics};
-use crate::config::BrokerConfig;
 use crate::metadata::{Image, Partition, PartitionChange, Record, Replica, Topic};
 use crate::types::{BrokerId, TopicId};
 
@@ -14,14 +14,26 @@ use crate::types::{BrokerId, TopicId};
 #[derive(Clone, Copy)]
 pub(super) struct Rules<'a> {
     pub(super) image: &'a Image,
-    pub(super) min_isr: usize,
-    pub(super) unclean: bool,
+    /// Counts the leaders elected that may lack committed records.
+    doubtful_elections: &'a Cell<usize>,
+    min_isr: usize,
+    unclean: bool,
 }
 
 impl<'a> Rules<'a> {
-    pub(super) fn new(image: &'a Image, config: &BrokerConfig, topic: &Topic) -> Self {
+    pub(super) fn new(draft: &'a Draft, topic: &Topic) -> Self {
+        let Draft { image, config, doubtful_elections, .. } = draft;
         let config = config.topic_config(&topic.overrides);
-        Self { image, min_isr: config.min_insync_replicas, unclean: config.unclean_election }
+        Self {
+            image,
+            doubtful_elections,
+            min_isr: config.min_insync_replicas,
+            unclean: config.unclean_election,
+        }
+    }
+
+    pub(super) fn unclean(self) -> Self {
+        Self { unclean: true, ..self }
     }
 
     /// Those that leave an ISR that is then too small stay eligible: nothing is committed without them.
@@ -70,13 +82,18 @@ impl<'a> Rules<'a> {
             return;
         }
         partition.last_leader = partition.leader_broker.take().or(partition.last_leader);
+        let doubt = || self.doubtful_elections.update(|count| count + 1);
         let in_sync = partition.brokers().find(|broker| partition.isr.contains(broker));
         let leader = if in_sync.is_some() {
             in_sync
         } else if let Some(leader) = self.safe_leader(partition) {
+            if partition.eligible.is_empty() && partition.replicas.len() > 1 {
+                doubt();
+            }
             self.set_isr(partition, |broker| broker == leader);
             Some(leader)
         } else if let Some(leader) = self.unclean_leader(partition) {
+            doubt();
             // Its log is the truth from now on, whatever the others hold.
             (partition.isr, partition.eligible) = ([leader].into(), Box::default());
             Some(leader)
@@ -139,7 +156,7 @@ fn revise(
         if is_calm && !is_concerned {
             continue;
         }
-        let rules = rules.get_or_insert_with(|| Rules::new(&draft.image, &draft.config, topic));
+        let rules = rules.get_or_insert_with(|| Rules::new(draft, topic));
         let mut after = before.clone();
         if is_concerned {
             edit(rules, &mut after);
@@ -184,7 +201,7 @@ impl Revision {
             let message = format!("The request names partition {index} of topic '{name}' more than once.");
             return Err(Refusal::new(ResponseError::InvalidRequest, message));
         }
-        let (rules, mut after) = (Rules::new(&draft.image, &draft.config, &topic), before.clone());
+        let (rules, mut after) = (Rules::new(draft, &topic), before.clone());
         edit(&topic, &rules, &mut after)?;
         rules.settle(&mut after);
         if after != *before {

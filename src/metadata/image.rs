@@ -208,13 +208,9 @@ impl Image {
     }
 
     fn change_partitions(&mut self, id: TopicId, changes: Vec<PartitionChange>) -> Result<(), Unknown> {
-        let count = self.topic_by_id(id).map_or(0, |topic| topic.partitions.len());
-        if changes.iter().any(|change| change.index as usize >= count) {
-            return Err(Unknown::Topic(id));
-        }
         self.edit(id, |topic, totals| {
             for change in changes {
-                let partition = &mut topic.partitions[change.index as usize];
+                let partition = topic.partitions.get_mut(change.index as usize).ok_or(Unknown::Topic(id))?;
                 if change.placement.is_none() {
                     partition.apply(change);
                     continue;
@@ -223,16 +219,24 @@ impl Image {
                 partition.apply(change);
                 totals.add(&topic.name, partition);
             }
-        })
+            Ok(())
+        })?
     }
 
     /// Copies the topic only if another image shares it, which none does while a log is loaded.
-    fn edit(&mut self, id: TopicId, change: impl FnOnce(&mut Topic, &mut Totals)) -> Result<(), Unknown> {
+    fn edit<T>(
+        &mut self,
+        id: TopicId,
+        change: impl FnOnce(&mut Topic, &mut Totals) -> T,
+    ) -> Result<T, Unknown> {
         let topic = self.by_id.get_mut(&id).ok_or(Unknown::Topic(id))?;
-        self.by_name.remove(topic.name.as_str());
-        change(Arc::make_mut(topic), &mut self.totals);
-        self.by_name.insert(topic.name.as_str().into(), Arc::clone(topic));
-        Ok(())
+        let named = self.by_name.get_mut(topic.name.as_str()).ok_or(Unknown::Topic(id))?;
+        // A stand-in, or this image's own second reference would force the copy.
+        *named =
+            Arc::new(Topic { id, name: String::new(), overrides: BTreeMap::new(), partitions: Vec::new() });
+        let outcome = change(Arc::make_mut(topic), &mut self.totals);
+        *named = Arc::clone(topic);
+        Ok(outcome)
     }
 
     fn insert(&mut self, topic: Topic) {

@@ -17,7 +17,7 @@ const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const FIRST_WITH_MANY_KEYS: i16 = 4;
 
-pub(super) async fn handle(
+pub(crate) async fn handle(
     cx: &Admin<'_>,
     request: FindCoordinatorRequest,
     version: i16,

@@ -4,7 +4,7 @@ mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod delete_groups;
 mod describe_groups;
-mod find_coordinator;
+pub(super) mod find_coordinator;
 mod heartbeat;
 mod join_group;
 mod leave_group;

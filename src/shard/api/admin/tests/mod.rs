@@ -1,6 +1,7 @@
 //! The admin handlers on a real quorum. Every request and reply passes through its encoding.
 
 mod changes;
+mod cluster;
 mod descriptions;
 
 use bytes::BytesMut;
@@ -34,10 +35,11 @@ macro_rules! handlers {
         fn $api(&self, request: $request, version: i16) -> $response {
             let request = over_the_wire(request, version);
             let handle = async { api::$api::handle(&self.admin(), request, version)$(.$await)? };
-            over_the_wire(self.quorum.shard.block_on(handle), version)
+            over_the_wire(self.run(handle), version)
         }
     )*};
 }
+use handlers;
 
 impl Broker {
     /// Broker 1, with two shards.
@@ -55,6 +57,10 @@ impl Broker {
     fn restart(self) -> Self {
         drop(self.quorum);
         Self::open(self.config, self.directory)
+    }
+
+    fn run<T>(&self, future: impl Future<Output = T>) -> T {
+        self.quorum.shard.block_on(future)
     }
 
     fn admin(&self) -> Admin<'_> {

@@ -1,136 +1,7 @@
-use kafka_protocol::ResponseError::{self, *};
-use proptest::prelude::*;
-
 use super::*;
-use crate::metadata::{BrokerState, Partition, Registration, Topic};
-use crate::types::{BrokerId, LeaderEpoch, ShardIndex};
-
-struct Cluster {
-    image: Image,
-    config: BrokerConfig,
-    random: fastrand::Rng,
-}
-
-impl Cluster {
-    fn new(shards: u16) -> Self {
-        let (config, _) = BrokerConfig::load(None, &[]).unwrap();
-        let mut cluster = Self { image: Image::default(), config, random: fastrand::Rng::with_seed(1) };
-        cluster.register(1, shards);
-        cluster
-    }
-
-    /// Only the records change the image, as on the quorum.
-    fn run(&mut self, command: Command) -> Reply {
-        let decision =
-            decide(&self.image, &self.config, command, &mut || TopicId(self.random.u128(..).to_be_bytes()));
-        decision.records.into_iter().for_each(|record| self.image.replay(record).unwrap());
-        assert!(self.image == decision.image);
-        decision.reply
-    }
-
-    fn register(&mut self, id: i32, shards: u16) {
-        let (broker, incarnation) = (BrokerId(id), self.random.u64(..));
-        let registration = Registration { id: broker, shards, incarnation, ..Registration::default() };
-        self.run(Command::Register { registration, clean_stop: None });
-        let (epoch, _) = self.image.standing(broker).unwrap();
-        self.run(Command::SetBrokerState { broker, epoch, state: BrokerState::Live });
-    }
-
-    fn create_all(&mut self, topics: Vec<NewTopic>) -> Vec<Outcome> {
-        let count = topics.len();
-        self.run(Command::CreateTopics { topics, validate_only: false }).into_topics(count)
-    }
-
-    fn create(&mut self, topic: NewTopic) -> Outcome {
-        self.create_all(vec![topic]).remove(0)
-    }
-
-    fn grow(&mut self, name: &str, count: i32, assignments: Option<Vec<Vec<i32>>>) -> Outcome {
-        let topics = vec![Growth { name: name.to_owned(), count, assignments }];
-        self.run(Command::CreatePartitions { topics, validate_only: false }).into_topics(1).remove(0)
-    }
-
-    fn delete(&mut self, key: TopicKey) -> Outcome {
-        self.run(Command::DeleteTopics(vec![key])).into_topics(1).remove(0)
-    }
-
-    fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        self.image.topics().flat_map(|topic| &topic.partitions)
-    }
-}
-
-fn counted(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
-    NewTopic {
-        name: name.to_owned(),
-        layout: Layout::Counts { partitions, replication_factor },
-        settings: vec![],
-    }
-}
-
-fn manual(assignments: &[(i32, &[i32])]) -> NewTopic {
-    let layout = Layout::Manual(assignments.iter().map(|&(index, ids)| (index, ids.to_vec())).collect());
-    NewTopic { layout, ..counted("manual", 1, 1) }
-}
 
 fn configured(name: &str, setting: &str, value: Option<&str>) -> NewTopic {
     NewTopic { settings: vec![(setting.to_owned(), value.map(str::to_owned))], ..counted(name, 1, 1) }
-}
-
-fn error(outcome: Outcome) -> ResponseError {
-    outcome.unwrap_err().error
-}
-
-/// The difference between the fullest shard and the emptiest.
-fn unevenness<'a>(partitions: impl IntoIterator<Item = &'a Partition>, shards: u16) -> usize {
-    let mut counts = vec![0; shards.into()];
-    partitions.into_iter().for_each(|partition| counts[usize::from(partition.leader().unwrap().1.0)] += 1);
-    counts.iter().max().unwrap() - counts.iter().min().unwrap()
-}
-
-proptest! {
-    #[test]
-    fn partitions_spread_evenly_through_creation_growth_and_a_new_shard_count(
-        shards in 1..9u16,
-        later_shards in 1..9u16,
-        sizes in prop::collection::vec((1..20, 1..20), 1..12),
-    ) {
-        let mut cluster = Cluster::new(shards);
-        for (number, &(size, _)) in sizes.iter().enumerate() {
-            let topic = cluster.create(counted(&format!("t{number}"), size, 1)).unwrap();
-            prop_assert!(unevenness(&topic.partitions, shards) <= 1);
-            prop_assert!(unevenness(cluster.partitions(), shards) <= 1);
-        }
-        for (number, &(size, added)) in sizes.iter().enumerate() {
-            let before = Topic::clone(cluster.image.topic_by_name(&format!("t{number}")).unwrap());
-            let topic = cluster.grow(&before.name, size + added, None).unwrap();
-            prop_assert_eq!(topic.partitions.len() as i32, size + added);
-            prop_assert!(topic.partitions.starts_with(&before.partitions));
-            prop_assert!(unevenness(&topic.partitions, shards) <= 1);
-        }
-        cluster.register(1, later_shards);
-        prop_assert!(shards == later_shards || unevenness(cluster.partitions(), later_shards) <= 1);
-        prop_assert!(cluster.image.topics().all(|topic| unevenness(&topic.partitions, later_shards) <= 1));
-        prop_assert!(cluster.partitions().all(|partition| partition.leader_epoch == LeaderEpoch(2)));
-    }
-}
-
-#[test]
-fn a_new_partition_goes_to_the_shard_that_a_deletion_emptied() {
-    let mut cluster = Cluster::new(3);
-    cluster.create_all(["a", "b", "c"].map(|name| counted(name, 1, 1)).into());
-    cluster.delete(TopicKey::Name("b".to_owned())).unwrap();
-    assert_eq!(cluster.create(counted("d", 1, 1)).unwrap().partitions[0].leader().unwrap().1, ShardIndex(1));
-}
-
-#[test]
-fn a_restart_with_the_same_shards_moves_nothing() {
-    let mut cluster = Cluster::new(2);
-    let created = cluster.create_all(["b", "a"].map(|name| counted(name, 1, 1)).into());
-    cluster.register(1, 2);
-    for topic in created.into_iter().map(Result::unwrap) {
-        let partition = &cluster.image.topic_by_id(topic.id).unwrap().partitions[0];
-        assert_eq!(partition.leader(), topic.partitions[0].leader());
-    }
 }
 
 #[test]
@@ -177,7 +48,7 @@ fn an_assignment_to_a_shards_id_is_refused_with_the_broker_id_to_use() {
     assert_eq!(refusal.error, InvalidReplicaAssignment);
     assert!(refusal.message.ends_with("use 1."), "{}", refusal.message);
     let topic = cluster.create(manual(&[(1, &[1]), (0, &[1])])).unwrap();
-    assert_eq!(unevenness(&topic.partitions, 2), 0);
+    assert_ne!(topic.partitions[0].leader(), topic.partitions[1].leader());
 }
 
 #[test]
@@ -202,7 +73,8 @@ fn a_topic_only_grows_and_by_as_many_partitions_as_are_assigned() {
     assert_eq!(error(cluster.grow("other", 5, None)), UnknownTopicOrPartition);
     assert_eq!(error(cluster.grow("t", 5, Some(vec![vec![1]]))), InvalidReplicaAssignment);
     assert_eq!(error(cluster.grow("t", 4, Some(vec![vec![10_001]]))), InvalidReplicaAssignment);
-    assert_eq!(unevenness(&cluster.grow("t", 4, Some(vec![vec![1]])).unwrap().partitions, 2), 0);
+    let added = &cluster.grow("t", 4, Some(vec![vec![1]])).unwrap().partitions[3];
+    assert_eq!(added.leader(), Some((BrokerId(1), ShardIndex(1))));
 }
 
 #[test]
