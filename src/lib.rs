@@ -13,6 +13,7 @@ mod record;
 // Layer 2
 mod controller;
 mod group;
+mod plan;
 mod replica;
 
 // Layer 3

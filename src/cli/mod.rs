@@ -5,10 +5,15 @@ macro_rules! examples {
     ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  corelog ", $arguments),+) };
 }
 
+mod broker;
+mod cluster;
 mod config;
+mod confirm;
 mod consume;
+mod dev;
 mod group;
 mod logging;
+mod moves;
 mod options;
 mod output;
 mod produce;
@@ -32,6 +37,7 @@ const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const NOT_FOUND: u8 = 3;
 const UNAVAILABLE: u8 = 4;
+const UNHEALTHY: u8 = 5;
 
 const SERVE_EXAMPLES: &str =
     examples!["serve", "serve server.properties --override log.dirs=/var/lib/corelog"];
@@ -47,7 +53,8 @@ const OVERVIEW: &str = concat!(
   1  The broker refused, the input is bad, or something else failed
   2  The arguments are wrong
   3  The topic, partition, group, broker or setting does not exist
-  4  No broker answers, or --timeout ran out"
+  4  No broker answers, or --timeout ran out
+  5  `cluster status --check` found a problem"
 );
 
 /// Arguments that parse but do not go together.
@@ -77,7 +84,16 @@ enum Command {
         /// A setting that beats the file's. May be repeated
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
+        /// Die with this process, which started the broker
+        #[arg(long, hide = true, value_name = "PID")]
+        parent: Option<i32>,
     },
+    /// Run a cluster on this machine until Ctrl-C, to develop against or to try failures on
+    #[command(after_help = examples![
+        "dev --brokers 3",
+        "dev --brokers 4 --dir /tmp/cluster --port 19092 --override num.partitions=6",
+    ])]
+    Dev(dev::Arguments),
     /// Create, inspect, change and delete topics
     #[command(after_help = examples!["topic create orders --partitions 6", "topic describe orders"])]
     Topic {
@@ -133,6 +149,22 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Show the cluster's health, even it out, cancel moves, and remove voters
+    #[command(after_help = examples!["cluster status", "cluster rebalance --dry-run"])]
+    Cluster {
+        #[command(subcommand)]
+        command: cluster::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Take a broker out of the cluster
+    #[command(after_help = examples!["broker drain 4", "broker remove 4"])]
+    Broker {
+        #[command(subcommand)]
+        command: broker::Command,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Print the script that lets a shell complete these commands
     #[command(after_help = examples![
         "completions bash > ~/.local/share/bash-completion/completions/corelog",
@@ -148,12 +180,17 @@ enum Command {
 /// Runs the `corelog` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Serve { file, overrides } => serve(file.as_deref(), &overrides),
+        Command::Serve { file, overrides, parent } => {
+            parent.map_or(Ok(()), dev::die_with).and_then(|()| serve(file.as_deref(), &overrides))
+        }
+        Command::Dev(arguments) => dev::run(&arguments),
         Command::Topic { command, common } => topic::run(command, &common),
         Command::Produce { arguments, common } => produce::run(&arguments, &common),
         Command::Consume { arguments, common } => consume::run(&arguments, &common),
         Command::Group { command, common } => group::run(command, &common),
         Command::Config { command, common } => config::run(command, &common),
+        Command::Cluster { command, common } => cluster::run(command, &common),
+        Command::Broker { command, common } => broker::run(command, &common),
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -163,11 +200,12 @@ pub fn main() -> ExitCode {
 }
 
 fn exit_status(error: &anyhow::Error) -> u8 {
-    use client::Error::{Closed, Missing, TimedOut, Unreachable};
+    use client::Error::{Closed, Missing, Silent, TimedOut, Unreachable};
     match error.downcast_ref() {
         Some(Missing(_)) => NOT_FOUND,
-        Some(Unreachable { .. } | Closed { .. } | TimedOut { .. }) => UNAVAILABLE,
+        Some(Unreachable { .. } | Silent { .. } | Closed { .. } | TimedOut { .. }) => UNAVAILABLE,
         _ if error.is::<Usage>() => BAD_USAGE,
+        _ if error.is::<cluster::Unhealthy>() => UNHEALTHY,
         _ => FAILED,
     }
 }
@@ -223,5 +261,6 @@ mod tests {
     #[test]
     fn the_examples_in_the_manual_parse() {
         assert!(check_examples(include_str!("../../docs/command-line.md")) > 10);
+        assert!(check_examples(include_str!("../../docs/cluster.md")) > 5);
     }
 }

@@ -1,6 +1,7 @@
 //! `corelog topic`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
@@ -10,8 +11,8 @@ use serde_json::json;
 
 use super::options::{Common, TopicName, key_and_value};
 use super::output::{Table, comma_list, counted, escape, or_dash};
-use super::{config, time};
-use crate::client::{Client, Error, NewTopic, Place, Resource, Source, Topic, TopicPartition};
+use super::{config, moves, time};
+use crate::client::{Client, Error, NewTopic, Reassigning, Resource, Source, Topic, TopicPartition};
 use crate::protocol::explain::Explained;
 
 #[derive(Subcommand)]
@@ -38,6 +39,20 @@ pub(super) enum Command {
         "topic alter orders --config retention.ms=3600000 --delete-config retention.bytes",
     ])]
     Alter(Alter),
+    /// Change how many copies each partition has, by copying or dropping replicas (corelog brokers only)
+    #[command(after_help = examples![
+        "topic set-replication orders 3",
+        "topic set-replication __consumer_offsets 3 --throttle 10M --yes",
+    ])]
+    SetReplication {
+        /// The topic's name
+        topic: String,
+        /// The new replication factor
+        #[arg(value_name = "N", value_parser = value_parser!(u16).range(1..))]
+        factor: u16,
+        #[command(flatten)]
+        options: moves::Options,
+    },
     /// Delete a topic and all its records
     #[command(after_help = examples!["topic delete orders", "topic delete orders --if-exists"])]
     Delete {
@@ -100,13 +115,21 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
         Command::List { exclude_internal } => list(client, exclude_internal, common),
         Command::Describe(topic) => describe(client, topic.get(), common),
         Command::Alter(arguments) => alter(client, &arguments, common),
+        Command::SetReplication { topic, factor, options } => moves::run(
+            client,
+            moves::Goal::Replication { topic: &topic, factor: factor.into() },
+            &options,
+            common,
+        ),
         Command::Delete { topic, if_exists } => delete(client, topic.get(), if_exists, common),
         Command::Explain { topic, partitions } => explain(client, topic.get(), &partitions, common),
     }
 }
 
-fn replication_factor(topic: &Topic) -> usize {
-    topic.partitions[0].replicas.len()
+/// That of the first partition, once any move of it has ended.
+fn replication_factor(topic: &Topic, moves: &BTreeMap<TopicPartition, Reassigning>) -> usize {
+    let removing = moves.get(&TopicPartition::new(&topic.name, 0)).map_or(&[][..], |moving| &moving.removing);
+    topic.partitions[0].replicas.iter().filter(|broker| !removing.contains(broker)).count()
 }
 
 fn create(client: &mut Client, arguments: &Create, common: &Common) -> Result<()> {
@@ -119,7 +142,8 @@ fn create(client: &mut Client, arguments: &Create, common: &Common) -> Result<()
         }
         outcome => (outcome?, true),
     };
-    let (partitions, factor) = (topic.partitions.len(), replication_factor(&topic));
+    let moves = if created { BTreeMap::new() } else { client.reassignments()? };
+    let (partitions, factor) = (topic.partitions.len(), replication_factor(&topic, &moves));
     let json =
         json!({ "topic": name, "created": created, "partitions": partitions, "replication_factor": factor });
     let shape = format!("{} and replication factor {factor}", counted(partitions, "partition"));
@@ -138,11 +162,11 @@ struct Listed<'a> {
 }
 
 fn list(client: &mut Client, exclude_internal: bool, common: &Common) -> Result<()> {
-    let topics = client.all_topics()?;
+    let (topics, moves) = (client.all_topics()?, client.reassignments()?);
     let listed = topics.iter().filter(|topic| !(exclude_internal && topic.internal)).map(|topic| Listed {
         topic: &topic.name,
         partitions: topic.partitions.len(),
-        replication_factor: replication_factor(topic),
+        replication_factor: replication_factor(topic, &moves),
         internal: topic.internal,
     });
     let listed: Vec<Listed> = listed.collect();
@@ -169,14 +193,16 @@ struct DescribedPartition<'a> {
     leader: Option<i32>,
     replicas: &'a [i32],
     isr: &'a [i32],
+    adding: &'a [i32],
+    removing: &'a [i32],
     start_offset: Option<i64>,
     end_offset: Option<i64>,
 }
 
 fn describe(client: &mut Client, name: &str, common: &Common) -> Result<()> {
-    let topic = client.topic(name)?;
+    let (topic, moves) = (client.topic(name)?, client.reassignments()?);
     let led: Vec<TopicPartition> = topic.led_partitions().collect();
-    let (starts, ends) = (client.offsets(&led, Place::Start)?, client.offsets(&led, Place::End)?);
+    let (starts, ends) = (client.available_starts(&led)?, client.available_ends(&led)?);
     let own =
         client.settings(&Resource::Topic(name.into()))?.into_iter().filter(|s| s.source == Source::Topic);
     let partitions = topic.partitions.iter().zip(topic.all_partitions()).map(|(partition, key)| {
@@ -185,6 +211,8 @@ fn describe(client: &mut Client, name: &str, common: &Common) -> Result<()> {
             leader: partition.leader.map(|node| client.broker_of(node)).transpose()?,
             replicas: &partition.replicas,
             isr: &partition.isr,
+            adding: moves.get(&key).map_or(&[], |moving| &moving.adding),
+            removing: moves.get(&key).map_or(&[], |moving| &moving.removing),
             start_offset: starts.get(&key).copied(),
             end_offset: ends.get(&key).copied(),
         })
@@ -193,7 +221,7 @@ fn describe(client: &mut Client, name: &str, common: &Common) -> Result<()> {
         topic: name,
         id: topic.id.map(|id| id.to_string()),
         internal: topic.internal,
-        replication_factor: replication_factor(&topic),
+        replication_factor: replication_factor(&topic, &moves),
         configs: own.map(|setting| (setting.name, setting.value)).collect(),
         partitions: partitions.collect::<Result<_>>()?,
     };
@@ -210,11 +238,18 @@ impl Described<'_> {
         for (name, value) in &self.configs {
             facts.row(&[&"Config:", &format_args!("{name}={}", value.as_deref().unwrap_or_default())]);
         }
-        let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "ISR", "START-OFFSET", "END-OFFSET"]);
+        let headings =
+            ["PARTITION", "LEADER", "REPLICAS", "ISR", "START-OFFSET", "END-OFFSET", "ADDING", "REMOVING"];
+        let is_moving = self.partitions.iter().any(|row| row.adding.len() + row.removing.len() > 0);
+        let columns = headings.len() - if is_moving { 0 } else { 2 };
+        let mut table = Table::new(&headings[..columns]);
         for row in &self.partitions {
-            let (replicas, isr) = (comma_list(row.replicas), comma_list(row.isr));
+            let [replicas, isr, adding, removing] =
+                [row.replicas, row.isr, row.adding, row.removing].map(comma_list);
             let (start, end) = (or_dash(row.start_offset), or_dash(row.end_offset));
-            table.row(&[&row.partition, &or_dash(row.leader), &replicas, &isr, &start, &end]);
+            let cells: [&dyn Display; 8] =
+                [&row.partition, &or_dash(row.leader), &replicas, &isr, &start, &end, &adding, &removing];
+            table.row(&cells[..columns]);
         }
         format!("{facts}\n{table}")
     }

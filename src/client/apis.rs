@@ -37,6 +37,9 @@ spoken! {
     DescribeClusterRequest 0..=1;
     DescribeConfigsRequest 1..=4;
     DescribeGroupsRequest 0..=5;
+    DescribeLogDirsRequest 1..=4;
+    DescribeQuorumRequest 0..=2;
+    ElectLeadersRequest 1..=2;
     FetchRequest 4..=12, held for super::fetcher::IDLE_WAIT;
     FindCoordinatorRequest 1..=3;
     HeartbeatRequest 0..=4;
@@ -46,9 +49,12 @@ spoken! {
     LeaveGroupRequest 0..=2;
     ListGroupsRequest 0..=5;
     ListOffsetsRequest 1..=7;
+    ListPartitionReassignmentsRequest 0..=0;
     MetadataRequest 4..=12;
     OffsetCommitRequest 2..=8;
     OffsetFetchRequest 2..=7;
     ProduceRequest 3..=12;
+    RemoveRaftVoterRequest 0..=0;
     SyncGroupRequest 0..=4, held for REBALANCE_TIMEOUT;
+    UnregisterBrokerRequest 0..=0;
 }

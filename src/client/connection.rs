@@ -16,8 +16,6 @@ use super::apis::Spoken;
 use super::{CLIENT_ID, Error, Result};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
-/// Leaves time for the other addresses when one swallows packets.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a blocked read or write looks at the clock and for an interrupt.
 const WAKE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -38,9 +36,10 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn open(address: &str, patience: Patience) -> Result<Connection> {
         let unreachable = |cause: String| Error::Unreachable { address: address.into(), cause };
-        let patience =
-            Patience { deadline: patience.deadline.min(Instant::now() + CONNECT_TIMEOUT), ..patience };
-        let stream = connect(address, patience.deadline).map_err(|error| unreachable(error.to_string()))?;
+        let stream = connect(address, patience.deadline).map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => Error::Silent { address: address.into() },
+            _ => unreachable(error.to_string()),
+        })?;
         let mut connection =
             Connection { address: address.into(), stream, served: Vec::new(), correlation_id: 0 };
         let sent = connection.send_version(&ApiVersionsRequest::default(), 0, patience);
@@ -141,10 +140,7 @@ impl Connection {
                         return Err(Error::Interrupted);
                     }
                     if Instant::now() >= patience.deadline {
-                        return Err(Error::Unreachable {
-                            address: address(),
-                            cause: "it does not answer".into(),
-                        });
+                        return Err(Error::Silent { address: address() });
                     }
                 }
                 Err((_, error)) => {

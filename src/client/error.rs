@@ -12,6 +12,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) enum Error {
     #[error("cannot reach a broker at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    #[error("cannot reach a broker at {address}: it does not answer")]
+    Silent { address: String },
     /// The broker ended a working connection instead of answering.
     #[error("the broker at {address} closed the connection")]
     Closed { address: String },
@@ -54,7 +56,7 @@ impl Error {
     /// Whether the same call may succeed later.
     pub(super) fn may_pass(&self) -> bool {
         match self {
-            Error::Unreachable { .. } | Error::Closed { .. } => true,
+            Error::Unreachable { .. } | Error::Silent { .. } | Error::Closed { .. } => true,
             Error::Refused { error, .. } => error.is_retriable() && *error != ResponseError::CorruptMessage,
             _ => false,
         }
@@ -64,6 +66,11 @@ impl Error {
 /// Turns a reply's error code into a refusal of `action`, which completes "cannot ...".
 pub(super) fn check(code: i16, message: Option<&str>, action: impl Display) -> Result<()> {
     ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(Error::refused(action, error, message)))
+}
+
+/// The failure that matters most among those of one attempt: one that will not pass, if there is one.
+pub(super) fn worst(failures: Vec<Error>) -> Result<()> {
+    failures.into_iter().min_by_key(Error::may_pass).map_or(Ok(()), Err)
 }
 
 /// For the replies that have no field for a message.
@@ -78,6 +85,11 @@ fn usual_cause(error: ResponseError) -> &'static str {
             "it has no coordinator: check offsets.topic.replication.factor and the broker's log"
         }
         ResponseError::LeaderNotAvailable => "it has no leader",
+        ResponseError::NotLeaderOrFollower => "its leader has changed",
+        ResponseError::OffsetNotAvailable => "its new leader waits for the other replicas",
+        ResponseError::NotEnoughReplicas | ResponseError::NotEnoughReplicasAfterAppend => {
+            "fewer replicas are in sync than min.insync.replicas asks for"
+        }
         ResponseError::CorruptMessage => "the data is damaged: see the broker's log",
         ResponseError::KafkaStorageError => "the broker's disk is full or failing",
         ResponseError::TopicDeletionDisabled => "the broker has delete.topic.enable=false",

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
-use super::error::check;
+use super::error::{check, worst};
 use super::{Client, Offsets, Result, TopicPartition, by_topic};
 
 /// How long a round waits for records when the one before brought none.
@@ -29,7 +29,8 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
-    /// One round. It leaves out the partitions that have nothing new.
+    /// One round. It leaves out the partitions that have nothing new. A partition that cannot be read for
+    /// now holds up no others, and the timeout runs only while they have nothing either.
     pub(crate) fn fetch(
         &mut self,
         client: &mut Client,
@@ -65,26 +66,34 @@ fn round(
         (partition, part.with_partition_max_bytes(PARTITION_MAX_BYTES))
     });
     let topic = |name, parts| FetchTopic::default().with_topic(name).with_partitions(parts);
-    let work = client.by_leader(parts)?.into_iter();
+    let mut failures = Vec::new();
+    let work = client.by_leader(parts, &mut failures)?.into_iter();
     let requests =
         Vec::from_iter(work.map(|(to, parts)| (to, request.clone().with_topics(by_topic(parts, topic)))));
     let mut fetched = Vec::new();
     for reply in client.call_each(&requests) {
-        let reply = reply?;
-        check(reply.error_code, None, "fetch records")?;
-        for topic in reply.responses {
+        let reply = reply.and_then(|reply| check(reply.error_code, None, "fetch records").map(|()| reply));
+        for topic in reply.map_err(|error| failures.push(error)).into_iter().flat_map(|reply| reply.responses)
+        {
             for data in topic.partitions {
                 let partition = TopicPartition::new(&topic.topic, data.partition_index);
                 if data.error_code == ResponseError::OffsetOutOfRange.code() {
                     fetched.push((partition, Fetched::OutOfRange));
                     continue;
                 }
-                check(data.error_code, None, format_args!("read {partition}"))?;
+                if let Err(error) = check(data.error_code, None, format_args!("read {partition}")) {
+                    failures.push(error);
+                    continue;
+                }
                 fetched.extend(
                     data.records.filter(|bytes| !bytes.is_empty()).map(|b| (partition, Fetched::Batches(b))),
                 );
             }
         }
+    }
+    match worst(failures) {
+        Err(error) if error.may_pass() && !fetched.is_empty() => client.routes.forget(),
+        outcome => outcome?,
     }
     Ok(fetched)
 }

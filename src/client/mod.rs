@@ -12,10 +12,13 @@ mod error;
 mod explain;
 mod fetcher;
 mod groups;
+mod layout;
 mod member;
 mod offsets;
+mod own;
 mod partitioner;
 mod producer;
+mod quorum;
 mod routing;
 mod topics;
 
@@ -32,9 +35,11 @@ pub(crate) use error::{Error, Result};
 pub(crate) use fetcher::{Fetched, Fetcher};
 pub(crate) use groups::Group;
 use kafka_protocol::messages::{GroupId, TopicName};
+pub(crate) use layout::{Reassigning, Sizes};
 pub(crate) use member::Member;
 pub(crate) use offsets::Place;
 pub(crate) use producer::{Outgoing, Producer};
+pub(crate) use quorum::{Peer, Quorum};
 use routing::Routes;
 pub(crate) use routing::Topic;
 pub(crate) use topics::NewTopic;
@@ -42,6 +47,9 @@ pub(crate) use topics::NewTopic;
 const CLIENT_ID: &str = "corelog";
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// How long a node may take over a request before others are asked. A broker that waits for a quorum gives up
+/// sooner.
+const FIRST_SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TopicPartition {
@@ -69,10 +77,16 @@ pub(crate) struct Client {
     timeout: Duration,
     /// The end of the operation under way.
     deadline: Option<Instant>,
+    /// How long to wait for one node. It doubles each time that it runs out in an operation.
+    silence: Duration,
     interrupt: Arc<AtomicBool>,
     /// By address. None has a request under way.
     connections: HashMap<String, Connection>,
     has_connected: bool,
+    /// Whether a broker has answered one of corelog's own requests.
+    is_corelog: bool,
+    /// The newest that a broker has shown.
+    layout_version: u64,
     routes: Routes,
 }
 
@@ -83,9 +97,12 @@ impl Client {
             bootstrap,
             timeout,
             deadline: None,
+            silence: FIRST_SILENCE,
             interrupt: Arc::default(),
             connections: HashMap::new(),
             has_connected: false,
+            is_corelog: false,
+            layout_version: 0,
             routes: Routes::default(),
         }
     }
@@ -102,7 +119,7 @@ impl Client {
         if self.deadline.is_some() {
             return attempt(self);
         }
-        self.deadline = Some(Instant::now() + self.timeout);
+        (self.deadline, self.silence) = (Some(Instant::now() + self.timeout), FIRST_SILENCE);
         let mut pause = FIRST_PAUSE;
         let outcome = loop {
             let last = match attempt(self) {
@@ -113,7 +130,7 @@ impl Client {
             if self.interrupt.load(Ordering::Relaxed) {
                 break Err(Error::Interrupted);
             }
-            if Instant::now() + pause >= self.patience().deadline {
+            if Instant::now() + pause >= self.deadline() {
                 break Err(Error::TimedOut { timeout: self.timeout, last: Box::new(last) });
             }
             std::thread::sleep(pause);
@@ -123,11 +140,21 @@ impl Client {
         outcome
     }
 
+    fn deadline(&self) -> Instant {
+        self.deadline.expect("requests are sent inside `retry`")
+    }
+
     fn patience(&self) -> Patience<'_> {
-        Patience {
-            deadline: self.deadline.expect("requests are sent inside `retry`"),
-            interrupt: &self.interrupt,
+        Patience { deadline: self.deadline().min(Instant::now() + self.silence), interrupt: &self.interrupt }
+    }
+
+    /// Takes note of a node that does not answer. It may be only slow, so the next wait is longer.
+    fn heed<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if let Err(Error::Silent { address }) = &outcome {
+            self.routes.shun(address);
+            self.silence = (self.silence * 2).min(self.timeout.max(FIRST_SILENCE));
         }
+        outcome
     }
 
     /// The timeout, for the requests that tell the broker of it.
@@ -139,7 +166,10 @@ impl Client {
     fn take_connection(&mut self, address: &str) -> Result<Connection> {
         let connection = match self.connections.remove(address) {
             Some(connection) => connection,
-            None => Connection::open(address, self.patience())?,
+            None => {
+                let opened = Connection::open(address, self.patience());
+                self.heed(opened)?
+            }
         };
         self.has_connected = true;
         Ok(connection)
@@ -165,19 +195,19 @@ impl Client {
 
     fn send<R: Spoken>(&mut self, address: &str, request: &R) -> Result<Connection> {
         let mut connection = self.take_connection(address)?;
-        connection.send(request, self.patience())?;
-        Ok(connection)
+        let sent = connection.send(request, self.patience());
+        self.heed(sent).map(|()| connection)
     }
 
     fn receive<R: Spoken>(&mut self, address: &str, mut connection: Connection) -> Result<R::Response> {
         let (patience, since) = (self.patience(), Instant::now());
         let reply =
             connection.receive::<R>(Patience { deadline: patience.deadline + R::HELD_FOR, ..patience });
-        self.deadline = Some(patience.deadline + since.elapsed().min(R::HELD_FOR));
+        self.deadline = Some(self.deadline() + since.elapsed().min(R::HELD_FOR));
         if reply.is_ok() {
             self.connections.insert(address.into(), connection);
         }
-        reply
+        self.heed(reply)
     }
 }
 

@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
-use super::error::check;
+use super::error::{check, worst};
 use super::partitioner::partition_of;
 use super::{Client, Error, Resource, Result, Topic, TopicPartition, by_topic};
 use crate::record::{self, Builder, Codec, HEADER_BYTES, Recompression};
@@ -186,10 +186,10 @@ fn deliver(client: &mut Client, batches: &mut Unacknowledged, acknowledged: &mut
     });
     let topic = |name, parts| TopicProduceData::default().with_name(name).with_partition_data(parts);
     let request = ProduceRequest::default().with_acks(ALL_ACKS).with_timeout_ms(client.timeout_ms());
-    let work = client.by_leader(parts)?.into_iter();
+    let mut failures = Vec::new();
+    let work = client.by_leader(parts, &mut failures)?.into_iter();
     let requests =
         Vec::from_iter(work.map(|(to, parts)| (to, request.clone().with_topic_data(by_topic(parts, topic)))));
-    let mut failures = Vec::new();
     for reply in client.call_each(&requests) {
         let topics = reply.map_err(|error| failures.push(error)).map(|reply| reply.responses);
         for topic in topics.unwrap_or_default() {
@@ -209,5 +209,5 @@ fn deliver(client: &mut Client, batches: &mut Unacknowledged, acknowledged: &mut
     }
     let unanswered =
         batches.keys().next().map(|left| Error::Protocol(format!("the broker did not answer for {left}")));
-    failures.into_iter().min_by_key(Error::may_pass).or(unanswered).map_or(Ok(()), Err)
+    worst(failures).and(unanswered.map_or(Ok(()), Err))
 }

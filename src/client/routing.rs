@@ -3,6 +3,7 @@
 //! A corelog shard is a node of its own. Only `broker_of` knows that, and it gives operators the broker's id.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -17,6 +18,12 @@ use crate::types::{TopicId, WireNodeId};
 pub(super) struct Routes {
     /// Addresses by node id. They outlive `forget`, as other ways into the cluster.
     nodes: BTreeMap<i32, String>,
+    /// The address that is asked about the others.
+    guide: Option<String>,
+    /// How often the routes were forgotten. Each time another node is the guide, as one may be out of date.
+    turn: usize,
+    /// When each address last failed to answer.
+    silent: HashMap<String, Instant>,
     controller: i32,
     leaders: HashMap<TopicPartition, i32>,
     /// Node id and address, by group.
@@ -28,6 +35,22 @@ impl Routes {
     pub(super) fn forget(&mut self) {
         self.leaders.clear();
         self.coordinators.clear();
+        (self.guide, self.turn) = (None, self.turn + 1);
+    }
+
+    pub(super) fn shun(&mut self, address: &str) {
+        self.silent.insert(address.into(), Instant::now());
+    }
+
+    /// The addresses that may guide, the best first. A broker's shards fail together, so one stands for all.
+    fn guides(&self, bootstrap: &[String]) -> Vec<String> {
+        let mut guides = Vec::from_iter(self.nodes.range(..WireNodeId::SHARD_STEP).map(|(_, at)| at.clone()));
+        let turn = self.turn % guides.len().max(1);
+        guides.rotate_left(turn);
+        let others = bootstrap.iter().filter(|address| !self.nodes.values().any(|node| node == *address));
+        guides.extend(others.chain(self.nodes.range(WireNodeId::SHARD_STEP..).map(|(_, at)| at)).cloned());
+        guides.sort_by_key(|address| self.silent.get(address));
+        guides
     }
 }
 
@@ -149,15 +172,17 @@ impl Client {
     }
 
     /// The address of a node that is connected now.
-    fn any_node(&mut self) -> Result<String> {
-        if let Some(address) = self.connections.keys().next() {
-            return Ok(address.clone());
+    pub(super) fn any_node(&mut self) -> Result<String> {
+        if let Some(guide) = self.routes.guide.as_ref().filter(|guide| self.connections.contains_key(*guide))
+        {
+            return Ok(guide.clone());
         }
         let mut failures = Vec::new();
-        for address in self.bootstrap.iter().chain(self.routes.nodes.values()).cloned().collect::<Vec<_>>() {
+        for address in self.routes.guides(&self.bootstrap) {
             match self.take_connection(&address) {
                 Ok(connection) => {
                     self.connections.insert(address.clone(), connection);
+                    self.routes.guide = Some(address.clone());
                     return Ok(address);
                 }
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
@@ -181,14 +206,20 @@ impl Client {
         })
     }
 
-    /// Sorts work by the address of its partition's leader, keeping its order.
+    /// Sorts work by the address of its partition's leader, keeping its order. Work for a partition without
+    /// one is left out, and `failures` says so.
     pub(super) fn by_leader<'a, T>(
         &mut self,
         work: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+        failures: &mut Vec<Error>,
     ) -> Result<BTreeMap<String, Vec<(&'a TopicPartition, T)>>> {
         let mut sorted = BTreeMap::<String, Vec<_>>::new();
         for (partition, item) in work {
-            sorted.entry(self.leader(partition)?).or_default().push((partition, item));
+            match self.leader(partition) {
+                Ok(address) => sorted.entry(address).or_default().push((partition, item)),
+                Err(error) if error.code() == Some(ResponseError::LeaderNotAvailable) => failures.push(error),
+                Err(error) => return Err(error),
+            }
         }
         Ok(sorted)
     }

@@ -91,7 +91,7 @@ fn is_replica(item: &str) -> bool {
 }
 
 /// `M`, `MB`, `Mi` and `MiB` all mean 2^20, since people who write `MB` for memory mean that.
-fn parse_size(text: &str) -> Option<i64> {
+pub(crate) fn parse_size(text: &str) -> Option<i64> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let (number, unit) = (number.trim_end(), unit.to_ascii_lowercase());
     let shift = match unit.strip_suffix('b').unwrap_or(&unit) {

@@ -28,7 +28,7 @@ pub(crate) use self::{
     describe::{Described, settings_help},
     dynamic::{check_broker_setting, default_broker_list},
     group::{Assignor, GroupConfig},
-    kind::items,
+    kind::{items, parse_size},
     listeners::ListenerConfig,
     machine::usable_cpus,
     table::Effect,

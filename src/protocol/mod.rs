@@ -8,6 +8,7 @@ mod apis;
 pub(crate) mod explain;
 pub(crate) mod fetch;
 mod hint;
+pub(crate) mod layout;
 mod output;
 pub(crate) mod produce;
 mod reader;

@@ -133,9 +133,11 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     }
 
     async fn handle(&self, frame: Frame) -> Result<(), End> {
-        // The crate's `ApiKey` has no place for corelog's own request.
-        let request = match Request::parse(&frame.bytes) {
-            Err(Malformed::Api(explain::API_KEY)) => None,
+        // The crate's `ApiKey` has no place for corelog's own requests.
+        let parsed = Request::parse(&frame.bytes);
+        let is_layout = matches!(parsed, Err(Malformed::Api(key)) if api::layout::serves(key));
+        let request = match parsed {
+            Err(Malformed::Api(key)) if is_layout || key == explain::API_KEY => None,
             request => Some(request?),
         };
         if request.is_some_and(|request| request.api == ApiKey::Produce) {
@@ -153,6 +155,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         self.link.room(0).await.ok_or(End::Closed)?;
         let reply = match request {
             Some(request) => self.link.for_handler(api::handle(self.shard, self.link, request)).await?,
+            None if is_layout => Box::pin(api::layout::handle(self.shard, &frame.bytes)).await?,
             None => Box::pin(api::explain::handle(self.shard, &frame.bytes)).await?,
         };
         let mut replies = self.replies.borrow_mut();

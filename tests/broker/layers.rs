@@ -9,7 +9,7 @@ use crate::common::{files_under, programs::source};
 const LAYERS: &[&[&str]] = &[
     &["types", "env"],
     &["metadata", "protocol", "record", "config"],
-    &["controller", "group"],
+    &["controller", "group", "plan"],
     &["client", "log", "mailbox"],
     &["shard", "io", "quorum"],
     &["cli", "node", "lib", "main"],

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::cli::options::Common;
 use crate::cli::output::{Table, or_dash};
-use crate::client::{Client, Error, Group, Place, Topic, TopicPartition};
+use crate::client::{Client, Error, Group, Topic, TopicPartition};
 
 #[derive(Serialize)]
 struct Described<'a> {
@@ -75,7 +75,7 @@ fn partitions<'a>(client: &mut Client, name: &str, group: &'a Group) -> Result<V
     let names: BTreeSet<&str> = all.iter().map(|partition| partition.topic.as_str()).collect();
     let topics = client.existing_topics(&Vec::from_iter(names))?;
     let led = topics.iter().flat_map(Topic::led_partitions).filter(|partition| all.contains(partition));
-    let ends = client.offsets(&Vec::from_iter(led), Place::End)?;
+    let ends = client.available_ends(&Vec::from_iter(led))?;
     let rows = all.into_iter().map(|partition| {
         let (committed_offset, end_offset) =
             (committed.get(partition).copied(), ends.get(partition).copied());

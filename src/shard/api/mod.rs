@@ -17,6 +17,7 @@ pub(super) mod explain;
 mod fetch;
 mod groups;
 mod init_producer_id;
+pub(super) mod layout;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;

@@ -18,12 +18,16 @@ macro_rules! on_both_brokers {
     };
 }
 
+mod cluster;
+mod dev;
 mod groups;
+mod moves;
 mod records;
 mod settings;
 mod topics;
 
 use std::fs::File;
+use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -31,6 +35,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::common::broker::{Broker, claim_ports};
+use crate::common::cluster::Cluster;
 use crate::common::programs::{self, Finished};
 use crate::common::{PATIENCE, temp_dir, wait_for, wait_until};
 
@@ -43,12 +48,17 @@ fn start(settings: &[&str]) -> (Broker, Cli) {
     (broker, cli)
 }
 
-/// Runs commands against one broker. Their arguments are separated by spaces.
+/// Runs commands against a broker or a cluster. Their arguments are separated by spaces.
 struct Cli {
     address: String,
 }
 
 impl Cli {
+    /// Starts from the brokers that are awake now, in order of id.
+    fn of(cluster: &Cluster) -> Cli {
+        Cli { address: cluster.bootstrap() }
+    }
+
     fn command(&self, arguments: &str) -> Command {
         let mut command = programs::command(BINARY);
         command.args(arguments.split(' ')).args(["--bootstrap-server", &self.address]);
@@ -89,6 +99,11 @@ impl Cli {
     #[track_caller]
     fn fails(&self, arguments: &str, status: i32, message: &str) {
         assert_failed(&self.run(arguments, ""), status, message);
+    }
+
+    /// `produce`, which runs until it is closed.
+    fn open_producer(&self, arguments: &str) -> Background {
+        Background::with_input(self.command(&format!("produce {arguments}")))
     }
 
     fn kafka_tool(&self, tool: &str, arguments: &str) -> Command {
@@ -134,6 +149,23 @@ impl Background {
         Background { child: command.spawn().unwrap(), stdout, stderr }
     }
 
+    fn with_input(command: Command) -> Background {
+        Background::start_with(command, |command| _ = command.stdin(Stdio::piped()))
+    }
+
+    fn write(&mut self, input: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
+    }
+
+    fn close(mut self) -> Finished {
+        self.child.stdin = None;
+        self.finish()
+    }
+
+    fn noted(&self) -> String {
+        std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
     fn printed(&self) -> String {
         std::fs::read_to_string(&self.stdout).unwrap()
     }
@@ -145,7 +177,7 @@ impl Background {
 
     fn finish(mut self) -> Finished {
         let status = wait_for("a program to end", || self.child.try_wait().unwrap());
-        Finished { status, stdout: self.printed(), stderr: std::fs::read_to_string(&self.stderr).unwrap() }
+        Finished { status, stdout: self.printed(), stderr: self.noted() }
     }
 }
 
@@ -187,6 +219,12 @@ fn the_commands_work_against_apache_kafka() {
     });
     cli.text("topic create unexplained");
     cli.fails("topic explain unexplained", 1, "works only with corelog");
+    for command in
+        ["topic set-replication unexplained 1", "broker drain 1", "cluster rebalance", "cluster status"]
+    {
+        cli.fails(command, 1, "works only with corelog");
+    }
+    cli.fails("cluster remove-voter 2", 3, "there is no voter 2: the quorum has 1");
 }
 
 #[test]

@@ -1,0 +1,212 @@
+//! The commands that move replicas: plan, confirm, start the moves, and watch them end.
+//!
+//! The cluster holds all the state. A move and its throttle go on if the command ends, and the same command
+//! finds them again.
+
+mod progress;
+mod proposal;
+mod transfer;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use indicatif::HumanBytes;
+
+use super::broker;
+use super::confirm::{self, Confirm};
+use super::options::Common;
+use super::output::{counted, note};
+use crate::client::{Client, Error, TopicPartition};
+use crate::plan::{self, Plan};
+use crate::protocol::layout::{Layout, Partition};
+use crate::types::BrokerId;
+use progress::Progress;
+use proposal::Proposal;
+use transfer::{Stage, Tally};
+
+const DEFAULT_BYTES_PER_SECOND: u64 = 50 << 20;
+const LEAST_BYTES_PER_SECOND: i64 = 1 << 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A look at a large cluster is work for it, so the pause is at least this many times as long as the look.
+const REST_FACTOR: u32 = 4;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// The most bytes a second that each broker copies in, and out, or `off` [default: 50M, or the rate that
+    /// a move under way has]
+    #[arg(long, value_name = "RATE", value_parser = throttle)]
+    throttle: Option<Throttle>,
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+/// Bytes a second, if there is a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Throttle(pub(super) Option<u64>);
+
+fn throttle(text: &str) -> Result<Throttle, &'static str> {
+    match crate::config::parse_size(text.trim_end_matches("/s")) {
+        _ if text == "off" => Ok(Throttle(None)),
+        Some(rate @ LEAST_BYTES_PER_SECOND..) => Ok(Throttle(Some(rate as u64))),
+        _ => Err("write bytes a second from 1K up, such as 500K or 100M, or write off"),
+    }
+}
+
+impl std::fmt::Display for Throttle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0 {
+            Some(rate) => write!(f, "{}/s", HumanBytes(rate)),
+            None => f.write_str("off"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Goal<'a> {
+    Replication { topic: &'a str, factor: usize },
+    Drain(BrokerId),
+    Balance,
+}
+
+impl Goal<'_> {
+    fn layout(self, client: &mut Client) -> Result<Layout, Error> {
+        client.layout(if let Goal::Replication { topic, .. } = self { Some(topic) } else { None })
+    }
+
+    fn plan(self, layout: &Layout) -> Result<Plan<'_>> {
+        Ok(match self {
+            Goal::Replication { topic, factor } => {
+                let topic = layout.topic(topic).ok_or_else(|| Error::missing_topic(topic))?;
+                plan::set_replication(layout, topic, factor)?
+            }
+            Goal::Drain(id) => plan::drain(layout, broker::find(layout, id)?.id)?,
+            Goal::Balance => plan::rebalance(layout)?,
+        })
+    }
+
+    /// Whether a move of this partition that is under way has to end first.
+    fn awaits(self, partition: &Partition) -> bool {
+        partition.moving.is_some() && !matches!(self, Goal::Drain(id) if !partition.is_on(id))
+    }
+
+    fn reached(self) -> String {
+        match self {
+            Goal::Replication { topic, factor } => {
+                format!("Topic {topic:?} has replication factor {factor}.\n")
+            }
+            Goal::Drain(id) => format!("Broker {id} has no replicas.\n"),
+            Goal::Balance => "The cluster is balanced.\n".into(),
+        }
+    }
+}
+
+pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &Common) -> Result<()> {
+    let layout = goal.layout(client)?;
+    let mut proposal = Proposal::new(&layout, goal, options.throttle)?;
+    proposal.measure(client, &layout)?;
+    warn_of_min_isr(goal, &layout);
+    let (text, json) = (proposal.text(options.confirm.dry_run), proposal.json(!options.confirm.dry_run));
+    if !proposal.needs_approval() {
+        confirm::show(&text, common)?;
+    } else if options.confirm.approves(&text, common)? && !options.confirm.yes {
+        // The answer may have taken any time.
+        let now = Proposal::new(&goal.layout(client)?, goal, options.throttle)?;
+        if now.orders() != proposal.orders() {
+            bail!("nothing was changed, as the cluster is no longer as it was planned for: run this again");
+        }
+    }
+    if options.confirm.dry_run {
+        return common.report(&json, || if text.is_empty() { goal.reached() } else { String::new() });
+    }
+    check_all(client.move_replicas(proposal.orders())?)?;
+    let mut latest = watch(client, goal, &mut proposal)?;
+    if matches!(goal, Goal::Balance) && !text.is_empty() {
+        client.elect_preferred_leaders()?;
+        latest = goal.layout(client)?;
+        let astray = proposal::elections(&latest, |_| true);
+        if astray > 0 {
+            let partitions = counted(astray, "partition");
+            note(format_args!(
+                "warning: the preferred leader is not in sync for {partitions}, so another leads"
+            ));
+        }
+    }
+    check_reached(goal, &latest)?;
+    common.report(&json, || goal.reached())
+}
+
+fn warn_of_min_isr(goal: Goal, layout: &Layout) {
+    let Goal::Replication { factor, .. } = goal else { return };
+    if layout.partitions().any(|(_, partition)| partition.min_isr as usize > factor) {
+        let copies = counted(factor, "replica");
+        note(format_args!(
+            "warning: min.insync.replicas is higher, but acks=all will wait for only {copies}"
+        ));
+    }
+}
+
+/// If some orders were refused, the error names the first. The others still hold.
+pub(super) fn check_all(outcomes: Vec<Result<(), Error>>) -> Result<()> {
+    let (count, refused) = (outcomes.len(), outcomes.iter().filter(|outcome| outcome.is_err()).count());
+    match outcomes.into_iter().find_map(Result::err) {
+        Some(first) if refused < count => {
+            Err(anyhow::Error::new(first).context(format!("{refused} of {count} partitions were refused")))
+        }
+        first => first.map_or(Ok(()), |first| Err(first.into())),
+    }
+}
+
+/// Returns the layout in which no move of the proposal is under way.
+fn watch(client: &mut Client, goal: Goal, proposal: &mut Proposal) -> Result<Layout> {
+    let mut progress = None;
+    let layout = loop {
+        let since = Instant::now();
+        let layout = goal.layout(client)?;
+        if proposal.transfers.iter().all(|transfer| transfer.stage(&layout) != Stage::Moving) {
+            break layout;
+        }
+        proposal.measure(client, &layout)?;
+        let tally = Tally::of(&proposal.transfers, &layout);
+        progress.get_or_insert_with(|| Progress::start(&tally)).show(&tally);
+        std::thread::sleep(POLL_INTERVAL.max(since.elapsed() * REST_FACTOR));
+    };
+    let mut diverted = proposal.transfers.iter().filter(|one| one.stage(&layout) == Stage::Diverted);
+    if let Some(first) = diverted.next() {
+        let moves = counted(diverted.count() + 1, "move");
+        bail!("another client cancelled or changed {moves}, first that of {}", first.partition);
+    }
+    Ok(layout)
+}
+
+/// A cluster that changes while it is balanced is no failure, but a broker that is taken for empty would be.
+fn check_reached(goal: Goal, layout: &Layout) -> Result<()> {
+    if matches!(goal, Goal::Balance) {
+        return Ok(());
+    }
+    let left = goal.plan(layout)?;
+    if let Some((topic, partition)) = left.leaderless.first() {
+        let (count, first) = (left.leaderless.len(), TopicPartition::new(topic, partition.index));
+        bail!(
+            "{} could not change for want of a leader to copy from, first {first}: start a broker that has \
+             its records, or delete the topic, and run this again",
+            counted(count, "partition")
+        );
+    }
+    if !left.changes.is_empty() || layout.partitions().any(|(_, partition)| goal.awaits(partition)) {
+        bail!("the moves have ended, but other partitions were created or moved meanwhile: run this again");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_takes_a_unit_and_cannot_be_so_low_that_nothing_moves() {
+        assert_eq!([throttle("1.5MiB/s"), throttle("1572864")], [Ok(Throttle(Some(3 << 19))); 2]);
+        assert_eq!(throttle("off"), Ok(Throttle(None)));
+        assert!(["", "0", "50", "-1M", "fast"].iter().all(|text| throttle(text).is_err()));
+    }
+}

@@ -1,0 +1,114 @@
+//! DescribeLayout and MoveReplicas, corelog's own requests: where every replica is, and moving some.
+
+use kafka_protocol::ResponseError;
+
+use crate::controller::{Command, Reassignment, Refusal, Reply};
+use crate::env::Env;
+use crate::metadata::{self, BrokerState, Image};
+use crate::protocol::layout::{
+    Broker, Call, DescribeLayout, Envelope, Failure, Layout, MAX_PARTITIONS, Move, MoveReplicas, Moved, Page,
+    Partition, State, Topic, VERSION,
+};
+use crate::protocol::{Malformed, Output};
+use crate::shard::Shard;
+
+pub(in crate::shard) fn serves(key: i16) -> bool {
+    [DescribeLayout::API_KEY, MoveReplicas::API_KEY].contains(&key)
+}
+
+pub(in crate::shard) async fn handle<E: Env>(shard: &Shard<E>, frame: &[u8]) -> Result<Output, Malformed> {
+    let request = Envelope::open(frame)?;
+    let reply = if request.version != VERSION {
+        let message = format!(
+            "This broker speaks version {VERSION} of the request, not {}: use the corelog that it runs.",
+            request.version
+        );
+        request.reply::<()>(Err(failure(Refusal::new(ResponseError::UnsupportedVersion, message))))
+    } else if request.key == DescribeLayout::API_KEY {
+        request.reply(Ok(describe(shard, &request.decode()?)))
+    } else {
+        let _turn = shard.heavy_requests.enter().await;
+        request.reply(reassign(shard, request.decode()?).await.map_err(failure))
+    };
+    let mut output = Output::default();
+    output.push(reply.freeze());
+    Ok(output)
+}
+
+fn failure(refusal: Refusal) -> Failure {
+    Failure { code: refusal.error.code(), message: refusal.message }
+}
+
+fn describe<E: Env>(shard: &Shard<E>, request: &DescribeLayout) -> Page {
+    let image = shard.mailbox.image();
+    let (first_topic, first_index) = &request.from;
+    let wanted = image
+        .topics_from(request.topic.as_ref().unwrap_or(first_topic))
+        .take_while(|topic| request.topic.as_ref().is_none_or(|only| *only == topic.name));
+    let (mut topics, mut room, mut next) = (Vec::new(), MAX_PARTITIONS, None);
+    for topic in wanted {
+        let start = if topic.name == *first_topic { *first_index as usize } else { 0 };
+        let min_isr = shard.topic_config(topic).min_insync_replicas;
+        let part = topic.partitions.iter().enumerate().skip(start).take(room);
+        let partitions = Vec::from_iter(part.map(|(index, one)| partition(index as i32, one, min_isr)));
+        let end = start + partitions.len();
+        room -= partitions.len();
+        if !partitions.is_empty() {
+            topics.push(Topic { name: topic.name.clone(), partitions });
+        }
+        if end < topic.partitions.len() {
+            next = Some((topic.name.clone(), end as u32));
+            break;
+        }
+    }
+    Page { version: image.version(), layout: Layout { brokers: brokers(&image), topics }, next }
+}
+
+fn brokers(image: &Image) -> Vec<Broker> {
+    let brokers = image.brokers().map(|broker| Broker {
+        id: broker.id,
+        rack: broker.rack.clone(),
+        shards: broker.shards,
+        state: match image.standing(broker.id) {
+            Some((_, BrokerState::Live)) => State::Up,
+            Some((_, BrokerState::Stopping)) => State::Stopping,
+            Some((_, BrokerState::Fenced)) | None => State::Down,
+        },
+    });
+    brokers.collect()
+}
+
+fn partition(index: i32, partition: &metadata::Partition, min_isr: usize) -> Partition {
+    Partition {
+        index,
+        replicas: partition.replicas.to_vec(),
+        leader: partition.leader_broker,
+        isr: partition.isr.to_vec(),
+        eligible: partition.eligible.to_vec(),
+        min_isr: partition.min_isr(min_isr) as u32,
+        moving: partition.moving.as_ref().map(|moving| Move {
+            adding: moving.adding.to_vec(),
+            removing: moving.removing.to_vec(),
+            bytes_per_second: moving.bytes_per_second,
+        }),
+    }
+}
+
+async fn reassign<E: Env>(shard: &Shard<E>, MoveReplicas(orders): MoveReplicas) -> Result<Moved, Refusal> {
+    if orders.len() > MAX_PARTITIONS {
+        let message = format!("A request moves at most {MAX_PARTITIONS} partitions: split this one.");
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
+    }
+    let reassignments = orders.into_iter().map(|order| Reassignment {
+        topic: order.topic,
+        index: order.index,
+        target: order.target.map(|target| target.into_iter().map(|(id, shard)| (id.0, shard)).collect()),
+        bytes_per_second: order.bytes_per_second,
+    });
+    let outcomes = match shard.mailbox.call(Command::Reassign(reassignments.collect())).await {
+        Reply::Outcomes(outcomes) => outcomes.into_iter().map(|outcome| outcome.map_err(failure)).collect(),
+        Reply::Refused(refusal) => return Err(refusal),
+        other => unreachable!("{other:?} in reply to a reassignment"),
+    };
+    Ok(Moved { version: shard.mailbox.image().version(), outcomes })
+}
