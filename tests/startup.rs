@@ -181,7 +181,7 @@ fn a_foreign_or_newer_directory_is_refused_and_left_as_it_was() {
     for (name, content, cause) in [
         ("data/meta.properties", "version=1\nnode.id=1\n", "is Kafka's"),
         ("data/notes.txt", "mine", "notes.txt"),
-        ("data/identity.json", r#"{"format_version": 2}"#, "newer corelog"),
+        ("data/identity.json", r#"{"format_version": 3}"#, "newer corelog"),
         ("data", "a file", "not a directory"),
     ] {
         let dir = temp_dir();

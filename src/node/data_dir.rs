@@ -13,12 +13,15 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use crate::log::partitions_dir;
-use crate::types::BrokerId;
+use crate::quorum::{id_text, new_id};
+use crate::types::{BrokerEpoch, BrokerId};
 
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 pub(super) const IDENTITY: &str = "identity.json";
 pub(super) const IDENTITY_DRAFT: &str = "identity.json.new";
 pub(super) const METADATA: &str = "metadata.redb";
+/// Holds the broker epoch of a run whose shards all stopped cleanly, until the next run serves.
+const CLEAN_STOP: &str = "clean-stop";
 /// What a directory may hold and still count as empty.
 const HARMLESS: [&str; 5] = [IDENTITY_DRAFT, "lost+found", ".snapshot", ".keep", ".gitkeep"];
 const ELSEWHERE: &str = "set log.dirs to a new or empty directory";
@@ -26,27 +29,43 @@ const ELSEWHERE: &str = "set log.dirs to a new or empty directory";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Identity {
     pub(super) format_version: u64,
-    pub(super) cluster_id: String,
+    /// Random, so that a directory which was emptied is never taken for what it was.
+    pub(super) directory_id: String,
+    /// None until the node has founded or joined a cluster.
+    pub(super) cluster_id: Option<String>,
     pub(super) node_id: i32,
     /// The directory has been whole once, so whatever it lacks is a loss and not a first start.
     pub(super) initialised: bool,
-    /// Absent in the directory that holds the metadata.
+    /// It has held a controller's metadata.
+    pub(super) voter: bool,
+    /// Absent in the main directory, which is where a controller keeps the metadata.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) extra: Option<Extra>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Extra {
-    pub(super) id: String,
-    /// Where the directory with the metadata was last seen.
+    /// Where the main directory was last seen.
     pub(super) metadata_in: String,
 }
 
 impl Identity {
-    /// For the first directory of a new cluster.
+    /// For the main directory of a new node.
     pub(super) fn new(node_id: BrokerId) -> Self {
-        let (format_version, node_id) = (FORMAT_VERSION, node_id.0);
-        Self { format_version, cluster_id: new_id(), node_id, initialised: false, extra: None }
+        Self {
+            format_version: FORMAT_VERSION,
+            directory_id: id_text(new_id()),
+            cluster_id: None,
+            node_id: node_id.0,
+            initialised: false,
+            voter: false,
+            extra: None,
+        }
+    }
+
+    /// None if the text is damaged.
+    pub(super) fn directory_bytes(&self) -> Option<[u8; 16]> {
+        URL_SAFE_NO_PAD.decode(&self.directory_id).ok()?.try_into().ok()
     }
 }
 
@@ -102,13 +121,30 @@ impl DataDir {
         Ok(())
     }
 
-    pub(super) fn mark_initialised(&mut self) -> Result<()> {
-        let Some(identity) = self.identity.clone().filter(|identity| !identity.initialised) else {
-            return Ok(());
-        };
-        let made = fs::create_dir_all(partitions_dir(&self.root)).and_then(|()| self.handle.sync_all());
-        made.and_then(|()| sync_ancestors(&self.root)).with_context(|| cannot_write(&self.root))?;
-        self.set_identity(Identity { initialised: true, ..identity })
+    pub(super) fn mark_initialised(&mut self, has_metadata: bool) -> Result<()> {
+        let Some(identity) = self.identity.clone() else { return Ok(()) };
+        if !identity.initialised {
+            let made = fs::create_dir_all(partitions_dir(&self.root)).and_then(|()| self.handle.sync_all());
+            made.and_then(|()| sync_ancestors(&self.root)).with_context(|| cannot_write(&self.root))?;
+        }
+        self.set_identity(Identity { initialised: true, voter: identity.voter || has_metadata, ..identity })
+    }
+
+    /// A marker that cannot be read counts as none, which is the safe side.
+    pub(super) fn clean_stop(&self) -> Option<BrokerEpoch> {
+        fs::read_to_string(self.root.join(CLEAN_STOP)).ok()?.trim().parse().ok().map(BrokerEpoch)
+    }
+
+    pub(super) fn set_clean_stop(&self, epoch: Option<BrokerEpoch>) -> Result<()> {
+        match epoch {
+            Some(epoch) => self.store(CLEAN_STOP, &format!("{epoch}\n")),
+            None => match fs::remove_file(self.root.join(CLEAN_STOP)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                removed => {
+                    removed.and_then(|()| self.handle.sync_all()).with_context(|| cannot_write(&self.root))
+                }
+            },
+        }
     }
 
     /// Replaces a file atomically and durably. One that has this content needs no free space.
@@ -132,13 +168,13 @@ impl DataDir {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             other => Some(other.with_context(|| format!("cannot read {path:?}"))?.len()),
         };
-        if self.identity().is_some_and(|identity| identity.initialised) {
+        if self.identity().is_some_and(|identity| identity.voter) {
             ensure!(
                 size_bytes.is_some_and(|size_bytes| size_bytes > 0),
                 "{path:?}, which lists the topics, is missing or empty: restore it from a backup, or {ELSEWHERE}"
             );
         } else if size_bytes.is_some() {
-            // The first start ended before it served anyone, and may have left half a file.
+            // The first start as a controller ended before it voted, and may have left half a file.
             fs::remove_file(&path).with_context(|| cannot_write(&self.root))?;
         }
         Ok(())
@@ -204,7 +240,14 @@ fn read_identity(root: &Path) -> Result<Option<Identity>> {
         "the data directory {root:?} has format version {version}, which is newer than the version \
          {FORMAT_VERSION} that this corelog reads: run the newer corelog that wrote it, or {ELSEWHERE}"
     );
-    serde_json::from_value(fields).map(Some).with_context(damaged)
+    ensure!(
+        version == FORMAT_VERSION,
+        "the data directory {root:?} has format version {version}, and this corelog reads only version \
+         {FORMAT_VERSION}: run the older corelog that wrote it, or {ELSEWHERE}"
+    );
+    let identity: Identity = serde_json::from_value(fields).with_context(damaged)?;
+    identity.directory_bytes().with_context(damaged)?;
+    Ok(Some(identity))
 }
 
 fn check_ours(root: &Path, identity: &Identity, node_id: BrokerId) -> Result<()> {
@@ -241,14 +284,4 @@ fn check_empty(root: &Path) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// In Kafka's form. One that began with a dash would read as an option on a command line.
-pub(super) fn new_id() -> String {
-    loop {
-        let id = URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4().as_bytes());
-        if !id.starts_with('-') {
-            return id;
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! The data directories as a set. One holds the metadata, and a note of each of the others.
+//! The data directories as a set. The main one holds a note of each of the others, and a controller's metadata.
 //!
 //! The broker starts only with every noted directory, since the partitions of a missing one would come back
 //! empty. A directory is noted after it has its identity and before it has records, so a crash while one is
@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::data_dir::{DataDir, Extra, Identity, new_id};
-use crate::types::BrokerId;
+use super::data_dir::{DataDir, Extra, Identity};
+use crate::types::{BrokerEpoch, BrokerId};
 
 /// Followed by a directory's id. The file holds the path at which that directory was last seen.
 const NOTE_PREFIX: &str = "directory-";
@@ -38,19 +38,48 @@ impl DataDirs {
         let main = all.iter().position(DataDir::holds_metadata).unwrap_or(0);
         let identity = all[main].identity().cloned().unwrap_or_else(|| Identity::new(node_id));
         all[main].set_identity(identity.clone())?;
-        all[main].check_metadata()?;
         let metadata_in = all[main].root().to_string_lossy().into_owned();
         for (_, dir) in all.iter_mut().enumerate().filter(|(place, _)| *place != main) {
-            let id = dir.extra().map_or_else(new_id, |extra| extra.id.clone());
-            let initialised = dir.identity().is_some_and(|own| own.initialised);
-            let extra = Some(Extra { id, metadata_in: metadata_in.clone() });
-            dir.set_identity(Identity { initialised, extra, ..identity.clone() })?;
+            let own = dir.identity().cloned().unwrap_or_else(|| Identity::new(node_id));
+            let extra = Some(Extra { metadata_in: metadata_in.clone() });
+            let cluster_id = identity.cluster_id.clone();
+            dir.set_identity(Identity { cluster_id, extra, ..own })?;
         }
         Ok(DataDirs { all, main })
     }
 
-    pub(crate) fn cluster_id(&self) -> &str {
-        &self.all[self.main].identity().expect("given by `open`").cluster_id
+    fn identities(&self) -> impl Iterator<Item = &Identity> {
+        self.all.iter().filter_map(DataDir::identity)
+    }
+
+    pub(crate) fn cluster_id(&self) -> Option<String> {
+        self.all[self.main].identity()?.cluster_id.clone()
+    }
+
+    /// The main directory comes first, and the next start completes what a crash leaves undone.
+    pub(crate) fn set_cluster_id(&mut self, id: &str) -> Result<()> {
+        for place in [self.main].into_iter().chain(0..self.all.len()) {
+            let identity = self.all[place].identity().cloned().expect("given by `open`");
+            self.all[place].set_identity(Identity { cluster_id: Some(id.to_owned()), ..identity })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn ids(&self) -> Vec<String> {
+        self.identities().map(|identity| identity.directory_id.clone()).collect()
+    }
+
+    pub(crate) fn main_id(&self) -> [u8; 16] {
+        self.all[self.main].identity().and_then(Identity::directory_bytes).expect("checked by `open`")
+    }
+
+    /// The broker epoch of the last run, if it stopped cleanly.
+    pub(crate) fn clean_stop(&self) -> Option<BrokerEpoch> {
+        self.all[self.main].clean_stop()
+    }
+
+    pub(crate) fn set_clean_stop(&self, epoch: Option<BrokerEpoch>) -> Result<()> {
+        self.all[self.main].set_clean_stop(epoch)
     }
 
     /// Absolute paths, in the order of `log.dirs`.
@@ -58,17 +87,20 @@ impl DataDirs {
         self.all.iter().map(|dir| dir.root().to_owned()).collect()
     }
 
-    pub(crate) fn metadata_path(&self) -> PathBuf {
-        self.all[self.main].metadata_path()
+    /// For a controller, which must not have lost the file. A node that is only a broker leaves it alone.
+    pub(crate) fn metadata_path(&self) -> Result<PathBuf> {
+        self.all[self.main].check_metadata().map(|()| self.all[self.main].metadata_path())
     }
 
-    /// Records that the metadata file is whole, and which directories belong to it. It must be called before
-    /// any client is served: until then, the next start discards that file.
-    pub(crate) fn mark_initialised(&mut self) -> Result<()> {
-        self.all.iter_mut().try_for_each(DataDir::mark_initialised)?;
+    /// Records which directories belong together, and that a controller's metadata file is whole. It must be
+    /// called before the node votes or serves: until then, the next start discards that file.
+    pub(crate) fn mark_initialised(&mut self, is_controller: bool) -> Result<()> {
+        for dir in &mut self.all {
+            dir.mark_initialised(is_controller && dir.holds_metadata())?;
+        }
         let main = &self.all[self.main];
-        for (dir, extra) in self.all.iter().filter_map(|dir| Some((dir, dir.extra()?))) {
-            main.store(&format!("{NOTE_PREFIX}{}", extra.id), &format!("{}\n", dir.root().display()))?;
+        for (dir, id) in self.all.iter().zip(self.ids()).filter(|(dir, _)| dir.extra().is_some()) {
+            main.store(&format!("{NOTE_PREFIX}{id}"), &format!("{}\n", dir.root().display()))?;
         }
         Ok(())
     }
@@ -102,14 +134,20 @@ fn resolve(path: &Path) -> PathBuf {
 fn check_complete(dirs: &[&DataDir]) -> Result<()> {
     let known: Vec<_> = dirs.iter().filter_map(|dir| Some((dir.root(), dir.identity()?))).collect();
     let Some(&(first, first_identity)) = known.first() else { return Ok(()) };
-    // The directory with the metadata has no id.
+    let (member, cluster_id) = known
+        .iter()
+        .find_map(|&(root, identity)| Some((root, Some(identity.cluster_id.as_ref()?))))
+        .unwrap_or((first, None));
+    // The main directory goes by no id.
     let mut by_id = HashMap::new();
     for &(root, identity) in &known {
         ensure!(
-            identity.cluster_id == first_identity.cluster_id,
-            "the data directories {first:?} and {root:?} belong to different clusters: remove one from log.dirs"
+            identity.cluster_id.is_none() || identity.cluster_id.as_ref() == cluster_id,
+            "the data directories {member:?} and {root:?} belong to different clusters: remove one from log.dirs"
         );
-        if let Some(other) = by_id.insert(identity.extra.as_ref().map(|extra| extra.id.as_str()), root) {
+        if let Some(other) =
+            by_id.insert(identity.extra.as_ref().map(|_| identity.directory_id.as_str()), root)
+        {
             bail!("the data directories {other:?} and {root:?} are copies of one: remove one from log.dirs");
         }
     }
@@ -120,6 +158,11 @@ fn check_complete(dirs: &[&DataDir]) -> Result<()> {
              not in log.dirs: mount it or restore it from a backup, and name it in log.dirs"
         );
     };
+    let has_joined = known.iter().any(|(root, identity)| root == main && identity.cluster_id.is_some());
+    ensure!(
+        has_joined || cluster_id.is_none(),
+        "the data directories {member:?} and {main:?} belong to different nodes: remove one from log.dirs"
+    );
     let cannot_list = || format!("cannot list the data directory {main:?}");
     for entry in fs::read_dir(main).with_context(cannot_list)? {
         let note = entry.with_context(cannot_list)?.path();

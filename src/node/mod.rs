@@ -1,7 +1,7 @@
-//! One broker process: its checks at the start, its threads and its stop.
+//! One process: its checks at the start, its threads and its stop.
 //!
-//! The main thread only waits, for a signal or for a shard to end. A failure anywhere ends the process, and
-//! the next start recovers.
+//! The main thread only waits, for a signal or for word from the other threads. A failure anywhere ends the
+//! process, and the next start recovers.
 
 mod data_dir;
 mod data_dirs;
@@ -11,19 +11,20 @@ mod shard_thread;
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{panic, process, thread};
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::config::{self, BrokerConfig};
-use crate::mailbox;
+use crate::config::{self, Address, BrokerConfig};
+use crate::mailbox::{self, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
-use crate::quorum::Quorum;
+use crate::quorum::{BrokerSetup, Notice, Quorum, Setup, Storage};
 use crate::shard::{Broker, Budget};
-use crate::types::ShardIndex;
+use crate::types::{Durability, ShardIndex};
 use data_dirs::DataDirs;
 use ports::BoundListener;
 use shard_thread::{ShardThread, Startup};
@@ -31,75 +32,127 @@ use shard_thread::{ShardThread, Startup};
 enum Event {
     ShardReady,
     ShardEnded(ShardIndex, Result<()>),
+    Quorum(Notice),
     Signal,
 }
 
-/// Runs a broker until SIGTERM or SIGINT.
+/// Runs a node until SIGTERM or SIGINT.
 pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     abort_on_panic();
+    let config = Arc::new(config);
     let (events, inbox) = mpsc::channel();
     forward_signals(events.clone())?;
     let limits = preflight::check(&config)?;
     let mut data_dirs = DataDirs::open(&config.log_dirs, config.node_id)?;
-    let mut listeners = ports::bind(&config)?;
-    let address = address(&listeners[0]);
+    let (listeners, listener) = (ports::bind(&config)?, ports::bind_controller(&config)?);
+    let is_controller = config.cluster.is_controller;
+    let storage = is_controller.then(|| Storage::open(&data_dirs.metadata_path()?)).transpose()?;
+    data_dirs.mark_initialised(is_controller)?;
 
-    let (control_end, shard_ends) = mailbox::new(config.shards)?;
-    let quorum = Quorum::start(
-        &data_dirs.metadata_path(),
-        config.clone(),
-        registration(&config, &listeners),
-        control_end,
-    )?;
-    data_dirs.mark_initialised()?;
-
-    let shards = usize::from(config.shards);
-    let budget = Budget::new(&config, limits.open_files);
-    let options = data_dirs.roots().into_iter().map(|root| budget.storage(&config, root)).collect();
-    let startup = Arc::new(Startup::new(shards, options));
-    let broker = Broker {
-        config: Arc::new(config),
-        cluster_id: data_dirs.cluster_id().into(),
-        log_dirs: data_dirs.roots().into(),
-        budget,
+    let shards = if config.cluster.is_broker { config.shards } else { 0 };
+    let mut announcement = match listeners.first() {
+        Some(first) => {
+            let address = Address { host: first.advertised_host.clone(), port: first.advertised_ports[0] };
+            Some(format!("{address} ({shards} shards)"))
+        }
+        None => listener.as_ref().map(|(_, address)| format!("{address} (controller)")),
     };
+    let (mailboxes, shard_ends) = mailbox::new(shards)?;
+    let broker = config.cluster.is_broker.then(|| BrokerSetup {
+        registration: registration(&config, &listeners, &data_dirs),
+        clean_stop: data_dirs.clean_stop(),
+        mailboxes,
+    });
+    let (directory, cluster_id, roots) = (data_dirs.main_id(), data_dirs.cluster_id(), data_dirs.roots());
     // Shards that fail are not waited for, so the locks have to last until the process is gone.
-    std::mem::forget(data_dirs);
+    let data_dirs: &'static Mutex<DataDirs> = Box::leak(Box::new(Mutex::new(data_dirs)));
+    let keep_cluster_id = Box::new(move |id: &str| lock(data_dirs).set_cluster_id(id));
+    let setup =
+        Setup { config: config.clone(), directory, cluster_id, keep_cluster_id, storage, listener, broker };
+    let notices = events.clone();
+    let quorum = Quorum::start(setup, move |notice| drop(notices.send(Event::Quorum(notice))))?;
 
-    let mut keep_running = Vec::new();
-    for ((index, mailbox), cpu) in (0..).zip(shard_ends).zip(config::usable_cpus().into_iter().cycle()) {
-        let (ours, stop) = UnixStream::pair()?;
-        keep_running.push(ours);
-        let sockets =
-            listeners.iter_mut().map(|bound| (bound.name.clone(), bound.sockets.remove(0))).collect();
-        let (broker, startup, events) = (broker.clone(), startup.clone(), events.clone());
-        ShardThread { index: ShardIndex(index), cpu, broker, startup, mailbox, sockets, stop, events }
-            .spawn()?;
-    }
-
-    let (mut ready, mut ended) = (0, 0);
-    while ended < shards {
+    let budget = Budget::new(&config, limits.open_files);
+    let mut unstarted = Some(Shards { config, budget, roots, listeners, ends: shard_ends, events });
+    let (mut keep_running, mut epoch) = (Vec::new(), None);
+    let (mut recovering, mut running, mut is_ready, mut has_left) = (shards, 0, false, false);
+    while running > 0 || !has_left {
         match inbox.recv()? {
-            Event::ShardReady => {
-                ready += 1;
-                if ready == shards {
-                    // Nobody has to be listening.
-                    let _ = writeln!(std::io::stdout(), "corelog ready on {address} ({shards} shards)");
+            Event::Quorum(Notice::Registered { epoch: registered, cluster_id }) => {
+                if let Some(unstarted) = unstarted.take() {
+                    lock(data_dirs).set_clean_stop(None)?;
+                    (keep_running, running, epoch) =
+                        (unstarted.start(&cluster_id)?, shards, Some(registered));
                 }
             }
+            Event::ShardReady => {
+                recovering -= 1;
+                if recovering == 0 {
+                    quorum.serve();
+                }
+            }
+            Event::Quorum(Notice::Ready) => is_ready = true,
             Event::Signal => {
                 tracing::info!("stopping");
+                unstarted = None;
+                quorum.leave();
+            }
+            Event::Quorum(Notice::Left) => {
+                has_left = true;
                 keep_running.clear();
             }
+            Event::Quorum(Notice::Failed(error)) => return Err(error),
             Event::ShardEnded(index, outcome) => {
                 outcome.with_context(|| format!("shard {index} cannot go on"))?;
-                ended += 1;
+                running -= 1;
             }
         }
+        if let Some(address) = announcement.take_if(|_| is_ready && recovering == 0) {
+            // Nobody has to be listening.
+            let _ = writeln!(std::io::stdout(), "corelog ready on {address}");
+        }
+    }
+    if let Some(Err(error)) = epoch.map(|epoch| lock(data_dirs).set_clean_stop(Some(epoch))) {
+        tracing::warn!("the next start will take this stop for a crash: {error:#}");
     }
     quorum.stop();
     tracing::info!("stopped");
     Ok(())
+}
+
+fn lock(data_dirs: &Mutex<DataDirs>) -> MutexGuard<'_, DataDirs> {
+    data_dirs.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The shards, while the broker waits for its registration.
+struct Shards {
+    config: Arc<BrokerConfig>,
+    budget: Budget,
+    roots: Vec<PathBuf>,
+    listeners: Vec<BoundListener>,
+    ends: Vec<ShardEnd>,
+    events: mpsc::Sender<Event>,
+}
+
+impl Shards {
+    /// They run until the result is dropped.
+    fn start(self, cluster_id: &str) -> Result<Vec<UnixStream>> {
+        let Self { config, budget, roots, mut listeners, ends, events } = self;
+        let options = roots.iter().map(|root| budget.storage(&config, root.clone())).collect();
+        let startup = Arc::new(Startup::new(ends.len(), options));
+        let broker = Broker { config, cluster_id: cluster_id.into(), log_dirs: roots.into(), budget };
+        let mut keep_running = Vec::new();
+        for ((index, mailbox), cpu) in (0..).zip(ends).zip(config::usable_cpus().into_iter().cycle()) {
+            let (ours, stop) = UnixStream::pair()?;
+            keep_running.push(ours);
+            let sockets =
+                listeners.iter_mut().map(|bound| (bound.name.clone(), bound.sockets.remove(0))).collect();
+            let (broker, startup, events) = (broker.clone(), startup.clone(), events.clone());
+            ShardThread { index: ShardIndex(index), cpu, broker, startup, mailbox, sockets, stop, events }
+                .spawn()?;
+        }
+        Ok(keep_running)
+    }
 }
 
 /// A process that has lost a thread would keep its ports and serve only some of its partitions.
@@ -118,14 +171,7 @@ fn forward_signals(events: mpsc::Sender<Event>) -> Result<()> {
     Ok(())
 }
 
-fn address(listener: &BoundListener) -> String {
-    match (&listener.advertised_host, listener.advertised_ports[0]) {
-        (host, port) if host.contains(':') => format!("[{host}]:{port}"),
-        (host, port) => format!("{host}:{port}"),
-    }
-}
-
-fn registration(config: &BrokerConfig, listeners: &[BoundListener]) -> Registration {
+fn registration(config: &BrokerConfig, listeners: &[BoundListener], data_dirs: &DataDirs) -> Registration {
     let endpoint = |bound: &BoundListener| Endpoint {
         listener: bound.name.clone(),
         host: bound.advertised_host.clone(),
@@ -138,8 +184,8 @@ fn registration(config: &BrokerConfig, listeners: &[BoundListener]) -> Registrat
         shards: config.shards,
         endpoints,
         incarnation: fastrand::u64(..),
-        directories: Vec::new(),
-        synced: config.durability == crate::types::Durability::Sync,
-        replication_listener: listeners[0].name.clone(),
+        directories: data_dirs.ids(),
+        synced: config.durability == Durability::Sync,
+        replication_listener: config.cluster.inter_broker_listener.clone(),
     }
 }

@@ -1,4 +1,4 @@
-//! Binds every shard's port on every listener, before any shard starts.
+//! Binds every shard's port on every listener, and the controller's, before any shard starts.
 //!
 //! A port is bound exclusively: with SO_REUSEPORT a second broker would silently take half of the clients.
 
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::config::{BrokerConfig, ListenerConfig};
+use crate::config::{Address, BrokerConfig, ListenerConfig};
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -38,6 +38,17 @@ pub(crate) fn bind(config: &BrokerConfig) -> Result<Vec<BoundListener>> {
     Ok(bound)
 }
 
+/// With the address that other nodes are told.
+pub(crate) fn bind_controller(config: &BrokerConfig) -> Result<Option<(TcpListener, Address)>> {
+    let Some(listener) = &config.cluster.controller_listener else { return Ok(None) };
+    let mut address = resolve(&listener.host)?;
+    address.set_port(listener.port);
+    let socket = listen_once_released(config, address).map_err(|error| explain(&error, address, None))?;
+    let port =
+        Some(listener.advertised_port).filter(|&port| port != 0).unwrap_or(socket.local_addr()?.port());
+    Ok(Some((socket, Address { host: listener.advertised_host.clone(), port })))
+}
+
 fn bind_shards(config: &BrokerConfig, listener: &ListenerConfig) -> Result<BoundListener> {
     let mut address = resolve(&listener.host)?;
     let (mut sockets, mut advertised_ports) = (Vec::new(), Vec::new());
@@ -46,7 +57,7 @@ fn bind_shards(config: &BrokerConfig, listener: &ListenerConfig) -> Result<Bound
         let shifted = |port: u16| (port != 0).then(|| port + config.shard_port_stride * shard);
         address.set_port(shifted(listener.port).unwrap_or(0));
         let socket =
-            listen_once_released(config, address).map_err(|error| explain(&error, address, shard))?;
+            listen_once_released(config, address).map_err(|error| explain(&error, address, Some(shard)))?;
         advertised_ports.push(shifted(listener.advertised_port).unwrap_or(socket.local_addr()?.port()));
         sockets.push(socket);
     }
@@ -99,22 +110,23 @@ fn listen(config: &BrokerConfig, address: SocketAddr) -> io::Result<TcpListener>
     Ok(socket.into())
 }
 
-fn explain(error: &io::Error, address: SocketAddr, shard: u16) -> anyhow::Error {
+fn explain(error: &io::Error, address: SocketAddr, shard: Option<u16>) -> anyhow::Error {
+    let user = shard.map_or("the controller".to_owned(), |shard| format!("shard {shard}"));
     let (host, port) = (address.ip(), address.port());
     match error.kind() {
         ErrorKind::AddrInUse => anyhow!(
-            "port {port} (shard {shard}) is in use on {host}: stop the program that has it, or change listeners{}",
-            if shard == 0 { "" } else { " or shard.port.stride" }
+            "port {port} ({user}) is in use on {host}: stop the program that has it, or change listeners{}",
+            if shard.unwrap_or(0) == 0 { "" } else { " or shard.port.stride" }
         ),
         ErrorKind::AddrNotAvailable => anyhow!(
             "{host} is not an address of this machine: change listeners, and put a public address in \
              advertised.listeners"
         ),
         ErrorKind::PermissionDenied => anyhow!(
-            "this user may not listen on port {port} (shard {shard}): change listeners to a port above 1023, or \
+            "this user may not listen on port {port} ({user}): change listeners to a port above 1023, or \
              grant CAP_NET_BIND_SERVICE"
         ),
-        _ => anyhow!("cannot listen on {address} (shard {shard}): {error}: change listeners"),
+        _ => anyhow!("cannot listen on {address} ({user}): {error}: change listeners"),
     }
 }
 

@@ -31,6 +31,9 @@ pub(crate) struct Limits {
 pub(crate) fn check(config: &BrokerConfig) -> Result<Limits> {
     let shards = u64::from(config.shards);
     let open_files = raise(Resource::Nofile);
+    if !config.cluster.is_broker {
+        return Ok(Limits { open_files });
+    }
     let least_files = MIN_PROCESS_FILES
         + (MIN_SHARD_FILES + MIN_DIRECTORY_FILES * (config.log_dirs.len() as u64 - 1)) * shards;
     ensure!(

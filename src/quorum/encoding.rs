@@ -1,18 +1,21 @@
 //! The stored form of the quorum's state: a version byte, then borsh.
 //!
 //! Only the types here and in `metadata` are ever written, so a change in openraft cannot change the file.
+//! Raft's messages are made of the same types.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, VoteOf};
-use openraft::{EmptyNode, EntryPayload, Membership, StoredMembership};
+use openraft::{EntryPayload, Membership, StoredMembership};
 
+use super::node::VoterId;
 use super::{Change, Types};
+use crate::config::Address;
 use crate::metadata::Record;
 
-const FORMAT_VERSION: u8 = 1;
+const FORMAT_VERSION: u8 = 2;
 
 pub(super) fn encode(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
     borsh::to_vec(&(FORMAT_VERSION, value))
@@ -39,7 +42,7 @@ pub(super) fn decode_prefix<T: BorshDeserialize>(mut bytes: &[u8]) -> io::Result
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct LogId {
     term: u64,
-    leader: u64,
+    leader: VoterId,
     index: u64,
 }
 
@@ -58,7 +61,7 @@ impl From<LogId> for LogIdOf<Types> {
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct Vote {
     term: u64,
-    candidate: u64,
+    candidate: VoterId,
     committed: bool,
 }
 
@@ -78,21 +81,22 @@ impl From<Vote> for VoteOf<Types> {
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Members {
     /// Two sets while the membership changes, otherwise one.
-    voters: Vec<BTreeSet<u64>>,
+    voters: Vec<BTreeSet<VoterId>>,
     /// Voters and learners.
-    nodes: Vec<u64>,
+    nodes: BTreeMap<VoterId, Address>,
 }
 
-impl From<&Membership<u64, EmptyNode>> for Members {
-    fn from(membership: &Membership<u64, EmptyNode>) -> Self {
-        let nodes = membership.nodes().map(|(&id, _)| id).collect();
+impl From<&Membership<VoterId, Address>> for Members {
+    fn from(membership: &Membership<VoterId, Address>) -> Self {
+        let nodes = membership.nodes().map(|(&id, address)| (id, address.clone())).collect();
         Self { voters: membership.get_joint_config().clone(), nodes }
     }
 }
 
-impl From<Members> for Membership<u64, EmptyNode> {
+impl From<Members> for Membership<VoterId, Address> {
     fn from(members: Members) -> Self {
-        Self::new_with_defaults(members.voters, members.nodes)
+        // This fails only for the empty membership of a log that has not begun.
+        Self::new(members.voters, members.nodes).unwrap_or_default()
     }
 }
 

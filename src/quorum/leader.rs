@@ -1,201 +1,338 @@
-//! Runs the controller on the quorum's leader: decide, commit, publish, reply, in that order.
+//! Runs the controller on the quorum's leader: decide, commit, reply, in that order.
 //!
-//! Commands that arrive together share one log entry. A failed write is fatal to Raft, so a command that a
-//! nearly full disk might not hold is refused before anything is written.
+//! A reign lasts while this voter leads in one term and hears from a majority. It opens with an empty entry,
+//! which settles all that came before, has one entry in flight at a time, and ends at the first doubt about
+//! one. So every decision is made on exactly the image on which it is committed.
+//!
+//! Commands that arrive together share an entry. Fencing comes first, then what replication waits for.
 
-use std::collections::BTreeSet;
-use std::io;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::Result;
 use kafka_protocol::ResponseError;
-use openraft::{Config, Raft, ServerState, SnapshotPolicy};
-use tokio::sync::oneshot;
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::LeaderIdOf;
+use openraft::{Instant as _, RaftMetrics, ServerState};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep};
 
-use super::log_store::LogStore;
-use super::network::NoPeers;
-use super::state_machine::StateMachine;
-use super::store::Store;
+use super::messages::{Answer, Heartbeat};
+use super::node::lock;
+use super::store::{RESERVE_BYTES, space_needed};
+use super::voter::Voter;
 use super::{Change, Types};
-use crate::config::BrokerConfig;
-use crate::controller::{self, Command, Refusal, Reply};
-use crate::mailbox::{Caller, ControlEnd};
-use crate::metadata::{Image, Record, Registration};
-use crate::types::TopicId;
+use crate::controller::{self, Command, Refusal, Reply, Sessions};
+use crate::metadata::{BrokerState, Image, Record};
+use crate::types::BrokerId;
 
-const MAX_COMMANDS_PER_ENTRY: usize = 64;
-/// The free space that must be left after a write.
-const RESERVE_BYTES: u64 = 8 << 20;
+const MAX_QUEUED: usize = 1024;
+pub(super) const MAX_COMMANDS_PER_ENTRY: usize = 64;
+/// An entry takes no further command after this long, or at this size.
+const MAX_DECIDING: Duration = Duration::from_millis(50);
+const MAX_ENTRY_BYTES: usize = 4 << 20;
 /// Deleting topics and lowering retention are how a user empties a full disk, so they may use most of the reserve.
 const DELETION_RESERVE_BYTES: u64 = 1 << 20;
-/// A snapshot is due when the log has outgrown both this and the last snapshot, which keeps the total work
-/// linear in the number of changes.
-const MIN_LOG_BYTES: usize = 256 << 10;
-/// What an entry counts for beside its records, since replaying even a tiny one takes time.
-const ENTRY_OVERHEAD_BYTES: usize = 256;
-const ELECTION_WAIT: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_millis(Sessions::TICK_MS as u64);
 
-/// Tells the space left on the file system that holds the store.
-pub(super) type FreeBytes = Box<dyn Fn() -> io::Result<u64>>;
-
-pub(super) struct Leader {
-    raft: Raft<Types, StateMachine>,
-    config: BrokerConfig,
-    mailboxes: ControlEnd,
-    free_bytes: FreeBytes,
-    /// Holds every committed record.
-    image: Image,
-    /// The log that may still be written before the next snapshot.
-    log_allowance_bytes: usize,
+/// Whether partitions stay available only if this is carried out.
+pub(super) fn is_urgent(command: &Command) -> bool {
+    matches!(command, Command::Register { .. } | Command::SetBrokerState { .. } | Command::AlterIsr(_))
 }
 
-fn raft_config() -> anyhow::Result<Config> {
-    let config = Config {
-        // A lone voter has no heartbeat to send and no leader to miss, so an idle quorum never wakes.
-        enable_tick: false,
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
-        api_channel_size: Some(256),
-        notification_channel_size: Some(256),
-        ..Config::default()
-    };
-    Ok(config.validate()?)
+/// The controller's own commands have nobody to answer.
+type Job = (Command, Option<oneshot::Sender<Answer>>);
+
+pub(super) struct Reign {
+    began: Instant,
+    pub(super) sessions: Mutex<Sessions>,
+    /// Each registered broker's last heartbeat, and when it came.
+    pub(super) heartbeats: Mutex<BTreeMap<BrokerId, (Heartbeat, Instant)>>,
+    /// Held while the voters change.
+    pub(super) changing_members: tokio::sync::Mutex<()>,
+    urgent: mpsc::Sender<Job>,
+    other: mpsc::Sender<Job>,
+    has_work: Notify,
 }
 
-fn random_id() -> TopicId {
-    uuid::Uuid::new_v4().into()
+impl Reign {
+    fn now_ms(&self) -> i64 {
+        self.began.elapsed().as_millis() as i64
+    }
+
+    pub(super) async fn submit(&self, command: Command) -> Answer {
+        let (sender, answer) = oneshot::channel();
+        let queue = if is_urgent(&command) { &self.urgent } else { &self.other };
+        if queue.send((command, Some(sender))).await.is_err() {
+            return Answer::NotNow;
+        }
+        self.has_work.notify_one();
+        answer.await.unwrap_or(Answer::Unknown)
+    }
+
+    /// Returns the time that it has noted.
+    pub(super) fn heard(&self, image: &Image, heartbeat: Heartbeat) -> Instant {
+        let (Heartbeat { from, epoch, is_serving, .. }, now) = (heartbeat, Instant::now());
+        lock(&self.sessions).heartbeat(image, from.node, epoch, is_serving, self.now_ms());
+        if let Some((_, state)) = image.standing(from.node).filter(|(current, _)| *current == epoch) {
+            lock(&self.heartbeats).insert(from.node, (heartbeat, now));
+            if is_serving && state == BrokerState::Fenced {
+                self.has_work.notify_one();
+            }
+        }
+        now
+    }
+
+    /// It means nothing if the broker has been heard on another connection since.
+    pub(super) fn disconnected(&self, last: Heartbeat, heard: Instant) {
+        if lock(&self.heartbeats).get(&last.from.node).is_some_and(|(_, latest)| *latest == heard) {
+            lock(&self.sessions).disconnected(last.from.node, last.epoch, self.now_ms());
+        }
+    }
+
+    fn due(&self, image: &Image) -> Vec<Command> {
+        lock(&self.sessions).due(image, self.now_ms())
+    }
 }
 
-impl Leader {
-    /// Loads the store, takes the lead at once, registers the broker and publishes the first image.
-    pub(super) async fn start(
-        store: Store,
-        config: BrokerConfig,
-        registration: Registration,
-        mailboxes: ControlEnd,
-        free_bytes: FreeBytes,
-    ) -> anyhow::Result<Self> {
-        let id = u64::try_from(registration.id.0)?;
-        let state_machine = StateMachine::load(store.clone())?;
-        let raft = Raft::new(id, Arc::new(raft_config()?), NoPeers, LogStore(store), state_machine).await?;
-        take_lead(&raft, id).await?;
-        // Committing any entry also commits those that a crash left undecided.
-        let image = raft.write_blank().await?.data;
-        let broker = registration.id;
-        let register = Command::Register { registration, clean_stop: None };
-        let registered = controller::decide(&image, &config, register, &mut random_id);
-        let Reply::Registered(epoch) = registered.reply else {
-            anyhow::bail!("the registration was refused: {:?}", registered.reply);
+/// This voter's leadership, if a majority has confirmed it lately.
+fn leadership(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<LeaderIdOf<Types>> {
+    let timeout = voter.node.config.cluster.election_timeout;
+    let is_confirmed = metrics.membership_config.voter_ids().eq([metrics.id])
+        || metrics.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < timeout);
+    (metrics.state == ServerState::Leader && metrics.vote.committed && is_confirmed)
+        .then_some(metrics.vote.leader_id)
+}
+
+/// Reigns whenever this voter leads, until it resigns.
+pub(super) async fn lead(voter: &Voter) -> Result<()> {
+    let (mut metrics, mut last_leader) = (voter.raft.metrics(), None);
+    while !*voter.has_resigned.borrow() {
+        let (term, leader) = {
+            let metrics = metrics.borrow_and_update();
+            (leadership(voter, &metrics), metrics.current_leader)
         };
-        let live = Command::SetBrokerState { broker, epoch, state: crate::metadata::BrokerState::Live };
-        let mut records = registered.records;
-        records.extend(controller::decide(&registered.image, &config, live, &mut random_id).records);
-        // With no allowance a snapshot follows, so that restarts, which touch every partition, never pile up.
-        let mut leader = Self { raft, config, mailboxes, free_bytes, image, log_allowance_bytes: 0 };
-        leader.commit(records).await?;
-        Ok(leader)
-    }
-
-    /// Serves commands until `stop` is sent or dropped. After an error nothing more is acknowledged.
-    pub(super) async fn serve(mut self, mut stop: oneshot::Receiver<()>) -> anyhow::Result<()> {
-        loop {
-            if self.log_allowance_bytes == 0 {
-                self.start_snapshot().await?;
+        last_leader = leader.filter(|leader| *leader != voter.node.id).or(last_leader);
+        match term {
+            Some(term) => {
+                let ex_leader = last_leader.take().map(|leader| leader.node);
+                reign(voter, term, ex_leader).await.map_err(|error| voter.storage.cannot_write(error))?;
+                sleep(TICK).await;
             }
-            let commands = tokio::select! {
-                _ = &mut stop => break,
-                error = failure(&self.raft) => return Err(error),
-                commands = self.mailboxes.receive(MAX_COMMANDS_PER_ENTRY) => commands,
-            };
-            if commands.is_empty() {
-                break;
-            }
-            self.carry_out(commands).await?;
+            // `Voter::run` tells why Raft has stopped.
+            None if metrics.changed().await.is_err() => break,
+            None => {}
         }
-        Ok(self.raft.shutdown().await?)
     }
-
-    async fn carry_out(&mut self, commands: Vec<(Command, Caller)>) -> anyhow::Result<()> {
-        let free_bytes = (self.free_bytes)()?;
-        let mut image = self.image.clone();
-        let (mut records, mut replies, mut size_bytes) = (Vec::new(), Vec::new(), 0);
-        for (command, caller) in commands {
-            let frees_space = matches!(command, Command::DeleteTopics(_) | Command::AlterSettings { .. });
-            let reserve_bytes = if frees_space { DELETION_RESERVE_BYTES } else { RESERVE_BYTES };
-            let decision = controller::decide(&image, &self.config, command, &mut random_id);
-            let total_bytes = size_bytes + borsh::object_length(&decision.records)?;
-            let needed_bytes = space_needed(total_bytes, reserve_bytes);
-            if !decision.records.is_empty() && free_bytes < needed_bytes {
-                replies.push((caller, disk_full(free_bytes, needed_bytes)));
-                continue;
-            }
-            (image, size_bytes) = (decision.image, total_bytes);
-            records.extend(decision.records);
-            replies.push((caller, decision.reply));
-        }
-        drop(image);
-        if !records.is_empty() {
-            self.commit(records).await?;
-        }
-        replies.into_iter().for_each(|(caller, reply)| self.mailboxes.reply(caller, reply));
-        Ok(())
-    }
-
-    async fn commit(&mut self, records: Vec<Record>) -> anyhow::Result<()> {
-        let size_bytes = borsh::object_length(&records)? + ENTRY_OVERHEAD_BYTES;
-        self.image = self.raft.client_write(Change(records)).await?.data;
-        self.log_allowance_bytes = self.log_allowance_bytes.saturating_sub(size_bytes);
-        self.mailboxes.publish(self.image.clone());
-        Ok(())
-    }
-
-    /// Raft builds the snapshot in the background and then purges the log. Without room it is put off.
-    async fn start_snapshot(&mut self) -> anyhow::Result<()> {
-        let size_bytes = borsh::object_length(&self.image)?;
-        self.log_allowance_bytes = size_bytes.max(MIN_LOG_BYTES);
-        if (self.free_bytes)()? >= space_needed(size_bytes, RESERVE_BYTES) {
-            self.raft.trigger().snapshot().await?;
-        }
-        Ok(())
-    }
-}
-
-async fn take_lead(raft: &Raft<Types, StateMachine>, id: u64) -> anyhow::Result<()> {
-    if raft.is_initialized().await? {
-        let (voters, state) = raft
-            .with_raft_state(|raft| {
-                (raft.membership_state.effective().voter_ids().collect::<Vec<u64>>(), raft.server_state)
-            })
-            .await?;
-        ensure!(voters == [id], "its voters are {voters:?}, and this node is {id}: check node.id");
-        // A leader resumes by itself, but a crash during the first election leaves a follower.
-        if state != ServerState::Leader {
-            raft.trigger().elect(false).await?;
-        }
-    } else {
-        raft.initialize(BTreeSet::from([id])).await?;
-    }
-    raft.wait(Some(ELECTION_WAIT)).state(ServerState::Leader, "election").await?;
     Ok(())
 }
 
-/// Completes if Raft stops by itself, as it does when a snapshot cannot be written.
-async fn failure(raft: &Raft<Types, StateMachine>) -> anyhow::Error {
-    match raft.wait(None).metrics(|metrics| metrics.running_state.is_err(), "failure").await {
-        Ok(metrics) => metrics.running_state.err().map_or_else(|| anyhow!("Raft stopped"), Into::into),
-        Err(error) => error.into(),
+async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: Option<BrokerId>) -> Result<()> {
+    let cluster = &voter.node.config.cluster;
+    tokio::select! {
+        opened = commit(voter, term, Vec::new()) => if opened?.is_err() { return Ok(()) },
+        () = lost(voter, term) => return Ok(()),
+    }
+    let timeout_ms = cluster.session_timeout.as_millis() as i64;
+    let ((urgent, urgent_jobs), (other, other_jobs)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
+    let reign = Arc::new(Reign {
+        began: Instant::now(),
+        sessions: Sessions::new(&voter.node.feed.image(), timeout_ms, ex_leader, 0).into(),
+        heartbeats: Mutex::default(),
+        changing_members: tokio::sync::Mutex::default(),
+        urgent,
+        other,
+        has_work: Notify::new(),
+    });
+    voter.reign.send_replace(Some(reign.clone()));
+    if !cluster.is_alone() {
+        tracing::info!("this node leads the quorum in term {}", term.term);
+    }
+    let mut queues = [urgent_jobs, other_jobs];
+    let outcome = tokio::select! {
+        outcome = carry_out(voter, &reign, term, &mut queues) => outcome,
+        () = lost(voter, term) => Ok(()),
+        () = keep_time(voter, &reign) => Ok(()),
+    };
+    voter.reign.send_replace(None);
+    for queue in &mut queues {
+        queue.close();
+        while let Ok((_, caller)) = queue.try_recv() {
+            caller.into_iter().for_each(|caller| drop(caller.send(Answer::NotNow)));
+        }
+    }
+    if outcome.is_ok() && !*voter.has_resigned.borrow() {
+        tracing::warn!("this node no longer leads the quorum: a majority is silent or follows another");
+    }
+    outcome
+}
+
+async fn lost(voter: &Voter, term: LeaderIdOf<Types>) {
+    if voter.node.config.cluster.is_alone() {
+        return std::future::pending().await;
+    }
+    let metrics = voter.raft.metrics();
+    while leadership(voter, &metrics.borrow_watched()) == Some(term) {
+        sleep(TICK).await;
     }
 }
 
-/// redb rounds a large value up to a power of two.
-fn space_needed(write_bytes: usize, reserve_bytes: u64) -> u64 {
-    2 * write_bytes as u64 + reserve_bytes
+/// Ages the sessions, and asks for preferred leaders now and then. A node that is alone needs neither.
+async fn keep_time(voter: &Voter, reign: &Reign) {
+    let cluster = &voter.node.config.cluster;
+    if cluster.is_alone() {
+        return std::future::pending().await;
+    }
+    let mut rebalanced = Instant::now();
+    loop {
+        sleep(TICK).await;
+        let mut has_work = !reign.due(&voter.node.feed.image()).is_empty();
+        if cluster.rebalance_interval.is_some_and(|interval| rebalanced.elapsed() >= interval) {
+            rebalanced = Instant::now();
+            has_work |= reign.other.try_send((Command::ElectPreferred, None)).is_ok();
+        }
+        if has_work {
+            reign.has_work.notify_one();
+        }
+    }
+}
+
+/// Ends when the voter resigns, or an entry is not known to be committed.
+async fn carry_out(
+    voter: &Voter,
+    reign: &Reign,
+    term: LeaderIdOf<Types>,
+    [urgent, other]: &mut [mpsc::Receiver<Job>; 2],
+) -> Result<()> {
+    let mut has_resigned = voter.has_resigned.subscribe();
+    while !*has_resigned.borrow_and_update() {
+        let mut batch = Batch::new(voter)?;
+        for command in reign.due(&batch.image) {
+            if let Command::SetBrokerState { broker, state, .. } = command {
+                match state {
+                    BrokerState::Fenced => tracing::info!("fencing broker {broker}, which has gone silent"),
+                    _ => tracing::info!("broker {broker} is live"),
+                }
+            }
+            batch.decide(voter, (command, None)).await?;
+        }
+        for queue in [&mut *urgent, &mut *other] {
+            // What is urgent does not wait for a command that may be slow.
+            let may_add = batch.records.is_empty();
+            while let Some(job) = (may_add && batch.has_room()).then(|| queue.try_recv().ok()).flatten() {
+                batch.decide(voter, job).await?;
+            }
+        }
+        let Batch { image, records, replies, .. } = batch;
+        drop(image);
+        let outcome = if records.is_empty() { Ok(()) } else { commit(voter, term, records).await? };
+        let log_end = voter.node.feed.log_end();
+        for (caller, reply) in replies {
+            let _ = caller.send(match outcome {
+                Ok(()) => Answer::Reply { reply, log_end },
+                Err(Doubt::NotWritten) => Answer::NotNow,
+                Err(Doubt::MayCommit) => Answer::Unknown,
+            });
+        }
+        if outcome.is_err() {
+            break;
+        }
+        if urgent.is_empty() && other.is_empty() {
+            tokio::select! {
+                () = reign.has_work.notified() => {}
+                _ = has_resigned.changed() => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Doubt {
+    NotWritten,
+    MayCommit,
+}
+
+/// Raft takes the entry only in `term`. On success the feed holds it.
+async fn commit(voter: &Voter, term: LeaderIdOf<Types>, records: Vec<Record>) -> Result<Result<(), Doubt>> {
+    let (responder, applied) = ProgressResponder::complete_only();
+    voter.raft.write(Change(records)).with_leader(term).responder(responder).await?;
+    Ok(match applied.await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(ClientWriteError::ForwardToLeader(to))) if to.reason == ForwardReason::LeaseExpired => {
+            Err(Doubt::NotWritten)
+        }
+        _ => Err(Doubt::MayCommit),
+    })
+}
+
+/// The commands of one entry.
+struct Batch {
+    began: Instant,
+    free_bytes: u64,
+    size_bytes: usize,
+    /// With `records` replayed.
+    image: Image,
+    records: Vec<Record>,
+    replies: Vec<(oneshot::Sender<Answer>, Reply)>,
+}
+
+impl Batch {
+    fn new(voter: &Voter) -> Result<Self> {
+        let (free_bytes, image) = ((voter.storage.free_bytes)()?, voter.node.feed.image());
+        Ok(Self {
+            began: Instant::now(),
+            free_bytes,
+            size_bytes: 0,
+            image,
+            records: Vec::new(),
+            replies: Vec::new(),
+        })
+    }
+
+    fn has_room(&self) -> bool {
+        self.replies.len() < MAX_COMMANDS_PER_ENTRY
+            && self.size_bytes < MAX_ENTRY_BYTES
+            && self.began.elapsed() < MAX_DECIDING
+    }
+
+    /// A failed write is fatal to Raft, so a command that a nearly full disk might not hold is refused. The
+    /// space that this leaves is for the urgent ones.
+    async fn decide(&mut self, voter: &Voter, (command, caller): Job) -> Result<()> {
+        if caller.as_ref().is_some_and(oneshot::Sender::is_closed) {
+            return Ok(());
+        }
+        let reserve_bytes = match command {
+            Command::DeleteTopics(_) | Command::AlterSettings { .. } => Some(DELETION_RESERVE_BYTES),
+            _ => (!is_urgent(&command)).then_some(RESERVE_BYTES),
+        };
+        let (image, config) = (self.image.clone(), voter.node.config.clone());
+        // On another thread, so that heartbeats go on during a slow one.
+        let decide =
+            move || controller::decide(&image, &config, command, &mut || uuid::Uuid::new_v4().into());
+        let decision = tokio::task::spawn_blocking(decide).await?;
+        let total_bytes = self.size_bytes + borsh::object_length(&decision.records)?;
+        let reply = match reserve_bytes.map(|reserve_bytes| space_needed(total_bytes, reserve_bytes)) {
+            Some(needed_bytes) if !decision.records.is_empty() && self.free_bytes < needed_bytes => {
+                disk_full(self.free_bytes, needed_bytes)
+            }
+            _ => {
+                (self.image, self.size_bytes) = (decision.image, total_bytes);
+                self.records.extend(decision.records);
+                decision.reply
+            }
+        };
+        self.replies.extend(caller.map(|caller| (caller, reply)));
+        Ok(())
+    }
 }
 
 fn disk_full(free_bytes: u64, needed_bytes: u64) -> Reply {
     let message = format!(
-        "The broker's disk has {} KiB free, and this change needs {} KiB: free some space and try again.",
+        "The controller's disk has {} KiB free, and this change needs {} KiB: free some space and try again.",
         free_bytes >> 10,
         needed_bytes.div_ceil(1 << 10)
     );

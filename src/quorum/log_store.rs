@@ -16,6 +16,8 @@ use super::store::{LOG, Store, put};
 const VOTE: &str = "vote";
 const COMMITTED: &str = "committed";
 const PURGED: &str = "purged";
+/// One message to another voter takes no further entry at this size.
+const MAX_SENT_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct LogStore(pub(super) Store);
@@ -29,6 +31,21 @@ impl RaftLogReader<Types> for LogStore {
         self.0.read(|transaction| {
             let log = transaction.open_table(LOG)?;
             log.range(bounds)?.map(|row| Ok(decode::<Entry>(row?.1.value())?.into())).collect()
+        })
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
+        self.0.read(|transaction| {
+            let (mut entries, mut size_bytes) = (Vec::new(), 0);
+            for row in transaction.open_table(LOG)?.range(start..end)? {
+                let (_, bytes) = row?;
+                entries.push(decode::<Entry>(bytes.value())?.into());
+                size_bytes += bytes.value().len();
+                if size_bytes >= MAX_SENT_BYTES {
+                    break;
+                }
+            }
+            Ok(entries)
         })
     }
 

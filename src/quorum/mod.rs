@@ -1,31 +1,52 @@
-//! The control thread: a Raft quorum of one voter that stores the metadata and runs the controller.
+//! The control thread: this node's voter in the Raft quorum that stores the metadata, its broker's dealings
+//! with that quorum, or both.
 //!
-//! A change is on stable storage before any shard sees it or any client hears of it, whatever `durability`
-//! says. If the store fails, the process ends, since what a failed sync left on disk is unknown.
+//! A change is on a majority's stable storage before any shard sees it or any client hears of it, whatever
+//! `durability` says. If the store fails, the process ends, since what a failed sync left on disk is unknown.
 
+mod broker;
 mod encoding;
+mod feed;
+mod finder;
+mod forming;
 mod leader;
 mod log_store;
+mod members;
+mod messages;
 mod network;
+mod node;
+mod server;
 mod state_machine;
 mod store;
+mod voter;
+mod wire;
 
-use std::path::Path;
-use std::sync::mpsc;
+use std::net::TcpListener;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::{fmt, io, process};
+use std::time::Duration;
+use std::{fmt, io};
 
-use anyhow::{Context, anyhow};
+use anyhow::Result;
 use tokio::runtime::{self, Runtime};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use crate::config::BrokerConfig;
+use crate::config::{Address, BrokerConfig};
 use crate::mailbox::ControlEnd;
-use crate::metadata::{Image, Record, Registration};
-use leader::Leader;
-use store::Store;
+use crate::metadata::{Record, Registration};
+use crate::types::BrokerEpoch;
+use broker::Broker;
+use finder::Finder;
+pub(crate) use node::{KeepClusterId, id_text, new_id};
+use node::{Node, VoterId};
+pub(crate) use store::Storage;
+use voter::Voter;
 
-openraft::declare_raft_types!(Types: D = Change, R = Image, Node = openraft::EmptyNode);
+openraft::declare_raft_types!(Types: D = Change, R = (), NodeId = VoterId, Node = Address);
+
+/// How long a node that has handed everything over goes on answering, so that clients are sent to the new
+/// leaders before their connections close.
+const LINGER: Duration = Duration::from_millis(200);
 
 /// The records of one log entry, which take effect together.
 #[derive(Clone, Debug)]
@@ -37,79 +58,156 @@ impl fmt::Display for Change {
     }
 }
 
+pub(crate) struct Setup {
+    pub(crate) config: Arc<BrokerConfig>,
+    /// The id of the main data directory.
+    pub(crate) directory: [u8; 16],
+    /// None until the directory has been part of a cluster.
+    pub(crate) cluster_id: Option<String>,
+    pub(crate) keep_cluster_id: KeepClusterId,
+    /// On a controller.
+    pub(crate) storage: Option<Storage>,
+    /// With the address that other nodes are told.
+    pub(crate) listener: Option<(TcpListener, Address)>,
+    pub(crate) broker: Option<BrokerSetup>,
+}
+
+pub(crate) struct BrokerSetup {
+    pub(crate) registration: Registration,
+    /// The epoch of the last run, if it stopped cleanly.
+    pub(crate) clean_stop: Option<BrokerEpoch>,
+    pub(crate) mailboxes: ControlEnd,
+}
+
+/// What the control thread tells its process.
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// The mailboxes hold an image with this process's registration.
+    Registered { epoch: BrokerEpoch, cluster_id: String },
+    /// The broker is live in its own image, or a node without one has loaded its metadata.
+    Ready,
+    /// Follows [`Quorum::leave`]: whatever could be handed over has been.
+    Left,
+    /// The thread has ended, and the process must.
+    Failed(anyhow::Error),
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Starting,
+    Serving,
+    Leaving,
+}
+
 pub(crate) struct Quorum {
-    stop: oneshot::Sender<()>,
+    phase: watch::Sender<Phase>,
     thread: JoinHandle<()>,
 }
 
 impl Quorum {
-    /// Returns once the file at `path` is created or replayed, the broker is registered and every mailbox
-    /// holds the image.
-    pub(crate) fn start(
-        path: &Path,
-        config: BrokerConfig,
-        broker: Registration,
-        mailboxes: ControlEnd,
-    ) -> anyhow::Result<Self> {
-        let (stop, stopped) = oneshot::channel();
-        let (report, started) = mpsc::sync_channel(1);
-        let file = path.to_owned();
-        let run = move || match lead(&file, config, broker, mailboxes) {
-            Err(error) => drop(report.send(Err(error))),
-            Ok((runtime, leader)) => {
-                drop(report.send(Ok(())));
-                if let Err(error) = runtime.block_on(leader.serve(stopped)) {
-                    tracing::error!(
-                        "cannot write the metadata in {file:?}: {error:#}. Check the disk and restart"
-                    );
-                    process::exit(1);
-                }
+    pub(crate) fn start(setup: Setup, tell: impl Fn(Notice) + Send + 'static) -> io::Result<Self> {
+        let (phase, watched) = watch::channel(Phase::Starting);
+        let runtime = runtime()?;
+        let main = move || {
+            if let Err(error) = runtime.block_on(run(setup, watched, &tell)) {
+                tell(Notice::Failed(error));
             }
         };
-        let thread = thread::Builder::new().name("control".to_owned()).spawn(run)?;
-        let outcome = started.recv().unwrap_or_else(|_| Err(anyhow!("the control thread panicked")));
-        let quorum = Self { stop, thread };
-        match outcome {
-            Ok(()) => Ok(quorum),
-            Err(error) => {
-                quorum.stop();
-                Err(error).with_context(|| format!("cannot use the metadata in {path:?}"))
-            }
-        }
+        Ok(Self { phase, thread: thread::Builder::new().name("control".to_owned()).spawn(main)? })
     }
 
-    /// Finishes the change in progress, fails those that wait, and closes the file.
+    /// Every shard has recovered, so the broker may be given partitions to lead.
+    pub(crate) fn serve(&self) {
+        self.advance(Phase::Serving);
+    }
+
+    /// Begins to hand this node's leaderships to others. It takes a bounded time.
+    pub(crate) fn leave(&self) {
+        self.advance(Phase::Leaving);
+    }
+
+    fn advance(&self, next: Phase) {
+        self.phase.send_if_modified(|phase| *phase < next && std::mem::replace(phase, next) != next);
+    }
+
+    /// Fails the calls that wait, and closes the file.
     pub(crate) fn stop(self) {
-        drop(self.stop);
+        drop(self.phase);
         // A panic has been reported by the thread itself.
         let _ = self.thread.join();
     }
 }
 
+/// Its other threads write the store, decide commands and resolve names.
 fn runtime() -> io::Result<Runtime> {
-    // redb admits one writer at a time, and one thread keeps the writes in order.
     runtime::Builder::new_current_thread()
-        .enable_time()
-        .max_blocking_threads(1)
-        .thread_name("control-disk")
+        .enable_all()
+        .max_blocking_threads(32)
+        .thread_name("control-work")
         .build()
 }
 
-fn lead(
-    path: &Path,
-    config: BrokerConfig,
-    broker: Registration,
-    mailboxes: ControlEnd,
-) -> anyhow::Result<(Runtime, Leader)> {
-    let runtime = runtime()?;
-    let store = Store::open(path)?;
-    let file = std::fs::File::open(path)?;
-    let free_bytes = move || -> io::Result<u64> {
-        let space = rustix::fs::fstatvfs(&file)?;
-        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+async fn run(setup: Setup, mut phase: watch::Receiver<Phase>, tell: &impl Fn(Notice)) -> Result<()> {
+    let (listener, address) = setup.listener.unzip();
+    let Setup { config, directory, cluster_id, keep_cluster_id, .. } = setup;
+    let node = Arc::new(Node::new(config, directory, address, cluster_id, keep_cluster_id));
+    let voter = match setup.storage {
+        Some(storage) => Some(Voter::start(node.clone(), storage).await?),
+        None => None,
     };
-    let leader = runtime.block_on(Leader::start(store, config, broker, mailboxes, Box::new(free_bytes)))?;
-    Ok((runtime, leader))
+    let finder = Finder::new(node.clone(), voter.clone());
+    let (broker, mailboxes) =
+        setup.broker.map(|setup| Broker::new(&node, &finder, setup, phase.clone())).unzip();
+
+    let as_voter = async {
+        let Some(voter) = &voter else { return Ok(()) };
+        let listen = server::serve(voter, listener);
+        tokio::try_join!(listen, voter.run(), leader::lead(voter), forming::join(voter, &finder)).map(drop)
+    };
+    let as_member = async {
+        // The only voter of another cluster would otherwise start serving that one.
+        if voter.as_ref().is_some_and(|voter| voter.is_sole()) {
+            forming::check_cluster(&node).await?;
+        }
+        let Some((broker, mailboxes)) = broker.as_ref().zip(mailboxes) else {
+            tell(Notice::Ready);
+            return Ok(());
+        };
+        broker.run(mailboxes, tell).await
+    };
+    let work = async {
+        tokio::try_join!(as_voter, as_member, forming::watch(&node, &finder))?;
+        std::future::pending().await
+    };
+    let until_stopped = async {
+        if phase.wait_for(|phase| *phase == Phase::Leaving).await.is_ok() {
+            leave(broker.as_ref(), voter.as_deref()).await;
+            tell(Notice::Left);
+        }
+        while phase.changed().await.is_ok() {}
+    };
+    let outcome: Result<()> = tokio::select! {
+        outcome = work => outcome,
+        () = until_stopped => Ok(()),
+    };
+    outcome?;
+    match &voter {
+        Some(voter) => Ok(voter.raft.shutdown().await?),
+        None => Ok(()),
+    }
+}
+
+async fn leave(broker: Option<&Broker<'_>>, voter: Option<&Voter>) {
+    let mut has_handed_over = false;
+    if let Some(broker) = broker {
+        has_handed_over = broker.hand_over().await;
+    }
+    if let Some(voter) = voter {
+        voter.hand_over().await;
+    }
+    if has_handed_over {
+        tokio::time::sleep(LINGER).await;
+    }
 }
 
 #[cfg(test)]

@@ -1,14 +1,17 @@
 //! Replays committed entries into the image. The image lives in memory; only its snapshots are stored.
 
 use std::io;
+use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use redb::{Durability, ReadableTable};
 
 use super::encoding::{SnapshotHeader, decode, decode_prefix, encode};
+use super::feed::Committed;
+use super::node::Node;
 use super::store::{STATE, Store, put};
 use super::{Change, Types};
 use crate::metadata::Image;
@@ -19,16 +22,24 @@ const SNAPSHOT: &str = "snapshot";
 #[derive(Clone)]
 pub(super) struct StateMachine {
     store: Store,
+    node: Arc<Node>,
     applied: SnapshotMetaOf<Types>,
     image: Image,
 }
 
 impl StateMachine {
     /// Begins at the stored snapshot, if there is one.
-    pub(super) fn load(store: Store) -> io::Result<Self> {
+    pub(super) fn load(store: Store, node: Arc<Node>) -> io::Result<Self> {
         let stored = store.get(SNAPSHOT, decode::<(SnapshotHeader, Image)>)?;
         let (applied, image) = stored.map(|(header, image)| (header.into(), image)).unwrap_or_default();
-        Ok(Self { store, applied, image })
+        let loaded = Self { store, node, applied, image };
+        loaded.publish();
+        Ok(loaded)
+    }
+
+    fn publish(&self) {
+        let log_end = self.applied.last_log_id.next_index();
+        self.node.feed.publish(Committed { log_end, image: self.image.clone() });
     }
 
     /// Returns the snapshot's bytes. A builder that finishes late does not replace a newer snapshot.
@@ -47,7 +58,7 @@ impl StateMachine {
     }
 }
 
-fn meta_of(snapshot: &[u8]) -> io::Result<SnapshotMetaOf<Types>> {
+pub(super) fn meta_of(snapshot: &[u8]) -> io::Result<SnapshotMetaOf<Types>> {
     Ok(decode_prefix::<SnapshotHeader>(snapshot)?.0.into())
 }
 
@@ -63,7 +74,11 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let mut responders = Vec::new();
         while let Some((entry, responder)) = entries.try_next().await? {
+            let records =
+                if let EntryPayload::Normal(Change(records)) = &entry.payload { &records[..] } else { &[] };
+            self.node.feed.remember(entry.log_id.index, records);
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Normal(Change(records)) => {
@@ -75,10 +90,10 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
             }
             self.applied.last_log_id = Some(entry.log_id);
-            if let Some(responder) = responder {
-                responder.send(self.image.clone());
-            }
+            responders.extend(responder);
         }
+        self.publish();
+        responders.into_iter().for_each(|responder| responder.send(()));
         Ok(())
     }
 
@@ -89,7 +104,10 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: Vec<u8>) -> io::Result<()> {
         (_, self.image) = decode::<(SnapshotHeader, Image)>(&snapshot)?;
         self.applied = meta.clone();
-        self.save().await.map(drop)
+        self.save().await?;
+        self.publish();
+        tracing::info!("caught up with the quorum from a snapshot");
+        Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Vec<u8>>>> {

@@ -4,9 +4,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context;
 use redb::{Database, Durability, ReadTransaction, ReadableDatabase, ReadableTable};
 use redb::{TableDefinition, WriteTransaction};
 
@@ -15,6 +16,37 @@ pub(super) const STATE: TableDefinition<&str, &[u8]> = TableDefinition::new("sta
 
 /// The image is in memory, so the file is read little after start-up.
 const CACHE_BYTES: usize = 1 << 20;
+
+/// The free space that must be left after a write that can be refused or put off.
+pub(super) const RESERVE_BYTES: u64 = 8 << 20;
+
+/// redb rounds a large value up to a power of two.
+pub(super) fn space_needed(write_bytes: usize, reserve_bytes: u64) -> u64 {
+    2 * write_bytes as u64 + reserve_bytes
+}
+
+/// A voter's store, and the file system that holds it.
+pub(crate) struct Storage {
+    pub(super) path: PathBuf,
+    pub(super) store: Store,
+    pub(super) free_bytes: Box<dyn Fn() -> io::Result<u64> + Send + Sync>,
+}
+
+impl Storage {
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        let store = Store::open(path).with_context(|| format!("cannot use the metadata in {path:?}"))?;
+        let file = File::open(path)?;
+        let free_bytes = move || {
+            let space = rustix::fs::fstatvfs(&file)?;
+            Ok(space.f_bavail.saturating_mul(space.f_frsize))
+        };
+        Ok(Self { path: path.to_owned(), store, free_bytes: Box::new(free_bytes) })
+    }
+
+    pub(super) fn cannot_write(&self, cause: anyhow::Error) -> anyhow::Error {
+        cause.context(format!("cannot write the metadata in {:?} (check the disk and restart)", self.path))
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Store(Arc<Database>);

@@ -4,10 +4,11 @@ use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::pin::pin;
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::Quorum;
+use super::{BrokerSetup, Notice, Quorum, Setup, Storage};
 use crate::config::BrokerConfig;
 use crate::mailbox::{self, Mailbox, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
@@ -64,14 +65,43 @@ impl TestShard {
 
 pub(crate) struct TestQuorum {
     quorum: Option<Quorum>,
+    notices: mpsc::Receiver<Notice>,
     pub(crate) shard: TestShard,
 }
 
 impl TestQuorum {
     pub(crate) fn start(directory: &Path, broker: Registration) -> anyhow::Result<Self> {
-        let (control, mut ends) = mailbox::new(1)?;
-        let quorum = Quorum::start(&directory.join("metadata.redb"), default_config(), broker, control)?;
-        Ok(Self { quorum: Some(quorum), shard: TestShard::new(ends.remove(0)) })
+        Self::on(Storage::open(&directory.join("metadata.redb"))?, broker)
+    }
+
+    pub(super) fn on(storage: Storage, registration: Registration) -> anyhow::Result<Self> {
+        let (mailboxes, mut ends) = mailbox::new(1)?;
+        let mut config = default_config();
+        config.node_id = registration.id;
+        let setup = Setup {
+            config: Arc::new(config),
+            directory: [1; 16],
+            cluster_id: None,
+            keep_cluster_id: Box::new(|_| Ok(())),
+            storage: Some(storage),
+            listener: None,
+            broker: Some(BrokerSetup { registration, clean_stop: None, mailboxes }),
+        };
+        let (sender, notices) = mpsc::channel();
+        let quorum = Quorum::start(setup, move |notice| drop(sender.send(notice)))?;
+        let started = Self { quorum: Some(quorum), notices, shard: TestShard::new(ends.remove(0)) };
+        match started.notices.recv()? {
+            Notice::Failed(error) => Err(error),
+            _ => Ok(started),
+        }
+    }
+
+    /// Stops it, and tells whether it had failed.
+    pub(super) fn end(mut self) -> anyhow::Result<()> {
+        self.quorum.take().into_iter().for_each(Quorum::stop);
+        self.notices
+            .try_iter()
+            .try_for_each(|notice| if let Notice::Failed(error) = notice { Err(error) } else { Ok(()) })
     }
 }
 

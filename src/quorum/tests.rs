@@ -14,10 +14,10 @@ use tempfile::{TempDir, tempdir};
 
 use super::log_store::LogStore;
 use super::state_machine::StateMachine;
-use super::testing::{TestQuorum, TestShard, registration};
+use super::store::Store;
+use super::testing::{TestQuorum, TestShard, default_config, registration};
 use super::*;
 use crate::controller::{Command, Layout, NewTopic, Outcome, TopicKey};
-use crate::mailbox;
 use crate::metadata::{Partition, Topic};
 use crate::types::{BrokerId, LeaderEpoch, ShardIndex, TopicId};
 
@@ -103,22 +103,13 @@ impl StorageBackend for Disk {
 
 /// Runs `test` beside a leader on `store`, and returns how the leader ended.
 fn with_leader(store: Store, test: impl FnOnce(&TestShard, &AtomicU64)) -> anyhow::Result<()> {
-    let (control, mut ends) = mailbox::new(1).unwrap();
     let free_bytes = Arc::new(AtomicU64::new(u64::MAX));
     let reading = Arc::clone(&free_bytes);
-    let (stop, stopped) = oneshot::channel();
-    let thread = thread::spawn(move || {
-        runtime()?.block_on(async {
-            let free_bytes = Box::new(move || Ok(reading.load(SeqCst)));
-            Leader::start(store, super::testing::default_config(), registration(2), control, free_bytes)
-                .await?
-                .serve(stopped)
-                .await
-        })
-    });
-    test(&TestShard::new(ends.remove(0)), &free_bytes);
-    drop(stop);
-    thread.join().unwrap()
+    let storage =
+        Storage { path: "memory".into(), store, free_bytes: Box::new(move || Ok(reading.load(SeqCst))) };
+    let quorum = TestQuorum::on(storage, registration(2))?;
+    test(&quorum.shard, &free_bytes);
+    quorum.end()
 }
 
 fn log_length(store: &Store) -> u64 {
@@ -133,13 +124,21 @@ fn wait_for_empty_log(store: &Store) {
     }
 }
 
+/// For openraft's suite, which numbers its nodes.
+impl From<u64> for VoterId {
+    fn from(number: u64) -> Self {
+        Self { node: BrokerId(number as i32), directory: [9; 16] }
+    }
+}
+
 struct OnFile;
 
 impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnFile {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = tempdir().unwrap();
         let store = Store::open(&directory.path().join("metadata.redb")).unwrap();
-        Ok((directory, LogStore(store.clone()), StateMachine::load(store).unwrap()))
+        let node = Node::new(Arc::new(default_config()), [1; 16], None, None, Box::new(|_| Ok(())));
+        Ok((directory, LogStore(store.clone()), StateMachine::load(store, Arc::new(node)).unwrap()))
     }
 }
 
@@ -229,11 +228,8 @@ fn a_long_log_gives_way_to_a_snapshot_that_holds_everything() {
     let disk = Disk::formatted();
     let store = Store::new(disk.open());
     let end = with_leader(store.clone(), |shard, _| {
-        // A command with no records, to know that the leader has started.
-        change(shard, deletion("none")).unwrap_err();
-        wait_for_empty_log(&store);
         change(shard, creation("small", 1000)).unwrap();
-        assert_eq!(log_length(&store), 1);
+        assert_ne!(log_length(&store), 0);
         change(shard, creation("huge", 100_000)).unwrap();
         wait_for_empty_log(&store);
         change(shard, creation("last", 1)).unwrap();
@@ -262,11 +258,11 @@ fn another_nodes_file_is_refused() {
 fn a_newer_format_is_refused() {
     let directory = tempdir().unwrap();
     let store = Store::open(&directory.path().join("metadata.redb")).unwrap();
-    let written = store.write(Durability::Immediate, |transaction| store::put(transaction, "vote", &[2, 0]));
+    let written = store.write(Durability::Immediate, |transaction| store::put(transaction, "vote", &[3, 0]));
     runtime().unwrap().block_on(written).unwrap();
     drop(store);
     let error = start_error(&directory, registration(1));
-    assert!(error.contains("format version 2"), "{error}");
+    assert!(error.contains("format version 3"), "{error}");
 }
 
 #[test]
@@ -308,12 +304,14 @@ fn the_stored_form_of_an_entry_does_not_change() {
         partitions: vec![Partition::new([(BrokerId(1), ShardIndex(5))].into())],
     };
     let entry = EntryOf::<Types> {
-        log_id: LogIdOf::<Types>::new(LeaderIdOf::<Types> { term: 2, node_id: 1 }, 3),
+        log_id: LogIdOf::<Types>::new(LeaderIdOf::<Types> { term: 2, node_id: 1.into() }, 3),
         payload: EntryPayload::Normal(Change(vec![Record::TopicSet(topic)])),
     };
-    let expected: [&[u8]; 7] = [
-        &[1],
-        &[2, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0],
+    let expected: [&[u8]; 9] = [
+        &[2],
+        &[2, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0],
+        &[9; 16],
+        &[3, 0, 0, 0, 0, 0, 0, 0],
         &[1, 1, 0, 0, 0, 1],
         &[7; 16],
         b"\x01\0\0\0t\x01\0\0\0\x01\0\0\0k\x01\0\0\0v",

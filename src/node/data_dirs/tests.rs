@@ -1,17 +1,25 @@
 use super::*;
 use crate::node::data_dir::{IDENTITY, IDENTITY_DRAFT, METADATA};
+use crate::quorum::{id_text, new_id};
 
 const NODE: BrokerId = BrokerId(1);
 
+/// As a controller does.
 fn open(path: &Path) -> Result<DataDirs> {
-    DataDirs::open(&[path.to_owned()], NODE)
+    let dirs = DataDirs::open(&[path.to_owned()], NODE)?;
+    dirs.metadata_path().map(|_| dirs)
+}
+
+fn finish_start(dirs: &mut DataDirs) -> String {
+    fs::write(dirs.metadata_path().unwrap(), "topics").unwrap();
+    dirs.mark_initialised(true).unwrap();
+    let cluster_id = dirs.cluster_id().unwrap_or_else(|| id_text(new_id()));
+    dirs.set_cluster_id(&cluster_id).unwrap();
+    cluster_id
 }
 
 fn initialise(path: &Path) -> String {
-    let mut dir = open(path).unwrap();
-    fs::write(dir.metadata_path(), "topics").unwrap();
-    dir.mark_initialised().unwrap();
-    dir.cluster_id().to_owned()
+    finish_start(&mut open(path).unwrap())
 }
 
 fn refusal(path: &Path) -> String {
@@ -24,8 +32,25 @@ fn a_directory_keeps_its_cluster_id_and_its_metadata() {
     let path = parent.path().join("made/on/demand");
     let cluster_id = initialise(&path);
     let dir = open(&path).unwrap();
-    assert_eq!((dir.cluster_id(), cluster_id.len()), (cluster_id.as_str(), 22));
-    assert_eq!(fs::read(dir.metadata_path()).unwrap(), b"topics");
+    assert_eq!(dir.cluster_id(), Some(cluster_id));
+    assert_eq!(fs::read(dir.metadata_path().unwrap()).unwrap(), b"topics");
+}
+
+#[test]
+fn a_start_as_only_a_broker_leaves_a_voters_metadata_and_identity_alone() {
+    let root = tempfile::tempdir().unwrap();
+    initialise(root.path());
+    let id = open(root.path()).unwrap().main_id();
+    DataDirs::open(&[root.path().to_owned()], NODE).unwrap().mark_initialised(false).unwrap();
+    let dirs = open(root.path()).unwrap();
+    assert_eq!((dirs.main_id(), fs::read(dirs.metadata_path().unwrap()).unwrap()), (id, b"topics".to_vec()));
+}
+
+#[test]
+fn an_older_format_is_refused() {
+    let root = tempfile::tempdir().unwrap();
+    fs::write(root.path().join(IDENTITY), "{\"format_version\": 1}").unwrap();
+    assert!(refusal(root.path()).contains("older corelog"));
 }
 
 #[test]
@@ -33,7 +58,7 @@ fn a_crash_during_the_first_start_leaves_a_usable_directory() {
     let root = tempfile::tempdir().unwrap();
     fs::create_dir(root.path().join("lost+found")).unwrap();
     fs::write(root.path().join(IDENTITY_DRAFT), "{\"format_ver").unwrap();
-    let metadata_path = open(root.path()).unwrap().metadata_path();
+    let metadata_path = open(root.path()).unwrap().metadata_path().unwrap();
     fs::write(&metadata_path, "half a header").unwrap();
     open(root.path()).unwrap();
     assert!(!metadata_path.exists());
@@ -46,7 +71,7 @@ fn a_lost_or_damaged_file_is_not_taken_for_a_first_start() {
         (METADATA, Some(""), "missing or empty"),
         (IDENTITY, None, "no identity.json"),
         (IDENTITY, Some(""), "damaged"),
-        (IDENTITY, Some("{\"format_version\": 1}"), "damaged"),
+        (IDENTITY, Some("{\"format_version\": 2}"), "damaged"),
     ] {
         let root = tempfile::tempdir().unwrap();
         initialise(root.path());
@@ -77,8 +102,7 @@ impl Disks {
 
     fn start(&self, names: &str) -> DataDirs {
         let mut dirs = self.open(names).unwrap();
-        fs::write(dirs.metadata_path(), "topics").unwrap();
-        dirs.mark_initialised().unwrap();
+        finish_start(&mut dirs);
         dirs
     }
 
@@ -93,12 +117,12 @@ impl Disks {
 #[test]
 fn directories_may_be_added_reordered_and_renamed() {
     let disks = Disks::with("a");
-    let cluster_id = disks.start("b,a").cluster_id().to_owned();
+    let cluster_id = disks.start("b,a").cluster_id();
     fs::rename(disks.path("a"), disks.path("x")).unwrap();
     fs::rename(disks.path("b"), disks.path("y")).unwrap();
     let dirs = disks.start("c,y,x");
     assert_eq!(dirs.cluster_id(), cluster_id);
-    assert!(dirs.metadata_path().ends_with("x/metadata.redb"));
+    assert!(dirs.metadata_path().unwrap().ends_with("x/metadata.redb"));
     drop(dirs);
     disks.refuses("x,c", "/y\" is missing");
     disks.refuses("y,c", "/x\", which lists the topics");

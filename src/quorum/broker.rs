@@ -1,0 +1,263 @@
+//! A broker's dealings with the quorum: it registers, sends heartbeats, passes its shards' commands on, and
+//! hands them the committed metadata.
+
+use std::cell::{Cell, OnceCell};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use kafka_protocol::ResponseError;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+
+use super::finder::{Finder, Link};
+use super::leader::{MAX_COMMANDS_PER_ENTRY, is_urgent};
+use super::messages::{Answer, Heartbeat, Question};
+use super::node::Node;
+use super::{BrokerSetup, Notice, Phase};
+use crate::controller::{Command, Refusal, Reply};
+use crate::mailbox::ControlEnd;
+use crate::metadata::{BrokerState, Image, Registration};
+use crate::types::{BrokerEpoch, BrokerId};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// The whole image may be large.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+pub(super) struct Broker<'a> {
+    node: &'a Node,
+    finder: &'a Finder,
+    registration: Registration,
+    clean_stop: Option<BrokerEpoch>,
+    phase: watch::Receiver<Phase>,
+    epoch: OnceCell<BrokerEpoch>,
+    /// When every shard had last answered a pulse.
+    progressed: Cell<Instant>,
+    /// For commands that are not urgent, each of which takes a connection.
+    turns: Semaphore,
+}
+
+/// Whether carrying it out twice does no harm.
+fn is_repeatable(command: &Command) -> bool {
+    is_urgent(command) || matches!(command, Command::AllocateProducerIds | Command::DescribeQuorum)
+}
+
+impl<'a> Broker<'a> {
+    pub(super) fn new(
+        node: &'a Node,
+        finder: &'a Finder,
+        BrokerSetup { registration, clean_stop, mailboxes }: BrokerSetup,
+        phase: watch::Receiver<Phase>,
+    ) -> (Self, ControlEnd) {
+        let (epoch, progressed) = (OnceCell::new(), Instant::now().into());
+        let turns = Semaphore::new(MAX_COMMANDS_PER_ENTRY);
+        (Self { node, finder, registration, clean_stop, phase, epoch, progressed, turns }, mailboxes)
+    }
+
+    /// Ends only with an error.
+    pub(super) async fn run(&self, mailboxes: ControlEnd, tell: &impl Fn(Notice)) -> Result<()> {
+        let live = async {
+            let (epoch, log_end) = self.register().await?;
+            let serve = async {
+                self.node.feed.wait_for(|committed| committed.log_end >= log_end).await;
+                if self.node.config.cluster.is_alone() {
+                    self.take_sole_charge().await;
+                }
+                self.publish(&mailboxes)?;
+                tell(Notice::Registered { epoch, cluster_id: self.node.wait_for_cluster_id().await });
+                let ready = async {
+                    self.node.feed.wait_for(|committed| committed.image.is_live(self.registration.id)).await;
+                    tell(Notice::Ready);
+                    Ok(())
+                };
+                tokio::try_join!(self.serve_shards(mailboxes), ready)
+            };
+            tokio::try_join!(serve, self.send_heartbeats(epoch))
+        };
+        tokio::try_join!(live, self.fetch_metadata()).map(drop)
+    }
+
+    /// Also gives the log end from which the metadata has the registration.
+    async fn register(&self) -> Result<(BrokerEpoch, u64)> {
+        let command =
+            Command::Register { registration: self.registration.clone(), clean_stop: self.clean_stop };
+        let (question, limit) = (Question::Command(command), self.call_timeout());
+        loop {
+            match timeout(limit, self.finder.call(&question, true)).await {
+                Ok(Some((Reply::Registered(epoch), log_end))) => {
+                    return Ok((*self.epoch.get_or_init(|| epoch), log_end));
+                }
+                Ok(Some((Reply::Refused(refusal), _))) => {
+                    bail!("the controller does not register this broker: {}", refusal.message)
+                }
+                _ if self.finder.leader.borrow().is_some() => {
+                    tracing::warn!("waiting for the controller to register this broker");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Without a controller listener there are no sessions: this broker is live, and no other can be.
+    async fn take_sole_charge(&self) {
+        let image = self.node.feed.image();
+        for broker in image.brokers().map(|broker| broker.id) {
+            let state = if broker == self.registration.id { BrokerState::Live } else { BrokerState::Fenced };
+            if let Some((epoch, _)) = image.standing(broker) {
+                self.call(Command::SetBrokerState { broker, epoch, state }).await;
+            }
+        }
+    }
+
+    /// An image in which this process is not the broker never reaches the shards.
+    fn publish(&self, mailboxes: &ControlEnd) -> Result<u64> {
+        let (id, image) = (self.registration.id, self.node.feed.image());
+        match image.broker(id) {
+            Some(current) if current.incarnation == self.registration.incarnation => {}
+            Some(_) => bail!(
+                "another process has registered as node {id} while this one was silent: give each its own node.id"
+            ),
+            None => bail!("broker {id} was removed from the cluster: start it again if it is to rejoin"),
+        }
+        let version = image.version();
+        mailboxes.publish(image);
+        Ok(version)
+    }
+
+    async fn serve_shards(&self, mut mailboxes: ControlEnd) -> Result<()> {
+        let (feed, cluster) = (&self.node.feed, &self.node.config.cluster);
+        let mut published = self.publish(&mailboxes)?;
+        let mut pulses = interval(cluster.heartbeat_interval);
+        pulses.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut calls, mut has_shards) = (FuturesUnordered::new(), true);
+        loop {
+            let mut finished = None;
+            tokio::select! {
+                _ = feed.wait_for(|committed| committed.image.version() > published) => {}
+                commands = mailboxes.receive(MAX_COMMANDS_PER_ENTRY), if has_shards => {
+                    has_shards = !commands.is_empty();
+                    for (command, caller) in commands {
+                        calls.push(async move { (caller, self.call(command).await) });
+                    }
+                }
+                Some(call) = calls.next() => finished = Some(call),
+                _ = pulses.tick(), if !cluster.is_alone() => if mailboxes.pulse() {
+                    self.progressed.set(Instant::now());
+                },
+            }
+            if feed.image().version() > published {
+                published = self.publish(&mailboxes)?;
+            }
+            if let Some((caller, reply)) = finished {
+                mailboxes.reply(caller, reply);
+            }
+        }
+    }
+
+    /// A node that is alone waits only for its own disk.
+    fn call_timeout(&self) -> Duration {
+        if self.node.config.cluster.is_alone() { Duration::MAX } else { CALL_TIMEOUT }
+    }
+
+    /// The reply comes once the feed shows the change.
+    async fn call(&self, command: Command) -> Reply {
+        let call = async {
+            let _turn = if is_urgent(&command) { None } else { self.turns.acquire().await.ok() };
+            let repeatable = is_repeatable(&command);
+            let (reply, log_end) = self.finder.call(&Question::Command(command), repeatable).await?;
+            self.node.feed.wait_for(|committed| committed.log_end >= log_end).await;
+            Some(reply)
+        };
+        let cause = match timeout(self.call_timeout(), call).await {
+            Ok(Some(reply)) => return reply,
+            Ok(None) => "The controller lost its quorum, or its connection, during this change.".to_owned(),
+            Err(_) => format!("The controller quorum did not answer within {} s.", CALL_TIMEOUT.as_secs()),
+        };
+        let message = format!(
+            "{cause} A change may still take effect. Check that a majority of the voters is running."
+        );
+        Reply::Refused(Refusal::new(ResponseError::RequestTimedOut, message))
+    }
+
+    /// The controller takes a closed connection for a sign of death, so one is kept until the next works.
+    async fn send_heartbeats(&self, epoch: BrokerEpoch) -> Result<()> {
+        let cluster = &self.node.config.cluster;
+        if cluster.is_alone() {
+            return Ok(());
+        }
+        let (mut phase, mut _failed) = (self.phase.clone(), None);
+        loop {
+            let mut link = self.finder.find().await;
+            loop {
+                let is_serving = *phase.borrow_and_update() == Phase::Serving;
+                if !is_serving {
+                    self.progressed.set(Instant::now());
+                }
+                if self.progressed.get().elapsed() < 2 * cluster.heartbeat_interval {
+                    let heartbeat = Heartbeat {
+                        from: self.node.id,
+                        epoch,
+                        is_serving,
+                        log_end: self.node.feed.log_end(),
+                    };
+                    let answer =
+                        timeout(cluster.election_timeout, link.ask(Question::Heartbeat(heartbeat))).await;
+                    if !matches!(answer, Ok(Answer::Reply { .. })) {
+                        break;
+                    }
+                    _failed = None;
+                }
+                tokio::select! {
+                    () = sleep(cluster.heartbeat_interval) => {}
+                    Ok(()) = phase.changed() => {}
+                    () = link.broken() => break,
+                }
+            }
+            _failed = Some::<Link>(link);
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// A broker that is no voter keeps no metadata on disk, and gets it from the leader.
+    async fn fetch_metadata(&self) -> Result<()> {
+        let (feed, mut leader) = (&self.node.feed, self.finder.leader.subscribe());
+        if self.node.config.cluster.is_controller {
+            return Ok(());
+        }
+        loop {
+            let mut link = self.finder.find().await;
+            leader.mark_unchanged();
+            loop {
+                let answer = tokio::select! {
+                    answer = timeout(FETCH_TIMEOUT, link.ask(Question::Fetch(feed.log_end()))) => answer,
+                    // The heartbeats have found another, so this one may hang.
+                    _ = leader.changed() => break,
+                };
+                let Ok(Answer::Update(update)) = answer else { break };
+                feed.take(update)
+                    .context("the controller's metadata does not continue this broker's: restart it")?;
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Has the controller move this broker's leaderships to others. Tells whether it did.
+    pub(super) async fn hand_over(&self) -> bool {
+        let (broker, image) = (self.registration.id, self.node.feed.image());
+        let Some(&epoch) = self.epoch.get().filter(|_| has_successor(&image, broker)) else { return false };
+        let stopping = Command::SetBrokerState { broker, epoch, state: BrokerState::Stopping };
+        let is_done = matches!(timeout(HAND_OVER_TIMEOUT, self.call(stopping)).await, Ok(Reply::Done));
+        if !is_done {
+            tracing::warn!(
+                "stopping without handing partitions over, since the controller quorum does not answer"
+            );
+        }
+        is_done
+    }
+}
+
+fn has_successor(image: &Image, broker: BrokerId) -> bool {
+    image.is_live(broker) && image.brokers().any(|other| other.id != broker && image.is_live(other.id))
+}
