@@ -18,6 +18,7 @@ mod idempotence;
 mod layers;
 mod log_dirs;
 mod produce;
+mod quorum;
 mod retention;
 mod routing;
 mod settings;

@@ -44,7 +44,7 @@ impl Broker {
     }
 
     /// Has its ports and its directory, but no process yet.
-    pub(super) fn prepare(disk_bytes: Option<u64>) -> Broker {
+    pub(crate) fn prepare(disk_bytes: Option<u64>) -> Broker {
         let mut broker =
             Broker { process: None, dir: temp_dir(), claim: claim_ports(), settings: Vec::new(), disk_bytes };
         let disk = broker.dir.path().join("disk");
