@@ -75,6 +75,7 @@ def run_once(rig: Rig, cluster: Cluster, turn: Turn) -> Run:
     retried = errors["retried"]
     figures = {
         "gap_ms": gap["milliseconds"],
+        "ack_max_ms": result["latency_ns"]["ack"]["max"] / 1e6,
         "e2e_max_ms": result["latency_ns"]["e2e"]["max"] / 1e6,
         "partitions": result["settings"]["partitions"],
         "leader_changes": errors["leader_changes"],

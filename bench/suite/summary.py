@@ -31,6 +31,7 @@ FIGURES = {
 }
 FAILOVER_FIGURES = {
     "gap_ms": "Longest gap in a partition's acknowledgements, ms",
+    "ack_max_ms": "Longest wait for an acknowledgement, backlog included, ms",
     "e2e_max_ms": "Longest end-to-end latency, ms",
     "partitions": "Partitions",
     "leader_changes": "Leader changes",

@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use super::common::broker::Broker;
-use super::common::wait_until;
 use super::fake_broker::{FakeBroker, Fault, OUTAGE};
 use super::{Run, TWENTY_REQUESTS, with_fault};
 
 const REPLICATED: &str = "--replication-factor 2";
+/// The first batch is known to be acknowledged before the second, which meets the fault, is sent.
+const ONE_AT_A_TIME: &str = "--replication-factor 2 --in-flight 1";
 
 impl Run {
     #[track_caller]
@@ -35,24 +36,24 @@ fn a_replicated_topic_gets_its_min_isr_and_idempotent_producers() {
 #[test]
 fn the_partitions_of_a_dead_bootstrap_node_are_followed_without_a_duplicate() {
     let broker = FakeBroker::start(Fault::Crash);
-    let run = Run::against(&broker.address(), &format!("{TWENTY_REQUESTS} {REPLICATED}")).exits_with(0);
+    let run = Run::against(&broker.address(), &format!("{TWENTY_REQUESTS} {ONE_AT_A_TIME}")).exits_with(0);
     run.read_back(60);
     assert_eq!(run.number("/latency_ns/ack/count"), 20, "a request is timed once, however often it is sent");
     assert_eq!(run.number("/errors/leader_changes"), 1);
     assert!(run.number("/errors/retried/unanswered_batches") > 0 && run.is_marked("retried"));
-    assert!(run.gap_ms() >= OUTAGE.as_millis() - 10);
+    assert!(run.gap_ms() >= OUTAGE.as_millis());
     assert_eq!(broker.state().topic, None, "the surviving node was asked to delete the topic");
 }
 
 #[test]
 fn a_new_leader_that_stores_a_repeated_batch_again_fails_the_run() {
-    let run = with_fault(Fault::CrashAndForgetProducers, REPLICATED).exits_with(3);
+    let run = with_fault(Fault::CrashAndForgetProducers, ONE_AT_A_TIME).exits_with(3);
     assert_eq!(run.integrity(), [0, 3, 0, 0]);
 }
 
 #[test]
 fn a_new_leader_without_an_acknowledged_batch_fails_the_run() {
-    let run = with_fault(Fault::CrashAndForgetBatches, REPLICATED).exits_with(1);
+    let run = with_fault(Fault::CrashAndForgetBatches, ONE_AT_A_TIME).exits_with(1);
     run.says("OutOfOrderSequenceNumber [45], which cannot be retried");
 }
 
@@ -68,10 +69,10 @@ fn a_request_is_split_when_one_of_its_partitions_moves() {
 
 #[test]
 fn healthy_partitions_do_not_hide_the_gap_of_one_that_refuses_for_a_while() {
-    let flags = format!("--rate 200 --duration 1s --producers 1 --partitions 2 {REPLICATED}");
+    let flags = format!("--rate 200 --duration 1s --producers 1 --partitions 2 {ONE_AT_A_TIME}");
     let run = Run::against(&FakeBroker::start(Fault::TooFewReplicas).address(), &flags).exits_with(0);
     run.read_back(1600);
-    assert!(run.gap_ms() >= OUTAGE.as_millis() - 10);
+    assert!(run.gap_ms() >= OUTAGE.as_millis());
     assert!(run.number("/errors/retried/batches/NotEnoughReplicas [19]") > 0);
 }
 
@@ -109,12 +110,16 @@ fn ten_thousand_partitions_are_created_in_steps_and_followed() {
 #[test]
 fn idempotent_producers_outlast_a_restart_of_corelog() {
     let mut broker = Broker::start(&[]);
-    let mut run = Run::against(&broker.address(), "quiet --rate 200 --duration 3s --idempotent true");
-    run.await_measuring();
-    let written_bytes = broker.written_bytes();
-    wait_until("a write", || broker.written_bytes() > written_bytes);
-    broker.kill();
-    broker.restart(&[]);
-    let run = run.exits_with(0);
-    run.read_back(600);
+    // On a machine so slow that the run ended before the kill, a longer one is tried.
+    let met_the_restart = [2, 8, 32].into_iter().any(|seconds| {
+        let flags = format!("quiet --rate 200 --duration {seconds}s --idempotent true --keep-topic");
+        let mut run = Run::against(&broker.address(), &flags);
+        run.await_measuring();
+        broker.kill();
+        broker.restart(&[]);
+        let run = run.exits_with(0);
+        run.read_back(200 * seconds);
+        run.is_marked("retried")
+    });
+    assert!(met_the_restart);
 }

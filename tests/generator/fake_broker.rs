@@ -58,7 +58,7 @@ pub(crate) enum Fault {
     CrashAndForgetBatches,
     /// After it, node 1 leads partition 0. Node 0 refuses it, but its Metadata never shows the change.
     HandOver,
-    /// After it, partition 0 refuses batches for `OUTAGE`.
+    /// Refuses it, and all after it for `OUTAGE`.
     TooFewReplicas,
 }
 
@@ -264,7 +264,7 @@ impl FakeBroker {
         let mut outcomes = Vec::new();
         // Kafka too answers a request's partitions in an order of its own.
         for data in topic.partition_data.iter().rev() {
-            if let Some(error) = self.refusal(&state, node, data.index) {
+            if let Some(error) = self.refusal(&mut state, node, data.index) {
                 let outcome = PartitionProduceResponse::default().with_index(data.index);
                 outcomes.push(outcome.with_error_code(error.code()));
                 continue;
@@ -285,12 +285,13 @@ impl FakeBroker {
         ProduceResponse::default().with_responses(vec![topic])
     }
 
-    fn refusal(&self, state: &State, node: i32, partition: i32) -> Option<ResponseError> {
+    fn refusal(&self, state: &mut State, node: i32, partition: i32) -> Option<ResponseError> {
         if !self.leads(state, node, partition) {
             return Some(ResponseError::NotLeaderOrFollower);
         }
-        let is_out = partition == 0 && state.struck_at.is_some_and(|at| at.elapsed() < OUTAGE);
-        (self.fault == Fault::TooFewReplicas && is_out).then_some(ResponseError::NotEnoughReplicas)
+        let is_out = (self.fault, partition, state.partitions[0].received) == (Fault::TooFewReplicas, 0, 1)
+            && state.struck_at.get_or_insert_with(Instant::now).elapsed() < OUTAGE;
+        is_out.then_some(ResponseError::NotEnoughReplicas)
     }
 
     fn strike(&self, state: &mut State) {
