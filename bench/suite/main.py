@@ -212,8 +212,14 @@ def with_footprint(rig: Rig, summary: Summary) -> Summary:
 
 
 def with_study(rig: Rig, name: str, summary: Summary) -> Summary:
+    """A broker that --brokers leaves out keeps its earlier runs, which are marked."""
     setting = describe_setting(rig, name != "compaction")
-    study = Study(today(), command_line(), setting, MEASURES[name](rig))
+    runs = MEASURES[name](rig)
+    measured = {*rig.options.brokers, *(run.broker for run in runs)}
+    for run in summary.studies[name].runs if name in summary.studies else []:
+        if run.broker not in measured:
+            runs.append(replace(run, marks=sorted({*run.marks, "measured_earlier"})))
+    study = Study(today(), command_line(), setting, runs)
     studies = summary.studies | {name: study}
     return replace(summary, studies={name: studies[name] for name in STUDIES if name in studies})
 
