@@ -154,14 +154,16 @@ impl<E: Env> Store<E> {
 
     async fn park(&self, partitions: &[Rc<Partition>], at_once: usize) -> Result<()> {
         let parked = for_each(partitions, at_once, async |partition| {
+            let cuts = partition.inner.borrow().state.cuts;
             let end = self.segments.park(partition).await?;
             self.settle(partition);
-            Ok((partition, end))
+            Ok((partition, end, cuts))
         })
         .await?;
-        for (partition, end) in parked {
+        for (partition, end, cuts) in parked {
             let mut inner = partition.inner.borrow_mut();
-            inner.active = inner.state.next_offset != end;
+            // After a cut, new batches may end at the same offset.
+            inner.active = inner.state.next_offset != end || inner.state.cuts != cuts;
         }
         let is_active = |partition: &Rc<Partition>| partition.is_online() && partition.inner.borrow().active;
         self.schedule.active.borrow_mut().retain(is_active);

@@ -114,6 +114,10 @@ impl<'a, E: Env> Pass<'a, E> {
                 last_record: state.committed + -1,
             }
         };
+        if pass.expired_stretches > 0 {
+            let purged = &mut partition.inner.borrow_mut().state.purged;
+            *purged = pass.young_tombstones.max(*purged);
+        }
         // The writer is done with those segments after this, and a crash finds them closed.
         store.save(partition).await?;
         while pass.table.grow() {

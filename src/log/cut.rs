@@ -114,12 +114,12 @@ impl<E: Env> Store<E> {
         let (state, offset) = (&mut inner.state, end.offset);
         let known_producers = state.producers.len();
         if matches!(cut, Cut::RestartAt(_)) || end.closed == 0 && end.open.size_bytes == 0 {
-            (state.start, state.committed, state.cleaned) = (offset, offset, offset);
+            (state.start, state.committed, state.cleaned, state.purged) = (offset, offset, offset, offset);
             state.epochs.clear();
             state.tombstones.clear();
             state.producers.expire(i64::MAX);
         } else {
-            for kept in [&mut state.start, &mut state.committed, &mut state.cleaned] {
+            for kept in [&mut state.start, &mut state.committed, &mut state.cleaned, &mut state.purged] {
                 *kept = offset.min(*kept);
             }
             state.epochs.retain(|&(_, first)| first < offset);

@@ -29,8 +29,8 @@ pub(super) fn partition_dir(root: &Path, id: PartitionId) -> PathBuf {
     partitions_dir(root).join(id.to_string())
 }
 
-/// Names a segment's files. Each rewrite of a segment has a higher revision, so a name never changes its
-/// meaning, and nothing that is cached under it goes stale.
+/// Names a segment's files. Each rewrite of a segment has a higher revision, so nothing that is cached
+/// under a name goes stale while the file is there and the log is not cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct SegmentName {
     pub(super) base: Offset,

@@ -190,6 +190,16 @@ impl Partition {
         inner.commit();
     }
 
+    /// Tombstones before this offset may be gone.
+    pub(crate) fn purged_offset(&self) -> Offset {
+        self.inner.borrow().state.purged
+    }
+
+    /// For an empty log that is about to become a copy of one with this `purged_offset`.
+    pub(crate) fn inherit_purged_offset(&self, purged: Offset) {
+        self.inner.borrow_mut().state.purged = purged;
+    }
+
     pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.inner.borrow().state.epochs.last().map(|&(epoch, _)| epoch)
     }
@@ -250,6 +260,10 @@ impl Partition {
     /// As `watch`, for a move of any of its offsets.
     pub(crate) fn watch_closely(&self, watcher: &Rc<Watcher>, number: u32) {
         self.inner.borrow_mut().replicators.add(watcher, number);
+    }
+
+    pub(crate) fn stop_watching_closely(&self, watcher: &Rc<Watcher>, number: u32) {
+        self.inner.borrow_mut().replicators.remove(watcher, number);
     }
 
     /// Has those who wait for the committed offset look again.
@@ -315,7 +329,7 @@ impl Inner {
         let end = self.state.next_offset;
         self.tail.iter_mut().for_each(|batch| batch.next_offset = end);
         (self.durable, self.rewritten, self.saved_start) = (end, end, self.state.start);
-        (self.edition, self.untidy, self.replicated) = (self.edition + 1, true, Replicated::default());
+        (self.edition, self.untidy) = (self.edition + 1, true);
     }
 
     /// As `State::replace`. The old files are left for a sweep.

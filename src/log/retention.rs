@@ -92,6 +92,10 @@ impl<E: Env> Store<E> {
             self.roll(partition);
         }
         self.save(partition).await?;
+        // A rewritten segment cannot be cut in the middle, so it holds only what never is.
+        if end > partition.committed_offset() {
+            return Ok(());
+        }
         let mark = self.last_mark(partition, &oldest, |mark| mark.position <= excess_bytes).await?;
         let mut scanner = self.chore_scanner(partition, &oldest, mark).await?;
         let mut pacer = Pacer::new(self, partition);

@@ -35,6 +35,8 @@ pub(super) struct State {
     /// The stretches before `cleaned` whose tombstones have to stay for now, oldest first: where each starts,
     /// and when it was first compacted.
     pub(super) tombstones: Vec<(Offset, i64)>,
+    /// Tombstones before this may be gone.
+    pub(super) purged: Offset,
     /// Oldest first. The last one is open.
     pub(super) segments: Vec<Segment>,
     /// The first offset of each epoch that has records, in order.

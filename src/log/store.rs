@@ -284,7 +284,7 @@ impl<E: Env> Store<E> {
         Ok(())
     }
 
-    fn admit_bytes(&self, size_bytes: usize, now_ms: i64) -> std::result::Result<(), Refusal> {
+    pub(super) fn admit_bytes(&self, size_bytes: usize, now_ms: i64) -> std::result::Result<(), Refusal> {
         let Segments { space, env, options, .. } = &self.segments;
         space.active_partitions.set(self.schedule.active_count());
         if space.admit(env, options, size_bytes, now_ms) { Ok(()) } else { Err(Refusal::DiskFull) }

@@ -60,6 +60,7 @@ impl<E: Env> Store<E> {
             SegmentName::parse(name)
         {
             self.segments.close_file(id, segment);
+            self.reader.indexes.forget(id, segment);
             let mut size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
             if size_bytes > step_bytes && kind == files::SEGMENT {
                 // A part of a segment must never pass for a whole one.

@@ -17,6 +17,11 @@ impl<E: Env> Store<E> {
         state.as_ref().map_or(0, State::size_bytes)
     }
 
+    /// Whether an append of this size would find room on the disk.
+    pub(crate) fn has_space_for(&self, size_bytes: usize) -> bool {
+        self.admit_bytes(size_bytes, self.segments.env.wall_ms()).is_ok()
+    }
+
     /// The free space that appends may use.
     pub(crate) fn spare_bytes(&self) -> u64 {
         let options = &self.segments.options;

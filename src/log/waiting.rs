@@ -42,6 +42,10 @@ impl Watchers {
         self.0.push((Rc::downgrade(watcher), number));
     }
 
+    pub(super) fn remove(&mut self, watcher: &Rc<Watcher>, number: u32) {
+        self.0.retain(|known| (known.0.as_ptr(), known.1) != (Rc::as_ptr(watcher), number));
+    }
+
     #[inline]
     pub(super) fn tell(&mut self) {
         while let Some((watcher, number)) = self.0.pop() {

@@ -91,6 +91,8 @@ pub(crate) struct Marks {
     pub(crate) start: Offset,
     pub(crate) committed: Offset,
     pub(crate) everywhere: Offset,
+    /// Tombstones before this may be gone.
+    pub(crate) purged: Offset,
 }
 
 impl Hello {

@@ -80,6 +80,10 @@ impl Homes {
         self.by_partition.get(&id).is_some_and(|home| home.may_have_files)
     }
 
+    pub(super) fn is_held(&self, id: PartitionId) -> bool {
+        self.by_partition.get(&id).is_some_and(|home| home.is_held)
+    }
+
     pub(super) fn all(&self) -> Vec<PartitionId> {
         self.by_partition.keys().copied().collect()
     }

@@ -10,6 +10,7 @@ mod commons;
 mod connection;
 mod coordinator;
 mod fetch_session;
+mod handover;
 mod input;
 mod link;
 mod overtaking;

@@ -14,10 +14,12 @@ use crate::protocol::TopicRef;
 use crate::record::Header;
 
 const MAX_REMEMBERED: usize = 1024;
+/// Well above the two minutes for which clients retry a batch by default.
+const REMEMBERED_MS: i64 = 10 * 60 * 1000;
 
-/// The least refused sequence, by a hash of producer, producer epoch and partition.
+/// The least refused sequence and when it was, by a hash of producer, producer epoch and partition.
 #[derive(Default)]
-pub(super) struct Refused(RefCell<BTreeMap<u64, i32>>);
+pub(super) struct Refused(RefCell<BTreeMap<u64, (i32, i64)>>);
 
 fn key(topic: &TopicRef, index: i32, batch: &Header) -> u64 {
     FixedState::default().hash_one((topic, index, batch.producer_id(), batch.producer_epoch()))
@@ -25,12 +27,12 @@ fn key(topic: &TopicRef, index: i32, batch: &Header) -> u64 {
 
 impl Refused {
     /// Returns false if there is no room, and the connection has to end.
-    pub(super) fn note(&self, topic: &TopicRef, index: i32, batch: &Header) -> bool {
+    pub(super) fn note(&self, topic: &TopicRef, index: i32, batch: &Header, now_ms: i64) -> bool {
         let mut refused = self.0.borrow_mut();
         if refused.len() == MAX_REMEMBERED {
             return false;
         }
-        let least = refused.entry(key(topic, index, batch)).or_insert(i32::MAX);
+        let (least, _) = refused.entry(key(topic, index, batch)).or_insert((i32::MAX, now_ms));
         *least = batch.base_sequence().min(*least);
         true
     }
@@ -42,14 +44,18 @@ impl Refused {
         index: i32,
         batch: &Header,
         log: &Partition,
+        now_ms: i64,
     ) -> Option<i32> {
         let mut refused = self.0.borrow_mut();
         if refused.is_empty() {
             return None;
         }
         let key = key(topic, index, batch);
-        let least = *refused.get(&key)?;
-        if least < batch.base_sequence() && !log.knows_producer(batch.producer_id()?) {
+        let (least, at_ms) = *refused.get(&key)?;
+        if now_ms - at_ms < REMEMBERED_MS
+            && least < batch.base_sequence()
+            && !log.knows_producer(batch.producer_id()?)
+        {
             return Some(least);
         }
         refused.remove(&key);

@@ -5,10 +5,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
 use super::Shard;
@@ -17,17 +15,12 @@ use super::routes::Routes;
 use crate::config::{ThrottledReplicas, TopicConfig};
 use crate::env::Env;
 use crate::env::wait::Signal;
-use crate::log;
 use crate::metadata::{Image, Partition, Topic};
 use crate::replica::{Leadership, Throttles};
 use crate::types::PartitionId;
 
 const THROTTLE_LISTS: [&str; 2] =
     ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
-/// How often to ask for a partition that another shard has yet to let go.
-const HANDOVER_POLL: Duration = Duration::from_millis(5);
-const RETRY: Duration = Duration::from_secs(1);
-const PARTITIONS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Replicas {
@@ -35,11 +28,11 @@ pub(super) struct Replicas {
     /// Those that lead and have followers.
     pub(super) leading: RefCell<BTreeMap<PartitionId, Rc<Replica>>>,
     /// Ours by the metadata, but still held by a shard or being removed.
-    awaited: RefCell<BTreeSet<PartitionId>>,
+    pub(super) awaited: RefCell<BTreeSet<PartitionId>>,
     /// No longer ours, and still in their stores.
-    leaving: RefCell<Vec<Rc<Replica>>>,
+    pub(super) leaving: RefCell<Vec<Rc<Replica>>>,
     /// No longer this broker's, each with its directory.
-    unwanted: RefCell<Vec<(PartitionId, usize)>>,
+    pub(super) unwanted: RefCell<Vec<(PartitionId, usize)>>,
     changes: Cell<u64>,
     /// Notified after each of those, when there is more to do, and when replication stops.
     pub(super) changed: Signal,
@@ -109,7 +102,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// As `settle`, by the newest image.
-    fn settle_anew(&self, ids: impl IntoIterator<Item = PartitionId>) {
+    pub(super) fn settle_anew(&self, ids: impl IntoIterator<Item = PartitionId>) {
         self.reconcile();
         let image = self.routes.borrow().image.clone();
         let ids = Vec::from_iter(ids);
@@ -154,7 +147,7 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    fn remove_if_free(&self, id: PartitionId, image_version: u64) {
+    pub(super) fn remove_if_free(&self, id: PartitionId, image_version: u64) {
         let directory = self.commons.homes().take_unwanted(id, image_version);
         self.replicas.unwanted.borrow_mut().extend(directory.map(|directory| (id, directory)));
     }
@@ -227,72 +220,6 @@ impl<E: Env> Shard<E> {
         };
         let found = self.commons.homes().all();
         self.settle_anew(found.into_iter().filter(is_known));
-    }
-
-    /// Opens the partitions that other shards let go, until replication stops.
-    pub(super) async fn take_over(&self) {
-        let awaited = &self.replicas.awaited;
-        while self.has_work(|| !awaited.borrow().is_empty()).await {
-            self.env.sleep(HANDOVER_POLL).await;
-            self.settle_anew(awaited.take());
-        }
-    }
-
-    /// Lets go of the partitions that are no longer this shard's, until replication stops.
-    pub(super) async fn hand_over(&self) {
-        let leaving = &self.replicas.leaving;
-        while self.has_work(|| !leaving.borrow().is_empty()).await {
-            let replicas = leaving.take();
-            if let Err(error) = self.let_go(&replicas).await {
-                if self.replication.is_stopping() {
-                    return;
-                }
-                tracing::warn!("cannot hand over partitions, and will try again: {error}");
-                leaving.borrow_mut().extend(replicas);
-                self.env.sleep(RETRY).await;
-                continue;
-            }
-            let version = self.reconcile();
-            let image = self.routes.borrow().image.clone();
-            for id in replicas.iter().map(|replica| replica.log.id()) {
-                self.commons.homes().put_back(id);
-                let assigned =
-                    image.topic_by_id(id.topic).and_then(|it| it.partitions.get(id.index as usize));
-                if assigned.is_none_or(|assigned| assigned.shard_on(self.config.node_id).is_none()) {
-                    self.remove_if_free(id, version);
-                }
-            }
-            self.replicas.changed.notify();
-        }
-    }
-
-    async fn let_go(&self, replicas: &[Rc<Replica>]) -> Result<(), log::Error> {
-        let each = stream::iter(replicas).map(|replica| self.stores.of(replica).let_go(&replica.log));
-        each.buffer_unordered(PARTITIONS_AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-            .into_iter()
-            .try_for_each(|it| it)?;
-        for directory in BTreeSet::from_iter(replicas.iter().map(|replica| replica.directory)) {
-            self.stores.all()[directory].clear_journal().await?;
-        }
-        Ok(())
-    }
-
-    /// Removes the files of the partitions that are no longer this broker's, until replication stops.
-    pub(super) async fn remove_unwanted(&self) {
-        let unwanted = &self.replicas.unwanted;
-        while self.has_work(|| !unwanted.borrow().is_empty()).await {
-            let (id, directory) = unwanted.borrow_mut().pop().expect("there is one");
-            match self.stores.all()[directory].remove(id).await {
-                Ok(()) => self.commons.homes().forget(id),
-                Err(log::Error::Stopping) => {}
-                Err(error) => {
-                    tracing::warn!("{error}: it is no longer this broker's, and the next start tries again");
-                    self.commons.homes().put_back(id);
-                }
-            }
-        }
     }
 
     /// Waits until `is_ready`, which a change of the metadata may bring. False once replication stops.

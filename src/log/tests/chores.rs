@@ -14,7 +14,7 @@ use crate::env::Clock;
 use crate::env::sim::Sim;
 use crate::env::wait::race;
 use crate::log::error::Result;
-use crate::log::{Append, Compaction, Options, Policy, Refusal, files};
+use crate::log::{Append, Compaction, Options, Policy, Refusal, Replicated, files};
 use crate::record::testing;
 use crate::types::{LeaderEpoch, Offset, ProducerId};
 
@@ -88,6 +88,39 @@ fn a_tombstone_stays_for_its_time_across_a_restart_and_then_goes_with_nothing_wr
     rig.pass(seconds(7));
     rig.compact(0, &COMPACT).unwrap();
     assert_eq!(rig.offsets(0), [1, 3]);
+}
+
+#[test]
+fn a_tombstone_stays_until_every_replica_has_it() {
+    let rig = Rig::new(tiny_options());
+    rig.put(0, "a b -a c");
+    rig.compact(0, &COMPACT).unwrap();
+    rig.pass(seconds(60));
+    let partition = rig.partition(0).unwrap();
+    for (everywhere, kept, purged) in [(2, vec![1, 2, 3], 0), (4, vec![1, 3], 4)] {
+        partition.set_replicated(Replicated { in_sync: Offset(4), everywhere: Offset(everywhere) });
+        rig.run(rig.store.compact(&partition, &COMPACT)).unwrap();
+        assert_eq!((rig.offsets(0), partition.purged_offset()), (kept, Offset(purged)));
+    }
+}
+
+#[test]
+fn retention_leaves_a_segment_alone_until_all_of_it_is_committed() {
+    let rig = Rig::new(tiny_options());
+    (0..10).for_each(|_| _ = rig.append(0, batch(0, 1000)).unwrap());
+    let (partition, policy) = (rig.partition(0).unwrap(), Policy { retention_bytes: Some(2000), ..KEEP });
+    partition.set_replicated(Replicated::default());
+    let how = Append {
+        epoch: LeaderEpoch(3),
+        now_ms: 0,
+        segment_bytes: 1 << 20,
+        segment_ms: 1,
+        segment_jitter_ms: 0,
+    };
+    rig.store.append(&partition, batch(0, 1000), how).unwrap();
+    rig.run(rig.store.retain(&partition, &policy)).unwrap();
+    assert_eq!(partition.start_offset(), Offset(0));
+    assert_eq!(rig.retain(&policy), Offset(9));
 }
 
 #[test]

@@ -75,7 +75,7 @@ pub(in crate::shard) async fn handle<E: Env>(
                 batch = Box::pin(recompress(shard, &led.config, codec, batch)).await.map_err(rejected)?;
             }
             if let Some(head) = &idempotent
-                && let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition)
+                && let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition, now_ms)
             {
                 return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
             }
@@ -88,8 +88,8 @@ pub(in crate::shard) async fn handle<E: Env>(
             && error.is_retriable()
         {
             // On a new connection the client resends all in order.
-            must_reconnect |=
-                *error == ResponseError::KafkaStorageError || !link.refused.note(topic, index, head);
+            must_reconnect |= *error == ResponseError::KafkaStorageError
+                || !link.refused.note(topic, index, head, shard.env.wall_ms());
         }
         outcomes.push(appended.unwrap_or_else(|failure| failed(shard, link, topic, index, failure)));
         if count > 1 {

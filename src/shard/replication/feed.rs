@@ -40,6 +40,8 @@ pub(super) struct Feed<'a, E: Env, S> {
     run: BrokerEpoch,
     /// Subscriptions that have yet to be checked, oldest first.
     asked: RefCell<VecDeque<Follow>>,
+    /// Those that wait for newer metadata.
+    early: RefCell<Vec<Follow>>,
     slots: RefCell<HashMap<Ticket, Rc<Slot>>>,
     watcher: Rc<Watcher>,
     /// Those with more to send.
@@ -79,7 +81,8 @@ impl Slot {
 
     fn marks(&self) -> Marks {
         let (log, committed) = (&self.replica.log, self.replica.log.committed_offset());
-        Marks { start: log.start_offset(), committed, everywhere: log.replicated().everywhere.min(committed) }
+        let everywhere = log.replicated().everywhere.min(committed);
+        Marks { start: log.start_offset(), committed, everywhere, purged: log.purged_offset().min(committed) }
     }
 }
 
@@ -106,6 +109,7 @@ pub(in crate::shard) async fn serve<E: Env>(
             follower,
             run,
             asked: RefCell::default(),
+            early: RefCell::default(),
             slots: RefCell::default(),
             watcher: Rc::default(),
             ready: RefCell::default(),
@@ -138,6 +142,15 @@ fn greet<E: Env>(shard: &Shard<E>, client: &Link, frame: &[u8]) -> Result<(i16, 
             hello.leader, hello.cluster_id, config.node_id, shard.cluster_id
         ));
     }
+    let image = shard.mailbox.image();
+    if image.broker(hello.follower).is_none() {
+        return Err(format!("the leader does not know broker {} yet", hello.follower));
+    }
+    // One each way for every shard, and as many again that have yet to be found dead.
+    let limit = 4 * image.brokers().map(|broker| usize::from(broker.shards)).sum::<usize>();
+    if shard.replication.links.len() > limit {
+        return Err(format!("the leader's shard has {limit} connections to other brokers already"));
+    }
     Ok((version, hello))
 }
 
@@ -146,7 +159,8 @@ impl<E: Env, S: Stream> Feed<'_, E, S> {
         let mut input = self.wire.input(self.shard, MAX_MESSAGE_BYTES, rest);
         while let Some(frame) = self.wire.receive(&mut input).await
             && let Some((message, _)) = replication::decode(&frame.bytes)
-            && self.asked.borrow().len() + self.slots.borrow().len() < MAX_SUBSCRIPTIONS
+            && self.asked.borrow().len() + self.early.borrow().len() + self.slots.borrow().len()
+                < MAX_SUBSCRIPTIONS
         {
             match message {
                 ToLeader::Ping => {}
@@ -172,7 +186,10 @@ impl<E: Env, S: Stream> Feed<'_, E, S> {
     }
 
     fn drop_slot(&self, ticket: Ticket) {
-        self.slots.borrow_mut().remove(&ticket).inspect(|slot| slot.is_dropped.set(true));
+        if let Some(slot) = self.slots.borrow_mut().remove(&ticket) {
+            slot.is_dropped.set(true);
+            slot.replica.log.stop_watching_closely(&self.watcher, ticket);
+        }
     }
 
     pub(super) fn refuse(&self, slot: &Slot) {
@@ -185,25 +202,42 @@ impl<E: Env, S: Stream> Feed<'_, E, S> {
     async fn admit(&self) {
         let next = async |()| {
             self.wire.has_room().await.then_some(())?;
-            let follow = self.wire.until(&self.changed, || self.asked.borrow_mut().pop_front()).await?;
-            let is_known = || (self.shard.reconcile() >= follow.image_version).then_some(());
-            self.wire.until(&self.shard.replicas.changed, is_known).await?;
-            Some((follow, ()))
+            Some((self.wire.until(&self.changed, || self.asked.borrow_mut().pop_front()).await?, ()))
         };
         let check = async |follow: Follow| {
-            let ticket = follow.ticket;
-            if self.check(follow).await.is_none() {
+            let (ticket, replicas) = (follow.ticket, &self.shard.replicas);
+            let is_behind = self.shard.reconcile() < follow.image_version;
+            if is_behind && !replicas.get(follow.id).is_some_and(|replica| self.leads(&replica, follow.epoch))
+            {
+                self.early.borrow_mut().push(follow);
+            } else if self.check(follow).await.is_none() {
                 self.wire.send(&ToFollower::Refused(ticket));
             }
         };
-        stream::unfold((), &next).for_each_concurrent(PARTITIONS_AT_ONCE, &check).await;
+        join(stream::unfold((), &next).for_each_concurrent(PARTITIONS_AT_ONCE, &check), self.ask_again())
+            .await;
+    }
+
+    async fn ask_again(&self) {
+        let replicas = &self.shard.replicas;
+        let mut seen = replicas.changes();
+        while let Some(now) =
+            self.wire.until(&replicas.changed, || Some(replicas.changes()).filter(|&now| now != seen)).await
+        {
+            seen = now;
+            self.asked.borrow_mut().extend(self.early.take());
+            self.changed.notify();
+        }
+    }
+
+    fn leads(&self, replica: &Replica, epoch: LeaderEpoch) -> bool {
+        replica.leading(|it| it.epoch() == epoch && it.has_follower(self.follower)) == Some(true)
     }
 
     /// `None` if this shard does not lead the partition for that follower in that epoch.
     async fn check(&self, Follow { ticket, id, epoch, end, last_epoch, .. }: Follow) -> Option<()> {
         let replica = self.shard.replicas.get(id)?;
-        let leads =
-            || replica.leading(|it| it.epoch() == epoch && it.has_follower(self.follower)) == Some(true);
+        let leads = || self.leads(&replica, epoch);
         if !leads() || self.shard.stores.of(&replica).load(&replica.log).await.is_err() || !leads() {
             return None;
         }

@@ -6,10 +6,11 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use foldhash::HashMap;
-use futures_util::future::join5;
+use futures_util::future::{join3, join4};
 use futures_util::{StreamExt, stream};
 
 use super::source::Source;
@@ -26,6 +27,9 @@ use crate::shard::input::Input;
 use crate::shard::replica::Term;
 use crate::types::{LeaderEpoch, Offset};
 
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+
 pub(super) struct Subscriptions<'a, E: Env> {
     shard: &'a Shard<E>,
     source: &'a Source,
@@ -34,7 +38,7 @@ pub(super) struct Subscriptions<'a, E: Env> {
     next_ticket: Cell<Ticket>,
     watcher: Rc<Watcher>,
     jobs: RefCell<VecDeque<Job>>,
-    /// To be tried again with the next ping.
+    /// To be tried again.
     failed: RefCell<Vec<Term>>,
     /// The leader waits for a `Resume`, at the rate of this replica if it is still known.
     unpaid: Cell<Option<Option<Term>>>,
@@ -81,8 +85,8 @@ impl<'a, E: Env> Subscriptions<'a, E> {
     /// Returns when the connection has ended, and the jobs under way have.
     pub(super) async fn run(&self, input: Input<'_, E, E::Stream>) {
         let link = &self.wire.link;
-        let (pings, payments) = (link.while_open(self.ping()), link.while_open(self.pay()));
-        join5(self.listen(input), self.do_jobs(), self.report(), pings, payments).await;
+        let timed = link.while_open(join3(self.ping(), self.retry(), self.pay()));
+        join4(self.listen(input), self.do_jobs(), self.report(), timed).await;
     }
 
     fn add_job(&self, job: Job) {
@@ -217,6 +221,12 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         if records.from > log.appended_offset() || is_unchecked && log.last_epoch().is_some() {
             return Err(Setback::Cut(Cut::RestartAt(records.from)));
         }
+        if log.last_epoch().is_none() {
+            log.inherit_purged_offset(records.marks.purged);
+        } else if records.marks.purged > log.appended_offset().max(log.purged_offset()) {
+            // It was no replica for a while, or lost its end, and may have keys whose tombstones are gone.
+            return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
+        }
         let how = replica.how_to_append(slot.epoch, self.shard.env.wall_ms());
         while !batches.is_empty() {
             let head = record::verify(&batches).map_err(|damage| {
@@ -246,6 +256,7 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         let Some(slot) = self.slots.borrow_mut().remove(&ticket).filter(|slot| slot.term.holds()) else {
             return;
         };
+        slot.term.replica.log.stop_watching_closely(&self.watcher, ticket);
         match setback {
             Setback::Cut(cut) => self.add_job(Job::Subscribe(slot.term.clone(), Some(cut))),
             Setback::Failed => self.failed.borrow_mut().push(slot.term.clone()),
@@ -287,9 +298,22 @@ impl<'a, E: Env> Subscriptions<'a, E> {
 
     async fn ping(&self) {
         loop {
-            self.shard.env.sleep(PING_INTERVAL / 4).await;
+            self.shard.env.sleep(PING_INTERVAL).await;
             self.wire.send(&ToLeader::Ping);
-            self.failed.take().into_iter().for_each(|term| self.add_job(Job::Subscribe(term, None)));
+        }
+    }
+
+    async fn retry(&self) {
+        let mut rest = FIRST_RETRY;
+        loop {
+            self.shard.env.sleep(rest).await;
+            let mut failed = self.failed.take();
+            failed.retain(Term::holds);
+            rest = if failed.is_empty() { FIRST_RETRY } else { (2 * rest).min(LONGEST_RETRY) };
+            // The leader would only read and send what this disk has to refuse.
+            let has_space = |term: &mut Term| self.shard.stores.of(&term.replica).has_space_for(1);
+            failed.extract_if(.., has_space).for_each(|term| self.add_job(Job::Subscribe(term, None)));
+            self.failed.borrow_mut().extend(failed);
         }
     }
 
