@@ -52,7 +52,8 @@ def flags_of(rig: Rig, workload: str, name: str) -> dict[str, object]:
         **MANY_LOAD,
         "partitions": options.many_partitions,
         "warmup": milliseconds(warmup),
-        "timeout": milliseconds(options.time_limit),
+        # Shorter than the limit, so that the generator can say what it was waiting for.
+        "timeout": milliseconds(options.time_limit / 2),
         "keep_topic": True,
     }
 
