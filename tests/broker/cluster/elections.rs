@@ -67,14 +67,17 @@ fn a_kill_under_durability_write_costs_eligibility_and_the_last_leader_is_the_fa
 fn a_whole_cluster_returns_from_kill_9_with_all_that_it_acknowledged() {
     for durability in ["durability=sync", "durability=write"] {
         let mut cluster = Cluster::start(3, &[STEADY, &[durability]].concat());
-        let topic = cluster.create("t", &[&[1, 2, 3], &[2, 3], &[3]], &[MIN_ISR_2]);
-        (0..3).for_each(|index| write(&mut topic.partition(index), &["a"]));
+        let topics = [("three", &[1, 2, 3][..]), ("two", &[2, 3]), ("one", &[3])];
+        for (topic, replicas) in topics {
+            write(&mut cluster.create(topic, &[replicas], &[MIN_ISR_2]).partition(0), &["a"]);
+        }
         (1..=3).for_each(|id| cluster.kill(id));
         cluster.restart_all(&[1, 2, 3]);
-        cluster.wait_until_in_sync("t");
-        for index in 0..3 {
-            write(&mut cluster.leader("t", index), &["b"]);
-            assert_eq!(read(&mut cluster.leader("t", index)), ["a", "b"], "{durability}");
+        cluster.wait_for_brokers(&[1, 2, 3]);
+        for (topic, _) in topics {
+            cluster.wait_until_in_sync(topic);
+            write(&mut cluster.leader(topic, 0), &["b"]);
+            assert_eq!(read(&mut cluster.leader(topic, 0)), ["a", "b"], "{durability}, {topic}");
         }
     }
 }
