@@ -57,6 +57,13 @@ fn alter_broker(
     if let Some(id) = broker.filter(|&id| draft.image.broker(id).is_none()) {
         return Err(invalid(format!("Broker {id} is not in the cluster.")));
     }
+    let has_others = draft.image.brokers().any(|other| other.id != draft.config.node_id);
+    let mut given = change.edits.iter().filter(|(_, edit)| !matches!(edit, Edit::Delete));
+    if let Some((key, _)) = given.find(|(key, _)| broker.is_some() && has_others && is_the_controllers(key)) {
+        return Err(invalid(format!(
+            "The controller acts on {key}, so it cannot differ from broker to broker: set it for all brokers."
+        )));
+    }
     let before = draft.image.broker_settings(broker);
     let settings = edited(before, change, config::default_broker_list)?;
     settings::check_size(&settings).map_err(invalid)?;
@@ -70,6 +77,10 @@ fn alter_broker(
     };
     after.topic_config(&Settings::new()).check().map_err(invalid)?;
     Ok((settings != *before).then_some(Record::BrokerSettingsSet { broker, settings }))
+}
+
+fn is_the_controllers(key: &str) -> bool {
+    key.starts_with("policy.") || matches!(key, "min.insync.replicas" | "unclean.leader.election.enable")
 }
 
 fn edited(

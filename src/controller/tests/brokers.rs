@@ -159,3 +159,12 @@ fn a_broker_is_unregistered_only_when_it_is_down_and_empty() {
     cluster.register(3, 2);
     assert!(cluster.epoch(3) > epoch && cluster.image.broker_settings(Some(BrokerId(3))).is_empty());
 }
+
+#[test]
+fn a_setting_that_the_controller_acts_on_is_refused_for_one_broker_of_several() {
+    for (key, value) in [(MIN_ISR, "2"), (UNCLEAN, "true"), ("policy.min.replication.factor", "2")] {
+        let mut cluster = Cluster::of(2, 1);
+        assert_eq!(error(cluster.set(Resource::Broker(Some(BrokerId(1))), key, value)), InvalidRequest);
+        cluster.set(Resource::Broker(None), key, value).unwrap();
+    }
+}
