@@ -32,6 +32,7 @@ pub(super) fn register(
             partition.eligible = partition.eligible.iter().copied().filter(|&other| other != id).collect();
         }
         if lost_directory && partition.replicas.len() > 1 {
+            partition.blank = partition.blank.iter().copied().chain([id]).collect();
             partition.leader_broker.take_if(|leader| *leader == id);
             partition.last_leader.take_if(|leader| *leader == id);
         }

@@ -125,7 +125,8 @@ impl<'a> Placer<'a> {
         let partition = Partition::new([first].into_iter().chain(followers).collect());
         let live = chosen.iter().map(|&site| &self.sites[site]).filter(|site| site.is_live);
         let isr: Box<[BrokerId]> = live.map(|site| site.broker.id).collect();
-        Partition { leader_broker: isr.first().copied(), isr, ..partition }
+        let blank = partition.brokers().filter(|broker| !isr.contains(broker)).collect();
+        Partition { leader_broker: isr.first().copied(), isr, blank, ..partition }
     }
 
     /// The shard for the first of `chosen`, given that those with as many shards will use it too.

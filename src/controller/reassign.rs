@@ -82,6 +82,8 @@ fn start(rules: &Rules, partition: &mut Partition, target: Vec<Replica>, bytes_p
     if adding.is_empty() && leaving.is_empty() {
         return rules.end_move(partition, target.into());
     }
+    let new = adding.iter().filter(|&&id| partition.shard_on(id).is_none());
+    partition.blank = partition.blank.iter().chain(new).copied().collect();
     let removing = leaving.iter().map(|&(id, _)| id).collect();
     partition.replicas = [target, leaving].concat().into();
     partition.moving = Some(Box::new(Move { adding, removing, bytes_per_second, original }));

@@ -17,7 +17,8 @@ pub(super) struct Rules<'a> {
     /// Counts the leaders elected that may lack committed records.
     doubtful_elections: &'a Cell<usize>,
     min_isr: usize,
-    unclean: bool,
+    is_unclean_enabled: bool,
+    is_unclean_asked: bool,
 }
 
 impl<'a> Rules<'a> {
@@ -28,12 +29,13 @@ impl<'a> Rules<'a> {
             image,
             doubtful_elections,
             min_isr: config.min_insync_replicas,
-            unclean: config.unclean_election,
+            is_unclean_enabled: config.unclean_election,
+            is_unclean_asked: false,
         }
     }
 
     pub(super) fn unclean(self) -> Self {
-        Self { unclean: true, ..self }
+        Self { is_unclean_asked: true, ..self }
     }
 
     /// Those that leave an ISR that is then too small stay eligible: nothing is committed without them.
@@ -61,6 +63,11 @@ impl<'a> Rules<'a> {
         }
         if partition.isr.len() >= partition.min_isr(self.min_isr) {
             partition.eligible = Box::default();
+        }
+        if !partition.blank.is_empty() {
+            let is_blank =
+                |broker: &BrokerId| partition.blank.contains(broker) && !partition.isr.contains(broker);
+            partition.blank = partition.brokers().filter(is_blank).collect();
         }
     }
 
@@ -113,12 +120,13 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// A replica that is still being added may hold nothing, so it comes last.
+    /// The others cut their logs back to the leader's. So a blank replica comes last, and unless an operator asks
+    /// for it, it waits for any replica that holds something.
     fn unclean_leader(&self, partition: &Partition) -> Option<BrokerId> {
-        let live = partition.brokers().filter(|&broker| self.unclean && self.image.is_live(broker));
-        live.min_by_key(|broker| {
-            partition.moving.as_ref().is_some_and(|moving| moving.adding.contains(broker))
-        })
+        let is_blank = |broker: &BrokerId| partition.blank.contains(broker);
+        let best = partition.brokers().filter(|&broker| self.image.is_live(broker)).min_by_key(is_blank)?;
+        let is_worthy = !is_blank(&best) || partition.brokers().all(|broker| is_blank(&broker));
+        (self.is_unclean_asked || (self.is_unclean_enabled && is_worthy)).then_some(best)
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Partition {
     /// Outside the ISR, yet holding every committed record (KIP-966). That stays true only because the leader
     /// freezes its high watermark while there are any.
     pub(crate) eligible: Box<[BrokerId]>,
+    /// May hold nothing: they have not been in sync since they were assigned, or since their broker lost a disk.
+    pub(crate) blank: Box<[BrokerId]>,
     pub(crate) leader_broker: Option<BrokerId>,
     /// Set only while there is no leader.
     pub(crate) last_leader: Option<BrokerId>,
@@ -42,6 +44,7 @@ impl Partition {
         Self {
             isr: replicas.iter().map(|&(broker, _)| broker).collect(),
             eligible: Box::default(),
+            blank: Box::default(),
             leader_broker: Some(replicas[0].0),
             last_leader: None,
             leader_epoch: LeaderEpoch(0),
@@ -86,7 +89,7 @@ impl Partition {
             is_new_epoch |= self.replicas.iter().any(|replica| !placement.replicas.contains(replica));
             (self.replicas, self.moving) = (placement.replicas, placement.moving);
         }
-        (self.isr, self.eligible) = (change.isr, change.eligible);
+        (self.isr, self.eligible, self.blank) = (change.isr, change.eligible, change.blank);
         (self.leader_broker, self.last_leader) = (change.leader_broker, change.last_leader);
         self.leader_epoch.0 += i32::from(is_new_epoch);
         self.version = self.version.wrapping_add(1);
@@ -101,6 +104,7 @@ pub(crate) struct PartitionChange {
     pub(super) placement: Option<Placement>,
     isr: Box<[BrokerId]>,
     eligible: Box<[BrokerId]>,
+    blank: Box<[BrokerId]>,
     leader_broker: Option<BrokerId>,
     last_leader: Option<BrokerId>,
 }
@@ -113,9 +117,9 @@ pub(super) struct Placement {
 
 impl PartitionChange {
     pub(crate) fn between(index: usize, before: &Partition, after: Partition) -> Self {
-        let Partition { replicas, moving, isr, eligible, leader_broker, last_leader, .. } = after;
+        let Partition { replicas, moving, isr, eligible, blank, leader_broker, last_leader, .. } = after;
         let stays = replicas == before.replicas && moving == before.moving;
         let placement = (!stays).then_some(Placement { replicas, moving });
-        Self { index: index as u32, placement, isr, eligible, leader_broker, last_leader }
+        Self { index: index as u32, placement, isr, eligible, blank, leader_broker, last_leader }
     }
 }

@@ -13,6 +13,7 @@ fn assigned(version: i32, isr: &[i32]) -> Partition {
         replicas: [1, 2, 3].map(|id| (BrokerId(id), ShardIndex(0))).into(),
         isr: isr.iter().map(|&id| BrokerId(id)).collect(),
         eligible: [].into(),
+        blank: Box::default(),
         leader_broker: Some(BrokerId(1)),
         last_leader: None,
         leader_epoch: LeaderEpoch(4),

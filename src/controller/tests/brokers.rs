@@ -82,7 +82,7 @@ fn fencing_writes_one_small_record_for_each_topic() {
         Command::SetBrokerState { broker: BrokerId(1), epoch: cluster.epoch(1), state: BrokerState::Fenced };
     let decision = decide(&cluster.image, &cluster.config, fence, &mut || unreachable!());
     assert_eq!(decision.records.len(), 3);
-    assert!(borsh::object_length(&decision.records).unwrap() < 30 * 10_000);
+    assert!(borsh::object_length(&decision.records).unwrap() < 32 * 10_000);
     assert_eq!(decision.image.changed_since(&cluster.image).len(), 2);
 }
 
@@ -124,6 +124,34 @@ fn a_broker_that_lost_a_directory_leads_only_where_it_is_the_sole_replica() {
         cluster.unfence(&[1]);
         assert_eq!((cluster.roles(), cluster.partition().last_leader), ((-1, vec![], vec![]), None));
         assert_eq!(cluster.partitions().next().unwrap().leader_broker, Some(BrokerId(2)));
+    }
+}
+
+#[test]
+fn a_wiped_replica_wins_an_unclean_election_only_when_asked_to_or_when_all_are_wiped() {
+    let stranded = || {
+        let mut cluster = Cluster::with_partition(&[1, 2, 3], 1);
+        cluster.fence(&[1, 2, 3]);
+        restart_on(&mut cluster, 1, &["b"]);
+        cluster
+    };
+    let mut cluster = stranded();
+    cluster.unfence(&[2]);
+    cluster.elect(Election::Unclean).unwrap();
+    assert_eq!((cluster.roles().0, ids(cluster.partition().blank.to_vec())), (2, vec![1]));
+    cluster.alter_isr(&[1, 2]);
+    assert!(cluster.partition().blank.is_empty());
+
+    let ends: [fn(&mut Cluster); 2] = [
+        |cluster| cluster.elect(Election::Unclean).unwrap(),
+        |cluster| [2, 3].into_iter().for_each(|id| restart_on(cluster, id, &["b"])),
+    ];
+    for end in ends {
+        let mut cluster = stranded();
+        cluster.set_on_topic(UNCLEAN, "true");
+        assert_eq!(cluster.roles().0, -1);
+        end(&mut cluster);
+        assert_eq!(cluster.roles().0, 1);
     }
 }
 

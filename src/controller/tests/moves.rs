@@ -140,10 +140,11 @@ fn the_same_target_again_changes_only_the_rate() {
 }
 
 #[test]
-fn a_partition_leaves_a_broker_that_is_gone_for_good_by_an_unclean_election() {
+fn a_partition_leaves_a_broker_that_is_gone_for_good_only_by_an_election_that_is_asked_for() {
     let mut cluster = Cluster::with_partition(&[1], 1);
     cluster.fence(&[1]);
     cluster.reassign(&[2]).unwrap();
+    cluster.set_on_topic(UNCLEAN, "true");
     assert_eq!(cluster.roles(), (-1, vec![], vec![1]));
     cluster.elect(Election::Unclean).unwrap();
     assert_eq!((cluster.replicas(), cluster.roles()), (vec![2], (2, vec![2], vec![])));

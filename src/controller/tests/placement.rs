@@ -150,7 +150,10 @@ fn a_broker_that_is_down_is_used_only_when_needed_and_is_neither_in_sync_nor_eli
     assert!(pairs.partitions.iter().all(|partition| partition.shard_on(BrokerId(1)).is_none()));
     for partition in &cluster.create(counted("all", 6, 3)).unwrap().partitions {
         assert_eq!((partition.replicas[2].0, partition.leader()), (BrokerId(1), Some(partition.replicas[0])));
-        assert_eq!((partition.isr.len(), partition.eligible.len()), (2, 0));
+        assert_eq!(
+            (partition.isr.len(), partition.eligible.len(), &*partition.blank),
+            (2, 0, &[BrokerId(1)][..])
+        );
     }
     let refusal = cluster.create(counted("more", 1, 4)).unwrap_err();
     assert!(refusal.error == InvalidReplicationFactor && refusal.message.contains("has 3"), "{refusal:?}");

@@ -92,16 +92,19 @@ impl History {
 
     fn check_state(&self) {
         let (image, partition) = (&self.cluster.image, self.cluster.partition());
-        let Partition { isr, eligible, leader_broker, last_leader, .. } = partition;
+        let Partition { isr, eligible, blank, leader_broker, last_leader, .. } = partition;
         let brokers: BTreeSet<BrokerId> = partition.brokers().collect();
         assert_eq!(brokers.len(), partition.replicas.len());
         assert!(partition.replicas.iter().all(|&(id, shard)| shard.0 < image.broker(id).unwrap().shards));
-        assert!(isr.iter().chain(eligible).chain(last_leader).all(|id| brokers.contains(id)));
+        assert!(isr.iter().chain(eligible).chain(blank).chain(last_leader).all(|id| brokers.contains(id)));
         assert!(isr.iter().all(|&id| image.is_live(id) && !eligible.contains(&id)));
         assert!(eligible.is_empty() || isr.len() < partition.min_isr(self.min_isr));
+        assert!(isr.iter().chain(eligible).chain(last_leader).all(|id| !blank.contains(id)));
         match leader_broker {
             Some(leader) => assert!(isr.contains(leader) && last_leader.is_none()),
-            None if self.unclean => assert!(isr.is_empty() && !brokers.iter().any(|&id| image.is_live(id))),
+            None if self.unclean => {
+                assert!(isr.is_empty() && brokers.iter().all(|&id| !image.is_live(id) || blank.contains(&id)))
+            }
             None => assert!(isr.is_empty() && !eligible.iter().any(|&id| image.is_live(id))),
         }
         if let Some(moving) = &partition.moving {
