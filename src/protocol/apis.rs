@@ -64,6 +64,7 @@ pub(super) static APIS: &[Api] = &[
         versions: 0..=0,
         shape: Some(cluster::LIST_PARTITION_REASSIGNMENTS),
     },
+    Api { key: ApiKey::AlterReplicaLogDirs, versions: 1..=2, shape: Some(cluster::ALTER_REPLICA_LOG_DIRS) },
     Api { key: ApiKey::DescribeQuorum, versions: 0..=2, shape: Some(cluster::DESCRIBE_QUORUM) },
     Api { key: ApiKey::UnregisterBroker, versions: 0..=0, shape: Some(cluster::UNREGISTER_BROKER) },
     Api { key: ApiKey::RemoveRaftVoter, versions: 0..=0, shape: Some(cluster::REMOVE_RAFT_VOTER) },

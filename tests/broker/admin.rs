@@ -1,6 +1,7 @@
 //! Creating, growing, describing and deleting topics over the raw protocol.
 
 use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
@@ -11,7 +12,7 @@ use kafka_protocol::messages::*;
 use uuid::Uuid;
 
 use crate::common::broker::Broker;
-use crate::common::wait_until;
+use crate::common::{temp_dir, wait_until};
 use crate::wire::batch::Batch;
 use crate::wire::{Connection, OK, Server, Topic, creatable, name, unique};
 
@@ -216,4 +217,22 @@ fn describe_topic_partitions_pages_through_topics_in_name_order() {
     }
     assert_eq!(pages, [[(0, 0), (0, 1)], [(0, 2), (1, 0)], [(1, 1), (1, 2)]]);
     assert_eq!(request.cursor, None);
+}
+
+#[test]
+fn a_replica_can_be_assigned_to_the_directory_that_holds_it_and_to_no_other() {
+    let disks = temp_dir();
+    let broker = Broker::start(&[&format!("log.dirs={0}/a,{0}/b", disks.path().display())]);
+    Topic::create(&broker.address(), "t", 1, &[]);
+    let mut connection = Connection::open(&broker.address());
+    let dirs = connection.call(4, &DescribeLogDirsRequest::default().with_topics(None)).results;
+    assert_eq!(dirs.len(), 2);
+    for dir in dirs {
+        let topic = AlterReplicaLogDirTopic::default().with_name(name("t")).with_partitions(vec![0, 1]);
+        let asked = AlterReplicaLogDir::default().with_path(dir.log_dir).with_topics(vec![topic]);
+        let reply = connection.call(2, &AlterReplicaLogDirsRequest::default().with_dirs(vec![asked]));
+        let codes: Vec<i16> = reply.results[0].partitions.iter().map(|result| result.error_code).collect();
+        let expected = if dir.topics.is_empty() { PolicyViolation.code() } else { OK };
+        assert_eq!(codes, [expected, ReplicaNotAvailable.code()]);
+    }
 }

@@ -45,6 +45,7 @@ const MINIMUMS: &[(ApiKey, i16)] = &[
     (ApiKey::ElectLeaders, 0),
     (ApiKey::AlterPartitionReassignments, 0),
     (ApiKey::ListPartitionReassignments, 0),
+    (ApiKey::AlterReplicaLogDirs, 1),
     (ApiKey::DescribeQuorum, 0),
     (ApiKey::UnregisterBroker, 0),
     (ApiKey::RemoveRaftVoter, 0),

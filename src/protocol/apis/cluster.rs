@@ -28,6 +28,10 @@ pub(super) const LIST_PARTITION_REASSIGNMENTS: &[Field] = &[
     field(TOPICS), // topics
 ];
 
+pub(super) const ALTER_REPLICA_LOG_DIRS: &[Field] = &[
+    field(Array(&Struct(&[field(Text), field(TOPICS)]))), // dirs
+];
+
 pub(super) const DESCRIBE_QUORUM: &[Field] = &[
     field(Array(&Struct(&[field(Text), field(Array(&Struct(&[field(INT32)])))]))), // topics
 ];

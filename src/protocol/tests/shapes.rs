@@ -51,6 +51,7 @@ macro_rules! with_type {
             ApiKey::ListPartitionReassignments => {
                 $function::<ListPartitionReassignmentsRequest>($($argument),*)
             }
+            ApiKey::AlterReplicaLogDirs => $function::<AlterReplicaLogDirsRequest>($($argument),*),
             ApiKey::DescribeQuorum => $function::<DescribeQuorumRequest>($($argument),*),
             ApiKey::UnregisterBroker => $function::<UnregisterBrokerRequest>($($argument),*),
             ApiKey::RemoveRaftVoter => $function::<RemoveRaftVoterRequest>($($argument),*),

@@ -3,6 +3,7 @@
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -85,6 +86,7 @@ async fn handle_rare<E: Env>(
     }
     match request.api {
         ApiKey::AlterConfigs => reply!(alter_configs::handle(admin, request.decode()?).await),
+        ApiKey::AlterReplicaLogDirs => reply!(alter_replica_log_dirs::handle(shard, request.decode()?)),
         ApiKey::ApiVersions => protocol::api_versions(&request),
         ApiKey::CreatePartitions => {
             reply!(create_partitions::handle(admin, request.decode()?, version).await)

@@ -7,6 +7,7 @@ import (
 
 func init() {
 	probes[kmsg.AlterPartitionAssignments] = probeAlterPartitionReassignments
+	probes[kmsg.AlterReplicaLogDirs] = probeAlterReplicaLogDirs
 	probes[kmsg.DescribeQuorum] = probeDescribeQuorum
 	probes[kmsg.ElectLeaders] = probeElectLeaders
 	probes[kmsg.ListPartitionReassignments] = probeListPartitionReassignments
@@ -33,6 +34,17 @@ func probeListPartitionReassignments(s *session, version int16, good bool) (got,
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.Topics = pick(good, nil, []kmsg.ListPartitionReassignmentsRequestTopic{{Topic: freshName(), Partitions: []int32{0}}})
 	return s.call(request, version).(*kmsg.ListPartitionReassignmentsResponse).ErrorCode, 0
+}
+
+func probeAlterReplicaLogDirs(s *session, version int16, good bool) (got, want int16) {
+	dirs := s.call(kmsg.NewPtrDescribeLogDirsRequest(), 1).(*kmsg.DescribeLogDirsResponse).Dirs
+	request := kmsg.NewPtrAlterReplicaLogDirsRequest()
+	request.Dirs = []kmsg.AlterReplicaLogDirsRequestDir{{
+		Dir:    pick(good, dirs[0].Dir, "/nowhere"),
+		Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: s.topic, Partitions: []int32{0}}},
+	}}
+	reply := s.call(request, version).(*kmsg.AlterReplicaLogDirsResponse)
+	return reply.Topics[0].Partitions[0].ErrorCode, unless(good, kerr.LogDirNotFound)
 }
 
 func probeElectLeaders(s *session, version int16, good bool) (got, want int16) {
