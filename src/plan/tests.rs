@@ -158,7 +158,6 @@ fn a_drain_leaves_what_has_no_leader_and_refuses_to_lower_a_factor() {
 #[test]
 fn the_most_partitions_that_a_cluster_holds_are_planned() {
     let mut layout = cluster(&"abc".repeat(10));
-    layout.brokers.iter_mut().for_each(|broker| broker.shards = 32);
     let ring = |index: i32| [0, 1, 2].map(|step| (index + step) % 21);
     add_topic(&mut layout, (0..100_000).map(ring));
     (0..50_000).for_each(|topic| add_topic(&mut layout, [ring(topic), ring(topic + 1)]));

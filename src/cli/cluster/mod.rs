@@ -36,7 +36,7 @@ pub(super) enum Command {
         #[command(flatten)]
         confirm: Confirm,
     },
-    /// Take a voter out of the quorum, such as one whose machine is lost
+    /// Take a voter that is stopped or lost out of the quorum
     #[command(after_help = examples!["cluster remove-voter 3", "cluster remove-voter 3 --yes"])]
     RemoveVoter {
         /// The voter's node id

@@ -1,11 +1,15 @@
 //! The commands that move replicas, on clusters of real processes.
 
+use std::io::Write;
+
+use kafka_protocol::ResponseError::UnsupportedVersion;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{BINARY, Background, Cli, assert_failed, numbered, sorted_numbers, start};
 use crate::common::cluster::{Cluster, Node};
 use crate::common::{programs, wait_for, wait_until};
+use crate::wire::{Connection, frame};
 
 /// Of a kilobyte each: at `--throttle 1K` they take hours.
 const LARGE_RECORDS: usize = 8_000;
@@ -245,4 +249,20 @@ fn what_cannot_be_done_is_refused_with_the_cause() {
     cli.fails("cluster rebalance --yes --dry-run", 2, "cannot be used with");
     cli.fails("cluster remove-voter 2", 3, "there is no voter 2: the quorum has 1");
     cli.fails("cluster remove-voter 1 --yes", 1, "the only voter");
+}
+
+#[test]
+fn a_request_of_a_later_version_is_refused_in_words_and_a_damaged_one_closes_its_connection() {
+    let (broker, _) = start(&[]);
+    for key in [10_002_i16, 10_003] {
+        // With correlation id 7, no client id and no body.
+        let request = |version| frame(&[&key.to_be_bytes(), &[0, version, 0, 0, 0, 7, 0xff, 0xff]]);
+        let mut connection = Connection::open(&broker.address());
+        connection.stream.write_all(&request(1)).unwrap();
+        let reply = connection.read_frame().unwrap();
+        assert_eq!(reply[..7], [0, 0, 0, 7, 0, UnsupportedVersion.code() as u8, 0]);
+        assert!(String::from_utf8_lossy(&reply).contains("speaks version 0 of the request, not 1"));
+        connection.stream.write_all(&request(0)).unwrap();
+        assert!(connection.closes_without_reply());
+    }
 }
