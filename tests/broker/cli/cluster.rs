@@ -19,7 +19,9 @@ fn fields<const N: usize>(rows: &Value, names: [&str; N]) -> Value {
 fn status_names_each_partition_at_risk_and_needs_no_quorum() {
     let mut cluster = Cluster::start(3, &[]);
     let cli = Cli::of(&cluster);
-    cluster.create("risky", &[&[3], &[3, 1], &[1, 2, 3], &[1, 2]], &[("min.insync.replicas", "2")]);
+    for (topic, replicas) in [("a", &[3][..]), ("b", &[3, 1]), ("c", &[1, 2, 3]), ("d", &[1, 2])] {
+        cluster.create(topic, &[replicas], &[("min.insync.replicas", "2")]);
+    }
     wait_until_healthy(&cli);
     assert!(cli.text("cluster status").ends_with("\nThe cluster is healthy.\n"));
 
@@ -28,8 +30,8 @@ fn status_names_each_partition_at_risk_and_needs_no_quorum() {
     let is_noticed = |status: &Value| status["problems"][0] == "Voter 3 does not answer the quorum's leader";
     let status = wait_for("the voter to be missed", || Some(cli.json("cluster status")).filter(is_noticed));
     assert_eq!(
-        fields(&status["at_risk"], ["partition", "risk", "leader"]),
-        json!([[0, "no-leader", null], [1, "under-min-isr", 1], [2, "under-replicated", 1]])
+        fields(&status["at_risk"], ["topic", "risk", "leader"]),
+        json!([["a", "no-leader", null], ["b", "under-min-isr", 1], ["c", "under-replicated", 1]])
     );
     assert_eq!(
         fields(&status["brokers"], ["state", "replicas", "leaders"]),
