@@ -120,7 +120,7 @@ impl Client {
             return attempt(self);
         }
         (self.deadline, self.silence) = (Some(Instant::now() + self.timeout), FIRST_SILENCE);
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut refusal) = (FIRST_PAUSE, None);
         let outcome = loop {
             let last = match attempt(self) {
                 Err(error) if error.may_pass() && self.has_connected => error,
@@ -131,8 +131,11 @@ impl Client {
                 break Err(Error::Interrupted);
             }
             if Instant::now() + pause >= self.deadline() {
+                // The deadline may have cut short a broker that was about to refuse again, which says more.
+                let last = refusal.filter(|_| matches!(last, Error::Silent { .. })).unwrap_or(last);
                 break Err(Error::TimedOut { timeout: self.timeout, last: Box::new(last) });
             }
+            refusal = if last.code().is_some() { Some(last) } else { refusal };
             std::thread::sleep(pause);
             pause = (pause * 2).min(LONGEST_PAUSE);
         };

@@ -43,6 +43,7 @@ fn status_names_each_partition_at_risk_and_needs_no_quorum() {
     let is_lost = |text: &String| text.contains("Problem: There is no quorum");
     let text = wait_for("the quorum to be missed", || Some(cli.text("cluster status")).filter(is_lost));
     assert!(text.starts_with("Quorum: none\n") && text.contains(" no-leader "), "{text}");
+    cli.fails("topic create e --timeout 9s", 4, "quorum");
 
     cluster.restart_all(&[2, 3]);
     wait_until_healthy(&cli);
