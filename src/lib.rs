@@ -2,6 +2,8 @@
 
 // Layer 0
 mod env;
+#[cfg(test)]
+mod simulation;
 mod types;
 
 // Layer 1

@@ -12,6 +12,8 @@ mod coordinator;
 mod fetch_session;
 mod handover;
 mod input;
+#[cfg(test)]
+pub(crate) mod inspect;
 mod link;
 mod overtaking;
 mod reconcile;

@@ -24,7 +24,7 @@ const THROTTLE_LISTS: [&str; 2] =
 
 #[derive(Default)]
 pub(super) struct Replicas {
-    open: RefCell<HashMap<PartitionId, Rc<Replica>>>,
+    pub(super) open: RefCell<HashMap<PartitionId, Rc<Replica>>>,
     /// Those that lead and have followers.
     pub(super) leading: RefCell<BTreeMap<PartitionId, Rc<Replica>>>,
     /// Ours by the metadata, but still held by a shard or being removed.

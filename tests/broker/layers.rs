@@ -9,10 +9,10 @@ use crate::common::{files_under, programs::source};
 const LAYERS: &[&[&str]] = &[
     &["types", "env"],
     &["metadata", "protocol", "record", "config"],
-    &["controller", "group", "plan"],
+    &["controller", "group", "plan", "replica"],
     &["client", "log", "mailbox"],
     &["shard", "io", "quorum"],
-    &["cli", "node", "lib", "main"],
+    &["cli", "node", "simulation", "lib", "main"],
 ];
 
 struct SourceFile {

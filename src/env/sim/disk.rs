@@ -153,6 +153,12 @@ impl Sim {
         self.0.drive.events.take()
     }
 
+    /// Leaves only the empty directory `/`. No task of this machine is running.
+    pub(crate) fn replace_disk(&self) {
+        self.0.drive.root.take();
+        self.0.drive.recount();
+    }
+
     pub(crate) fn used_bytes(&self) -> usize {
         self.0.drive.used_bytes.get()
     }

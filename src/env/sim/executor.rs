@@ -135,10 +135,6 @@ impl Executor {
         }
     }
 
-    pub(super) fn is_paused(&self, machine: usize) -> bool {
-        self.paused.borrow().contains_key(&machine)
-    }
-
     pub(super) fn now(&self) -> Duration {
         self.now.get()
     }

@@ -32,6 +32,12 @@ const WALL_START_MS: i64 = 1_700_000_000_000;
 /// A `run` that takes longer than this in virtual time counts as hung.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
+/// A number from the environment, by which a user chooses the seeds to run.
+pub(crate) fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a number")))
+}
+
 #[derive(Clone)]
 pub(crate) struct Sim(Rc<Machine>);
 
@@ -182,8 +188,9 @@ impl Sim {
         self.0.world.executor.set_paused(self.0.id, is_paused);
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
-        self.0.world.executor.is_paused(self.0.id)
+    /// Whether nothing else holds a machine or a connection, so that all is freed with this value.
+    pub(crate) fn is_last_handle(&self) -> bool {
+        Rc::strong_count(&self.0) == 1 && Rc::strong_count(&self.0.world) == 1
     }
 
     /// Sets how far its wall clock is ahead of the true time.

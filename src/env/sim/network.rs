@@ -89,18 +89,16 @@ impl Sim {
         SimListener(backlog)
     }
 
-    /// Loses the packets from this machine to `other`. Connections stall, and go on after `heal`.
+    /// Loses the packets from this machine to `other`. Connections stall, and go on once it is mended.
     pub(crate) fn cut_link_to(&self, other: &Self) {
         let network = &self.0.world.network;
         network.cuts.borrow_mut().insert((self.0.id, other.0.id));
         network.refresh();
     }
 
-    /// Ends every cut and lag, between all machines.
-    pub(crate) fn heal(&self) {
+    pub(crate) fn mend_link_to(&self, other: &Self) {
         let network = &self.0.world.network;
-        network.cuts.borrow_mut().clear();
-        network.hosts.borrow().iter().for_each(|host| host.lag.set(Duration::ZERO));
+        network.cuts.borrow_mut().remove(&(self.0.id, other.0.id));
         network.refresh();
     }
 

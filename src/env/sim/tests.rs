@@ -137,7 +137,7 @@ fn bytes_arrive_in_order_across_a_cut_and_a_close_follows_them() {
         near.cut_link_to(&far);
         near.spawn_client(async move { send(&mut ours, &bytes).await.unwrap() });
         assert!(read(&far, &mut theirs).is_none());
-        near.heal();
+        near.mend_link_to(&far);
         let pieces = std::iter::repeat_with(|| read(&far, &mut theirs).unwrap().unwrap());
         assert_eq!(pieces.take_while(|piece| !piece.is_empty()).flatten().collect::<Vec<u8>>(), sent);
     }

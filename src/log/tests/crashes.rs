@@ -5,13 +5,9 @@ use std::path::Path;
 
 use super::coverage::{Coverage, Reached};
 use super::world::World;
+use crate::env::sim::setting;
 
 const POWER_CUTS: u64 = 10_000;
-
-pub(super) fn setting(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a number")))
-}
 
 /// Runs one seed, and gives the message of the check that failed, if one did.
 fn failure(seed: u64, ignores_sync: fn(&Path) -> bool, coverage: &mut Coverage) -> Option<String> {

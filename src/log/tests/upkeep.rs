@@ -12,10 +12,10 @@ use bytes::Bytes;
 use futures_util::future::join5;
 use kafka_protocol::records::Compression;
 
-use super::crashes::setting;
 use super::history::{Content, Entry, History, decode};
 use super::{KIB, boot, durable, partition_id, tiny_options};
 use crate::env::Clock;
+use crate::env::sim::setting;
 use crate::env::sim::{Faults, Sim};
 use crate::env::wait::race;
 use crate::log::error::Result;

@@ -1,0 +1,108 @@
+//! What the cluster has promised about one partition, and the checks of each new sighting against that.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::record::{Header, Records};
+use crate::types::{LeaderEpoch, Offset, ProducerId};
+
+const KEYS: u32 = 7;
+
+/// Counts the records made for a partition. It is the start of the record's value.
+pub(super) type Serial = u32;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// The topic and the index.
+    pub(super) name: String,
+    pub(super) is_compacted: bool,
+    pub(super) has_retention: bool,
+    /// It has had a leader that was not known to hold all that was committed, so no promise stands.
+    pub(super) is_forfeit: bool,
+    /// The highest watermark that any leader has had, and the epoch of the record before it.
+    pub(super) committed: (Offset, Option<LeaderEpoch>),
+    /// The highest offset that DeleteRecords was given.
+    pub(super) deletable: Offset,
+    /// The highest start offset that any replica has had.
+    pub(super) trimmed: Offset,
+    /// By serial: the producer, if it is idempotent, and where the record has been seen.
+    made: Vec<(Option<ProducerId>, Option<Offset>)>,
+    /// What has been acknowledged under `acks=all`, or read.
+    pub(super) records: BTreeMap<Offset, Serial>,
+}
+
+pub(super) fn key_of(serial: Serial) -> u8 {
+    (serial % KEYS) as u8
+}
+
+pub(super) fn serial_of(value: &[u8]) -> Serial {
+    Serial::from_be_bytes(*value.first_chunk().expect("a value starts with its serial"))
+}
+
+/// Calls `visit` with the offset, key and value of each record, and gives the offset after the last batch.
+pub(super) fn for_each_record(
+    batches: &Bytes,
+    mut visit: impl FnMut(Offset, &[u8], &[u8]),
+) -> Option<Offset> {
+    let (mut rest, mut next) = (&batches[..], None);
+    while let Some(header) = Header::parse(rest).filter(|header| header.size_bytes() <= rest.len()) {
+        let mut records = Records::open(rest).expect("a batch is intact");
+        while let Some(record) = records.next().expect("a record is intact") {
+            visit(record.offset, record.key.unwrap_or_default(), record.value.unwrap_or_default());
+        }
+        (rest, next) = (&rest[header.size_bytes()..], Some(header.next_offset()));
+    }
+    next
+}
+
+impl Ledger {
+    pub(super) fn make_record(&mut self, producer: Option<ProducerId>) -> Serial {
+        self.made.push((producer, None));
+        self.made.len() as Serial - 1
+    }
+
+    /// Whether a leader may have forgotten a producer's batches, as a Kafka broker may.
+    pub(super) fn may_forget_producers(&self) -> bool {
+        self.is_forfeit || self.is_compacted || self.trimmed > Offset(0)
+    }
+
+    /// Takes note that `witness` was told that the record is at `offset` for good.
+    pub(super) fn witness(&mut self, witness: &str, offset: Offset, serial: Serial) {
+        if self.is_forfeit {
+            return;
+        }
+        let name = &self.name;
+        assert!(
+            offset < self.committed.0,
+            "{name}: {witness} is told of offset {offset}, which is not committed"
+        );
+        if let Some(before) = self.records.insert(offset, serial) {
+            assert_eq!(
+                before, serial,
+                "{name}: {witness} finds that the record at offset {offset} has changed"
+            );
+        }
+        if let Some(other) = self.made[serial as usize].1.replace(offset).filter(|&other| other != offset) {
+            // A replica that starts behind the first copy has never heard of it.
+            let is_excused = other.min(offset) < self.trimmed;
+            assert!(is_excused, "{name}: {witness} finds record {serial} doubled, at {other} and {offset}");
+        }
+    }
+
+    /// Each idempotent producer's records are in the order in which it made them.
+    pub(super) fn check_order(&self) {
+        let mut last = BTreeMap::new();
+        for (offset, &serial) in self.records.range(self.trimmed..).filter(|_| !self.is_forfeit) {
+            if let Some(before) =
+                self.made[serial as usize].0.and_then(|producer| last.insert(producer, serial))
+            {
+                assert!(
+                    before < serial,
+                    "{}: record {serial} at {offset} is reordered after {before}",
+                    self.name
+                );
+            }
+        }
+    }
+}

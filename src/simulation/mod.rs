@@ -1,0 +1,21 @@
+//! A whole cluster on one thread, from a seed. `docs/testing.md` says how to run it.
+//!
+//! Each `process` runs the production shards, storage and mailbox on a machine of `env::sim`, and the
+//! `quorum` runs the production controller on a model of Raft. Clients use the Kafka protocol while `faults`
+//! and an `admin` disturb them. The `invariants` are checked at each step, and the `audit` comes last.
+
+mod admin;
+mod audit;
+mod cluster;
+mod committer;
+mod consumer;
+mod faults;
+mod invariants;
+mod ledger;
+mod process;
+mod producer;
+mod quorum;
+mod scenario;
+mod tests;
+mod trace;
+mod wire;
