@@ -23,13 +23,23 @@ struct Consumer<'a> {
     /// The newest leader epoch that it has heard of, and the highest watermark.
     epoch: i32,
     watermark: Offset,
+    last_watermark: Offset,
     rewinds: usize,
 }
 
 /// Completes once it has read all that the producers wrote.
 pub(super) async fn consume(cluster: &Cluster, id: PartitionId, topic: TopicName) {
     let (position, watermark) = (Offset(0), Offset(0));
-    let mut consumer = Consumer { cluster, id, topic, position, epoch: -1, watermark, rewinds: 0 };
+    let mut consumer = Consumer {
+        cluster,
+        id,
+        topic,
+        position,
+        epoch: -1,
+        watermark,
+        last_watermark: watermark,
+        rewinds: 0,
+    };
     while consumer.follow_leader().await.is_none() {
         cluster.back_off().await;
     }
@@ -48,7 +58,7 @@ impl Consumer<'_> {
             );
         }
         let mut session = (0, 0);
-        while !(cluster.are_producers_done() && self.position >= cluster.ledger(id).committed.0) {
+        while !(cluster.are_producers_done() && self.position >= self.end()) {
             match self.fetch(connection, &mut session).await? {
                 Ok(()) if self.rewinds < MAX_REWINDS && cluster.sim.one_in(30) => {
                     self.rewinds += 1;
@@ -68,6 +78,11 @@ impl Consumer<'_> {
             }
         }
         Some(())
+    }
+
+    fn end(&self) -> Offset {
+        let ledger = self.cluster.ledger(self.id);
+        if ledger.is_forfeit { self.last_watermark } else { ledger.committed.0 }
     }
 
     /// The inner `None` is a refusal.
@@ -107,7 +122,8 @@ impl Consumer<'_> {
         if let Some(error) = ResponseError::try_from_code(data.error_code) {
             return Some(Err(error));
         }
-        self.watermark = self.watermark.max(Offset(data.high_watermark));
+        self.last_watermark = Offset(data.high_watermark);
+        self.watermark = self.watermark.max(self.last_watermark);
         let next = for_each_record(&data.records.clone().unwrap_or_default(), |offset, _, value| {
             let ledger = &mut *cluster.ledger(id);
             if offset >= self.position {
