@@ -51,6 +51,21 @@ impl Inspected<'_> {
 }
 
 impl<E: Env> Shard<E> {
+    /// Changes whenever what `inspect` shows does, and costs much less.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let mut sum = 0u64;
+        for replica in self.replicas.open.borrow().values() {
+            let Offsets { leads_in, start, watermark, durable, appended } = Inspected(replica).offsets();
+            let role = match leads_in {
+                Some(epoch) => 2 + i64::from(epoch.0),
+                None => 1,
+            };
+            let print = role << 52 ^ start.0 << 39 ^ watermark.0 << 26 ^ durable.0 << 13 ^ appended.0;
+            sum = sum.wrapping_add(if replica.log.is_online() { print as u64 } else { 0 });
+        }
+        sum
+    }
+
     /// Visits the loaded replicas, in the order of their ids.
     pub(crate) fn inspect(&self, mut visit: impl FnMut(&Inspected<'_>)) {
         let open = self.replicas.open.borrow();

@@ -24,11 +24,11 @@ use crate::types::{Offset, PartitionId, ShardIndex, TopicId};
 const FIRST_TOPIC: &str = "first";
 
 pub(super) fn create_first_topics(cluster: &Rc<Cluster>) {
-    let offsets =
-        new_topic(cluster, OFFSETS_TOPIC, 1, &[("cleanup.policy", "compact"), ("segment.ms", "1500")]);
-    cluster.decide(Command::CreateInternalTopic(offsets)).into_topics(1).remove(0).unwrap();
-    let topic = create_topic(cluster, FIRST_TOPIC, cluster.sim.choose(&[1, 1, 2, 3]));
-    if cluster.sim.one_in(2) {
+    let topic = create_topic(cluster, FIRST_TOPIC, cluster.sim.choose(&[1, 1, 1, 1, 2, 3]));
+    if cluster.sim.one_in(3) {
+        let offsets =
+            new_topic(cluster, OFFSETS_TOPIC, 1, &[("cleanup.policy", "compact"), ("segment.ms", "1500")]);
+        cluster.decide(Command::CreateInternalTopic(offsets)).into_topics(1).remove(0).unwrap();
         let commit =
             async |cluster: &Cluster| committer::commit_offsets(cluster, topic_name(FIRST_TOPIC)).await;
         employ(cluster, topic, |cluster| &cluster.writers, commit);
@@ -111,7 +111,7 @@ fn employ(
 pub(super) async fn meddle(cluster: &Rc<Cluster>) {
     let (sim, scenario) = (&cluster.sim, &cluster.scenario);
     for number in 0..scenario.admin_actions {
-        sim.sleep(cluster.pick_ms(0..sim.choose(&[10, 300, 1500]))).await;
+        sim.sleep(cluster.pick_ms(0..sim.choose(&[10, 300, 1000]))).await;
         cluster.stir();
         sim.sleep(cluster.pick_ms(0..3)).await;
         let image = cluster.quorum.image();

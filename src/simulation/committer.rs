@@ -17,7 +17,6 @@ use crate::metadata::name::OFFSETS_TOPIC;
 use crate::types::PartitionId;
 
 const GROUP: StrBytes = StrBytes::from_static_str("group");
-const MAX_COMMITS: i64 = 24;
 
 struct Committer<'a> {
     cluster: &'a Cluster,
@@ -50,7 +49,7 @@ impl Committer<'_> {
         let connection = &mut Connection::open(&self.cluster.sim, &found.host, found.port).await?;
         self.check(connection).await?;
         loop {
-            let is_last = self.cluster.rest(self.sent > MAX_COMMITS).await;
+            let is_last = self.cluster.rest(self.sent as usize > self.cluster.scenario.bursts).await;
             if is_last || self.cluster.sim.one_in(3) {
                 self.check(connection).await?;
             }

@@ -60,7 +60,7 @@ const FAULTS: &[Fault] = &[
 pub(super) async fn inflict(cluster: &Rc<Cluster>) {
     let (sim, start) = (&cluster.sim, Cell::new(cluster.sim.now()));
     let one = async |_| {
-        start.set(start.get() + cluster.pick_ms(0..sim.choose(&[20, 500, 1500])));
+        start.set(start.get() + cluster.pick_ms(0..sim.choose(&[20, 300, 1000])));
         sim.sleep_until(start.get()).await;
         if sim.one_in(3) {
             // The moments after a change of leaders or replicas are the delicate ones.
@@ -89,7 +89,7 @@ fn victim(cluster: &Cluster) -> &Node {
 
 async fn suffer(cluster: &Rc<Cluster>, fault: Fault, node: &Node) {
     let sim = &cluster.sim;
-    let lasts = sim.sleep(cluster.pick_ms(0..sim.choose(&[50, 1500, 3000])));
+    let lasts = sim.sleep(cluster.pick_ms(0..sim.choose(&[50, 500, 1500, 2500])));
     let cut = async |others: &[&Sim], lasts| {
         // Out, in, or both ways.
         let ways = sim.pick(1..=4);

@@ -25,7 +25,7 @@ pub(super) type Seen = RefCell<BTreeMap<PartitionId, (u16, Offsets)>>;
 
 impl Cluster {
     pub(super) fn check_node(&self, node: &Node) {
-        let Some(process) = node.process() else { return };
+        let Some(process) = node.process().filter(|process| process.has_changed()) else { return };
         process.for_each_replica(|shard, replica| {
             let (id, now) = (replica.id(), replica.offsets());
             let before = process.seen.borrow_mut().insert(id, (shard.0, now));

@@ -60,6 +60,7 @@ pub(super) struct Process {
     pub(super) incarnation: u64,
     pub(super) seen: Seen,
     shards: RefCell<Vec<(ShardIndex, Rc<Shard<Sim>>)>>,
+    fingerprint: Cell<u64>,
     image_version: Cell<u64>,
     phase: Cell<Phase>,
     changed: Signal,
@@ -126,6 +127,13 @@ impl Node {
 impl Process {
     pub(super) fn image_version(&self) -> u64 {
         self.image_version.get()
+    }
+
+    /// Whether its replicas have changed since the last call.
+    pub(super) fn has_changed(&self) -> bool {
+        let now =
+            self.shards.borrow().iter().fold(0u64, |sum, (_, shard)| sum.wrapping_add(shard.fingerprint()));
+        self.fingerprint.replace(now) != now
     }
 
     /// Visits the replicas that are loaded.

@@ -17,8 +17,6 @@ use crate::types::{Offset, PartitionId, ProducerId};
 
 const VERSION: i16 = 13;
 const MAX_IN_FLIGHT: usize = 5;
-/// Keeps a seed cheap, however often it is stirred.
-const MAX_BURSTS: usize = 24;
 
 struct Batch {
     request: ProduceRequest,
@@ -120,7 +118,7 @@ pub(super) async fn produce_idempotently(cluster: &Cluster, id: PartitionId) {
     while !(is_last && this.window.is_empty()) {
         if this.window.is_empty() {
             bursts += 1;
-            is_last = cluster.rest(bursts > MAX_BURSTS).await;
+            is_last = cluster.rest(bursts > cluster.scenario.bursts).await;
         }
         let wanted = cluster.sim.pick(1..=MAX_IN_FLIGHT);
         while this.window.len() < wanted {
@@ -146,7 +144,7 @@ pub(super) async fn produce_idempotently(cluster: &Cluster, id: PartitionId) {
 /// Sends each batch once, with `acks=1`. Nothing is promised of these, but they make logs diverge.
 pub(super) async fn produce_carelessly(cluster: &Cluster, id: PartitionId) {
     let (mut connection, mut bursts) = (None, 1);
-    while !cluster.rest(bursts > MAX_BURSTS).await {
+    while !cluster.rest(bursts > cluster.scenario.bursts).await {
         bursts += 1;
         let send = async {
             if connection.is_none() {

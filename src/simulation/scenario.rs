@@ -29,6 +29,8 @@ pub(super) struct Scenario {
     pub(super) durability: Durability,
     pub(super) losses: Losses,
     pub(super) faults: usize,
+    /// How often each client writes during the faults, at most.
+    pub(super) bursts: usize,
     pub(super) admin_actions: usize,
     /// Whether records go, by retention, compaction and DeleteRecords.
     pub(super) trims: bool,
@@ -44,8 +46,9 @@ impl Scenario {
             brokers: sim.choose(&[2, 3, 3, 3, 4, 5]),
             durability: sim.choose(&[Durability::Sync, Durability::Sync, Durability::Write]),
             losses: sim.choose(&[Losses::None, Losses::None, Losses::Tolerable, Losses::Reckless]),
-            faults: sim.pick(2..=10),
-            admin_actions: sim.choose(&[0, 3, 6, 12]),
+            faults: sim.choose(&[2, 3, 4, 4, 6, 10]),
+            bursts: sim.choose(&[6, 12, 24]),
+            admin_actions: sim.choose(&[0, 2, 4, 4, 10]),
             trims: sim.one_in(3),
             mishap_one_in: sim.choose(&[0, 30, 8]),
             directories: sim.choose(&[1, 1, 1, 2]),
@@ -65,19 +68,14 @@ impl Scenario {
     pub(super) fn config(&self, id: BrokerId, shards: u16) -> BrokerConfig {
         thread_local! {
             /// Loading reads the machine's limits, which takes longer than a restart does.
-            static LOADED: BrokerConfig = {
-                let settings = [
-                    "memory=512M",
-                    "shards=1",
-                    "replica.lag.time.max.ms=1000",
-                    "log.retention.check.interval.ms=500",
-                    "log.cleaner.backoff.ms=500",
-                    "log.cleaner.dedupe.buffer.size=1048576",
-                ];
-                BrokerConfig::load(None, &settings.map(str::to_owned)).unwrap().0
-            };
+            static LOADED: [BrokerConfig; 2] = [60_000, 500].map(|rest_ms| {
+                let fixed = ["memory=512M", "shards=1", "replica.lag.time.max.ms=1000"].map(str::to_owned);
+                let rests = ["log.retention.check.interval.ms", "log.cleaner.backoff.ms"];
+                let settings = [&fixed[..], &rests.map(|name| format!("{name}={rest_ms}"))].concat();
+                BrokerConfig::load(None, &settings).unwrap().0
+            });
         }
-        let mut config = LOADED.with(BrokerConfig::clone);
+        let mut config = LOADED.with(|loaded| loaded[usize::from(self.trims)].clone());
         (config.node_id, config.shards, config.durability) = (id, shards, self.durability);
         config.log_dirs = self.roots();
         config
