@@ -27,7 +27,7 @@ pub(super) fn create_any(
     check_limit("topics", image.topics().len(), 1, MAX_TOPICS)?;
     let size_bytes = settings_bytes(&overrides);
     check_limit("bytes of topic settings", image.settings_bytes(), size_bytes, MAX_SETTINGS_BYTES)?;
-    let partitions = match new.layout {
+    let mut partitions = match new.layout {
         Layout::Counts { partitions, replication_factor } => {
             let replication_factor = check_replication_factor(image, replication_factor)?;
             let count = check_partition_count(image, partitions)?;
@@ -39,6 +39,7 @@ pub(super) fn create_any(
             place_as_assigned(image, &[], &assignments, assignments[0].len())?
         }
     };
+    mark_eligible(&mut partitions, draft.config.topic_config(&overrides).min_insync_replicas);
     let id = unused_id(image, random_id);
     let topic = Topic { id, name: new.name, overrides, partitions };
     policy::check_new(&draft.config.policies, image, &topic)?;
@@ -61,7 +62,7 @@ pub(super) fn grow(draft: &mut Draft, growth: Growth) -> Outcome {
     }
     check_limit("partitions", image.partition_count(), added, MAX_PARTITIONS)?;
     policy::check_quota(&draft.config.policies, image, &topic, added)?;
-    let partitions = match growth.assignments {
+    let mut partitions = match growth.assignments {
         None => {
             let factor = check_replication_factor(image, topic.replication_factor() as i16)?;
             Placer::new(image, &topic.partitions).spread(added, factor)
@@ -75,8 +76,16 @@ pub(super) fn grow(draft: &mut Draft, growth: Growth) -> Outcome {
             return Err(assignment::invalid(message));
         }
     };
+    mark_eligible(&mut partitions, draft.config.topic_config(&topic.overrides).min_insync_replicas);
     draft.push(Record::PartitionsAdded { topic: topic.id, partitions });
     find_by_id(&draft.image, topic.id)
+}
+
+/// A partition that starts with too few replicas in sync commits nothing, so those that are down lack nothing.
+fn mark_eligible(partitions: &mut [Partition], min_isr: usize) {
+    for partition in partitions.iter_mut().filter(|new| new.isr.len() < new.min_isr(min_isr)) {
+        partition.eligible = partition.brokers().filter(|broker| !partition.isr.contains(broker)).collect();
+    }
 }
 
 pub(super) fn delete(draft: &mut Draft, keys: &[TopicKey]) -> Vec<Outcome> {

@@ -142,7 +142,7 @@ fn brokers_that_change_to_one_shard_count_share_shards_again_and_spread_their_le
 }
 
 #[test]
-fn a_broker_that_is_down_is_used_only_when_needed_and_is_neither_in_sync_nor_eligible() {
+fn a_broker_that_is_down_is_used_only_when_needed_and_is_eligible_while_too_few_are_in_sync() {
     let mut cluster = Cluster::of(3, 2);
     cluster.set(Resource::Broker(None), MIN_ISR, "3").unwrap();
     cluster.fence(&[1]);
@@ -152,7 +152,7 @@ fn a_broker_that_is_down_is_used_only_when_needed_and_is_neither_in_sync_nor_eli
         assert_eq!((partition.replicas[2].0, partition.leader()), (BrokerId(1), Some(partition.replicas[0])));
         assert_eq!(
             (partition.isr.len(), partition.eligible.len(), &*partition.blank),
-            (2, 0, &[BrokerId(1)][..])
+            (2, 1, &[BrokerId(1)][..])
         );
     }
     let refusal = cluster.create(counted("more", 1, 4)).unwrap_err();
@@ -160,7 +160,7 @@ fn a_broker_that_is_down_is_used_only_when_needed_and_is_neither_in_sync_nor_eli
 
     assert_eq!(error(cluster.create(manual(&[(0, &[1])]))), InvalidReplicaAssignment);
     cluster.create(NewTopic { name: "t".to_owned(), ..manual(&[(0, &[1, 3])]) }).unwrap();
-    assert_eq!((cluster.replicas(), cluster.roles()), (vec![1, 3], (3, vec![3], vec![])));
+    assert_eq!((cluster.replicas(), cluster.roles()), (vec![1, 3], (3, vec![3], vec![1])));
 
     cluster.fence(&[2, 3]);
     assert_eq!(error(cluster.create(counted("none", 1, 1))), InvalidReplicationFactor);
