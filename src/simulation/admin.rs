@@ -60,6 +60,7 @@ fn create_topic(cluster: &Rc<Cluster>, name: &str, partitions: i32) -> TopicId {
             &[("retention.ms", "1000")],
             &[("retention.bytes", "2000")],
             &[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")],
+            &[("cleanup.policy", "compact"), ("delete.retention.ms", "300")],
             &[("cleanup.policy", "compact,delete"), ("retention.ms", "3000")],
         ]));
     }
@@ -200,8 +201,10 @@ async fn delete_records(cluster: &Cluster, topic: &Topic, index: i32) -> Option<
     let partition = DeleteRecordsPartition::default().with_partition_index(index).with_offset(offset.0);
     let topic =
         DeleteRecordsTopic::default().with_name(topic_name(&topic.name)).with_partitions(vec![partition]);
-    connection
-        .call(&DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(1000), 2)
-        .await
-        .map(drop)
+    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(1000);
+    connection.call(&request, 2).await.filter(|response| response.topics[0].partitions[0].error_code == 0)?;
+    let ledger = &mut *cluster.ledger(id);
+    cluster.trace(format_args!("{}: the records before {offset} are deleted", ledger.name));
+    ledger.deleted = ledger.deleted.max(offset);
+    Some(())
 }

@@ -19,8 +19,15 @@ use crate::types::{BrokerId, Offset, PartitionId};
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Each record's key and value.
-type Content = BTreeMap<Offset, (Vec<u8>, Vec<u8>)>;
+type Content = BTreeMap<Offset, Stored>;
+
+#[derive(PartialEq)]
+struct Stored {
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    /// A coordinator's records have none.
+    serial: Option<Serial>,
+}
 
 pub(super) async fn audit(cluster: &Rc<Cluster>) {
     let deadline = cluster.sim.now() + PATIENCE;
@@ -76,6 +83,14 @@ fn partition_unrest(cluster: &Cluster, id: PartitionId, partition: &Partition) -
     if end < cluster.ledger(id).committed.0 && !cluster.ledger(id).is_forfeit {
         return Some(format!("the leader of {name} is at {end}"));
     }
+    let deleted = if cluster.ledger(id).is_forfeit { Offset(0) } else { cluster.ledger(id).deleted };
+    if let Some(broker) =
+        partition.brokers().find(|&broker| offsets(broker).is_some_and(|it| it.start < deleted))
+    {
+        return Some(format!(
+            "broker {broker} has the records of {name} before {deleted}, which were deleted"
+        ));
+    }
     let behind = partition.brokers().find(|&broker| ends(offsets(broker)) != [end, end])?;
     Some(format!("the leader of {name} is at {end}, and broker {behind} has {:?}", offsets(behind)))
 }
@@ -103,8 +118,10 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
         let mut content = Content::new();
         let (start, batches) = cluster.node(broker).process().expect("every broker is up").read(id).await;
         for batch in &batches {
-            for_each_record(batch, |offset, key, value| {
-                drop(content.insert(offset, (key.into(), value.into())))
+            for_each_record(batch, |record| {
+                let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
+                let serial = (topic.name != OFFSETS_TOPIC).then(|| serial_of(record));
+                content.insert(record.offset, Stored { key, value, serial });
             });
         }
         copies.push((broker, start, content.split_off(&start)));
@@ -113,8 +130,12 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
     for (one, _, content) in &copies {
         for (other, start, copy) in &copies {
             for (&offset, record) in content.range(start..) {
-                let is_replaced =
-                    || ledger.is_forfeit || copy.range(offset..).any(|(_, later)| later.0 == record.0);
+                let is_replaced = || {
+                    let mut later = copy.range(offset..).chain(content.range(offset + 1..));
+                    ledger.is_forfeit
+                        || record.value.is_none()
+                        || later.any(|(_, later)| later.key == record.key)
+                };
                 let agrees = copy
                     .get(&offset)
                     .map_or_else(|| ledger.is_compacted && is_replaced(), |found| found == record);
@@ -124,7 +145,8 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
     }
     if topic.name != OFFSETS_TOPIC && !ledger.is_forfeit {
         for (broker, start, content) in &copies {
-            let serials = content.iter().map(|(&offset, (_, value))| (offset, serial_of(value))).collect();
+            let serials =
+                content.iter().filter_map(|(&offset, record)| Some((offset, record.serial?))).collect();
             check_promises(ledger, *broker, *start, &serials);
         }
         ledger.check_order();
@@ -134,8 +156,8 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
 fn check_promises(ledger: &mut Ledger, broker: BrokerId, start: Offset, held: &BTreeMap<Offset, Serial>) {
     held.iter().for_each(|(&offset, &serial)| ledger.witness("the audit", offset, serial));
     for (offset, &serial) in ledger.records.range(start..) {
-        let is_replaced =
-            ledger.is_compacted && held.range(offset..).any(|(_, &later)| key_of(later) == key_of(serial));
+        let is_replaced = || held.range(offset..).any(|(_, &later)| key_of(later) == key_of(serial));
+        let is_replaced = ledger.is_compacted && (is_replaced() || ledger.may_be_erased(*offset, serial));
         assert!(
             held.contains_key(offset) || is_replaced,
             "{}: broker {broker} has lost offset {offset}",

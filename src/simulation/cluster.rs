@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 
+use super::faults::Moment;
 use super::invariants::Watch;
 use super::ledger::Ledger;
 use super::process::Node;
@@ -35,6 +36,8 @@ pub(super) struct Cluster {
     /// How many clients are at work.
     pub(super) writers: Cell<usize>,
     pub(super) readers: Cell<usize>,
+    pub(super) moments: RefCell<Vec<(Duration, Moment, BrokerId)>>,
+    pub(super) moment_met: Signal,
     is_healed: Cell<bool>,
     stirs: Cell<u64>,
     stirred: Signal,
@@ -52,6 +55,8 @@ pub(super) fn run(seed: u64) -> Coverage {
         ledgers: RefCell::default(),
         writers: Cell::new(0),
         readers: Cell::new(0),
+        moments: RefCell::default(),
+        moment_met: Signal::default(),
         is_healed: Cell::new(false),
         stirs: Cell::new(0),
         stirred: Signal::default(),
@@ -110,6 +115,11 @@ impl Cluster {
 
     pub(super) fn count(&self, what: &'static str) {
         *self.coverage.borrow_mut().entry(what).or_default() += 1;
+    }
+
+    pub(super) fn meet(&self, moment: Moment, broker: BrokerId) {
+        self.moments.borrow_mut().push((self.sim.now(), moment, broker));
+        self.moment_met.notify();
     }
 
     pub(super) fn pick_ms(&self, range_ms: Range<usize>) -> Duration {

@@ -124,12 +124,13 @@ impl Consumer<'_> {
         }
         self.last_watermark = Offset(data.high_watermark);
         self.watermark = self.watermark.max(self.last_watermark);
-        let next = for_each_record(&data.records.clone().unwrap_or_default(), |offset, _, value| {
+        let next = for_each_record(&data.records.clone().unwrap_or_default(), |record| {
+            let offset = record.offset;
             let ledger = &mut *cluster.ledger(id);
             if offset >= self.position {
                 let may_skip = ledger.is_compacted || offset == self.position;
                 assert!(may_skip, "{}: a consumer at {} is given {offset}", ledger.name, self.position);
-                ledger.witness("a consumer", offset, serial_of(value));
+                ledger.witness("a consumer", offset, serial_of(record));
                 self.position = offset + 1;
             }
         });

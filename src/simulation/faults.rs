@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::cluster::Cluster;
 use super::process::{Harm, Node};
 use super::scenario::Losses;
+use super::wire::within;
 use crate::env::Clock;
 use crate::env::sim::Sim;
 use crate::env::wait::race;
@@ -24,6 +26,8 @@ enum Fault {
     CutFromQuorum,
     CutFromPeer,
     Lag,
+    SlowDisk,
+    FullDisk,
     Reset,
     ClockJump,
     QuorumOutage,
@@ -31,6 +35,15 @@ enum Fault {
 }
 
 use Fault::*;
+
+/// What a broker has just begun.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Moment {
+    Recovery,
+    Cut,
+    /// Of a replica, to another shard or for good.
+    Release,
+}
 
 const FAULTS: &[Fault] = &[
     Kill,
@@ -50,6 +63,10 @@ const FAULTS: &[Fault] = &[
     CutFromPeer,
     CutFromPeer,
     Lag,
+    SlowDisk,
+    SlowDisk,
+    SlowDisk,
+    FullDisk,
     Reset,
     ClockJump,
     QuorumOutage,
@@ -62,6 +79,9 @@ pub(super) async fn inflict(cluster: &Rc<Cluster>) {
     let one = async |_| {
         start.set(start.get() + cluster.pick_ms(0..sim.choose(&[20, 300, 1000])));
         sim.sleep_until(start.get()).await;
+        if sim.one_in(4) {
+            return ambush(cluster).await;
+        }
         if sim.one_in(3) {
             // The moments after a change of leaders or replicas are the delicate ones.
             let version = cluster.quorum.image().version();
@@ -73,6 +93,33 @@ pub(super) async fn inflict(cluster: &Rc<Cluster>) {
         suffer(cluster, sim.choose(FAULTS), victim(cluster)).await;
     };
     join_all((0..cluster.scenario.faults).map(one)).await;
+}
+
+/// Brings a broker down while it is in the middle of rearranging its files.
+async fn ambush(cluster: &Rc<Cluster>) {
+    let (sim, moment) =
+        (&cluster.sim, cluster.sim.choose(&[Moment::Recovery, Moment::Cut, Moment::Cut, Moment::Release]));
+    let met = || {
+        cluster
+            .moments
+            .borrow()
+            .iter()
+            .rev()
+            .take_while(|met| met.0 == sim.now())
+            .find(|met| met.1 == moment)
+            .map(|met| met.2)
+    };
+    let caught = async { Some(cluster.moment_met.wait_for(met).await) };
+    let Some(broker) = within(sim, Duration::from_secs(3), caught).await else { return };
+    sim.sleep(cluster.pick_ms(0..sim.choose(&[1, 4, 15]))).await;
+    cluster.count("ambushes");
+    take_down(
+        cluster,
+        sim.choose(&[Kill, PowerCut, PowerCut, Stop]),
+        cluster.node(broker),
+        sim.sleep(cluster.pick_ms(0..300)),
+    )
+    .await;
 }
 
 /// Often a leader.
@@ -117,11 +164,17 @@ async fn suffer(cluster: &Rc<Cluster>, fault: Fault, node: &Node) {
         Isolate => cut(&Vec::from_iter(peers().chain([&cluster.quorum.sim])), lasts).await,
         CutFromQuorum => cut(&[&cluster.quorum.sim], lasts).await,
         CutFromPeer => cut(&Vec::from_iter(peers().filter(|_| !sim.one_in(3))), lasts).await,
-        Pause | Lag | Reset | ClockJump | QuorumOutage => {
+        // A broker cannot start on a full disk, and its stop is then not a clean one.
+        FullDisk if !node.is_serving() || cluster.scenario.durability == Durability::Write => return,
+        Pause | Lag | SlowDisk | FullDisk | Reset | ClockJump | QuorumOutage => {
             cluster.trace(format_args!("FAULT: {fault:?} of {}", node.host));
             let set = |is_on: bool| match fault {
                 Pause => node.sim.set_paused(is_on),
                 Lag => node.sim.set_lag(cluster.pick_ms(0..200) * is_on.into()),
+                SlowDisk => {
+                    node.set_disk_lag_us(if is_on { sim.choose(&[10_000, 100_000, 400_000]) } else { 0 })
+                }
+                FullDisk => node.set_disk_room(is_on.then(|| sim.choose(&[0, 8 << 10, 70 << 10]))),
                 Reset => node.sim.reset_connections(2),
                 ClockJump => node.sim.set_skew_ms(sim.pick(..20_000) as i64 - 10_000),
                 _ => cluster.set_quorum_down(is_on),

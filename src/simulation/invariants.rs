@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
+use super::faults::Moment;
 use super::ledger::Ledger;
 use super::process::{Harm, Node};
 use super::scenario::Losses;
@@ -35,7 +36,7 @@ impl Cluster {
             let (name, host) = (self.ledger(id).name.clone(), &node.host);
             self.trace(format_args!("{name}: on {host}/{shard} {now}"));
             if let Some((_, before)) = before {
-                self.check_step(&name, before, now);
+                self.check_step(node, &name, before, now);
             }
             if let Some(epoch) = now.leads_in {
                 let this = ((node.id, shard), process.incarnation);
@@ -51,15 +52,17 @@ impl Cluster {
         });
     }
 
-    fn check_step(&self, name: &str, before: Offsets, now: Offsets) {
+    fn check_step(&self, node: &Node, name: &str, before: Offsets, now: Offsets) {
         if now.leads_in.is_some() && now.leads_in == before.leads_in {
             let has_fallen = now.appended < before.appended || now.watermark < before.watermark;
             assert!(!has_fallen, "{name}: a leader goes back from {before} to {now}");
         }
         if now.appended < before.appended {
             self.count("truncations");
+            self.meet(Moment::Cut, node.id);
         } else if now.start > before.appended {
             self.count("restarts at the leader's start");
+            self.meet(Moment::Cut, node.id);
         }
     }
 

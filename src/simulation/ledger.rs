@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::record::{Header, Records};
+use crate::record::{Header, Record, Records};
 use crate::types::{LeaderEpoch, Offset, ProducerId};
 
 const KEYS: u32 = 7;
 
-/// Counts the records made for a partition. It is the start of the record's value.
+/// Counts the records made for a partition. It is the record's only header.
 pub(super) type Serial = u32;
 
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub(super) struct Ledger {
     pub(super) committed: (Offset, Option<LeaderEpoch>),
     /// The highest offset that DeleteRecords was given.
     pub(super) deletable: Offset,
+    /// The highest offset that DeleteRecords has confirmed.
+    pub(super) deleted: Offset,
     /// The highest start offset that any replica has had.
     pub(super) trimmed: Offset,
     /// By serial: the producer, if it is idempotent, and where the record has been seen.
@@ -36,20 +38,23 @@ pub(super) fn key_of(serial: Serial) -> u8 {
     (serial % KEYS) as u8
 }
 
-pub(super) fn serial_of(value: &[u8]) -> Serial {
-    Serial::from_be_bytes(*value.first_chunk().expect("a value starts with its serial"))
+/// It has no value.
+pub(super) fn is_tombstone(serial: Serial) -> bool {
+    serial % 5 == 4
 }
 
-/// Calls `visit` with the offset, key and value of each record, and gives the offset after the last batch.
-pub(super) fn for_each_record(
-    batches: &Bytes,
-    mut visit: impl FnMut(Offset, &[u8], &[u8]),
-) -> Option<Offset> {
+pub(super) fn serial_of(record: &Record<'_>) -> Serial {
+    let bytes = record.headers[0].1.and_then(|bytes| bytes.try_into().ok());
+    Serial::from_be_bytes(bytes.expect("the header is a serial"))
+}
+
+/// Calls `visit` with each record, and gives the offset after the last batch.
+pub(super) fn for_each_record(batches: &Bytes, mut visit: impl FnMut(&Record<'_>)) -> Option<Offset> {
     let (mut rest, mut next) = (&batches[..], None);
     while let Some(header) = Header::parse(rest).filter(|header| header.size_bytes() <= rest.len()) {
         let mut records = Records::open(rest).expect("a batch is intact");
         while let Some(record) = records.next().expect("a record is intact") {
-            visit(record.offset, record.key.unwrap_or_default(), record.value.unwrap_or_default());
+            visit(&record);
         }
         (rest, next) = (&rest[header.size_bytes()..], Some(header.next_offset()));
     }
@@ -88,6 +93,12 @@ impl Ledger {
             let is_excused = other.min(offset) < self.trimmed;
             assert!(is_excused, "{name}: {witness} finds record {serial} doubled, at {other} and {offset}");
         }
+    }
+
+    /// Whether a tombstone may have taken the record away, and then have gone itself.
+    pub(super) fn may_be_erased(&self, offset: Offset, serial: Serial) -> bool {
+        let mut others = (0..).zip(&self.made).filter(|&(other, _)| key_of(other) == key_of(serial));
+        others.any(|(other, (_, seen))| is_tombstone(other) && seen.is_none_or(|seen| seen >= offset))
     }
 
     /// Each idempotent producer's records are in the order in which it made them.

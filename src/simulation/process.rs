@@ -14,11 +14,12 @@ use futures_util::task::AtomicWaker;
 use kafka_protocol::ResponseError;
 
 use super::cluster::Cluster;
+use super::faults::Moment;
 use super::invariants::Seen;
 use super::scenario::{HEARTBEAT_INTERVAL, MAX_SHARDS};
 use super::wire::within;
 use crate::controller::{Command, Refusal, Reply};
-use crate::env::sim::Sim;
+use crate::env::sim::{Faults, Sim};
 use crate::env::wait::{Signal, race};
 use crate::env::{Clock, Disk, Env};
 use crate::log::{self, Store};
@@ -63,6 +64,7 @@ pub(super) struct Process {
     fingerprint: Cell<u64>,
     image_version: Cell<u64>,
     phase: Cell<Phase>,
+    has_failed: Cell<bool>,
     changed: Signal,
 }
 
@@ -100,6 +102,20 @@ impl Node {
 
     pub(super) fn process(&self) -> Option<Rc<Process>> {
         self.process.borrow().clone()
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.process().is_some_and(|process| process.shards.borrow().len() == usize::from(self.shards.get()))
+    }
+
+    pub(super) fn set_disk_lag_us(&self, lag_us: usize) {
+        self.sim.set_faults(|faults| faults.lag_us = lag_us);
+    }
+
+    pub(super) fn set_disk_room(&self, room_bytes: Option<usize>) {
+        let capacity_bytes =
+            room_bytes.map_or(Faults::default().capacity_bytes, |room| self.sim.used_bytes() + room);
+        self.sim.set_faults(|faults| faults.capacity_bytes = capacity_bytes);
     }
 
     pub(super) fn kill(&self) {
@@ -190,6 +206,7 @@ impl Cluster {
         assert!(node.process.replace(Some(process.clone())).is_none(), "a machine runs one broker");
         self.trace(format_args!("START of {}", node.host));
         node.sim.power_on();
+        node.set_disk_room(None);
         node.sim.spawn_client(Run { cluster: self.clone(), id: node.id, process }.main());
     }
 
@@ -224,6 +241,7 @@ impl Run {
         node.clean_stop.set(None);
         node.sim.spawn(self.clone().send_heartbeats(epoch));
 
+        self.cluster.meet(Moment::Recovery, node.id);
         let commons = self.recover(&mailboxes[0].image()).await;
         let serve = async |(index, ((mailbox, doorbell), listener))| {
             let shard = self.open_shard(ShardIndex(index), mailbox, doorbell, commons.clone()).await;
@@ -232,7 +250,11 @@ impl Run {
             node.sim.spawn(async move {
                 let served =
                     shard.serve(vec![(LISTENER.into(), listener)], process.reached(Phase::Stopping)).await;
-                served.expect("no disk fails");
+                assert!(
+                    matches!(served, Ok(()) | Err(log::Error::Exhausted(_))),
+                    "a shard fails: {served:?}"
+                );
+                process.has_failed.update(|has_failed| has_failed || served.is_err());
                 outcome.0.set(true);
                 outcome.1.notify();
             });
@@ -245,7 +267,7 @@ impl Run {
         };
         join(join_all((0..).zip(mailboxes.into_iter().zip(doorbells).zip(listeners)).map(serve)), leave)
             .await;
-        node.clean_stop.set(Some(epoch));
+        node.clean_stop.set(Some(epoch).filter(|_| !process.has_failed.get()));
         process.advance(Phase::Ended);
     }
 
@@ -371,6 +393,13 @@ impl Run {
             let image = quorum.image();
             node.sim.sleep(self.cluster.control_delay()).await;
             self.cluster.trace(format_args!("{} has image {}", node.host, image.version()));
+            let shard_now =
+                |id: &PartitionId| image.topic_by_id(id.topic)?.partition(id.index)?.shard_on(node.id);
+            let mut has_lost = false;
+            process.for_each_replica(|shard, replica| has_lost |= shard_now(&replica.id()) != Some(shard));
+            if has_lost {
+                self.cluster.meet(Moment::Release, node.id);
+            }
             process.image_version.set(image.version());
             control.borrow().publish((*image).clone());
             process.changed.notify();
@@ -379,7 +408,7 @@ impl Run {
 
     async fn send_heartbeats(self, epoch: BrokerEpoch) {
         let (node, process) = (self.node(), &self.process);
-        let has_shards = || process.shards.borrow().len() == usize::from(node.shards.get());
+        let has_shards = || node.is_serving();
         loop {
             let had_shards = has_shards();
             self.cluster.quorum.heartbeat(node, epoch, had_shards && process.phase.get() == Phase::Running);

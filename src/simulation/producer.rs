@@ -9,7 +9,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::cluster::Cluster;
-use super::ledger::{Serial, key_of};
+use super::ledger::{Serial, is_tombstone, key_of};
 use super::wire::Connection;
 use crate::env::Clock;
 use crate::record::{self, Builder};
@@ -28,9 +28,9 @@ fn make_batch(cluster: &Cluster, id: PartitionId, producer: Option<(ProducerId, 
     let (count, producer_id) = (sim.pick(1..=3), producer.as_ref().map(|producer| producer.0));
     let serials: Vec<Serial> = (0..count).map(|_| cluster.ledger(id).make_record(producer_id)).collect();
     for &serial in &serials {
-        let mut value = serial.to_be_bytes().to_vec();
-        value.resize(if sim.one_in(12) { sim.pick(4..3000) } else { sim.pick(4..100) }, b'v');
-        builder.push(sim.wall_ms(), Some(&[key_of(serial)]), Some(&value), &[]);
+        let value = vec![b'v'; sim.pick(1..if sim.one_in(12) { 3000 } else { 100 })];
+        let value = Some(&value[..]).filter(|_| !is_tombstone(serial));
+        builder.push(sim.wall_ms(), Some(&[key_of(serial)]), value, &[(b"", Some(&serial.to_be_bytes()))]);
     }
     let mut batch = builder.finish();
     if let Some((producer, sequence)) = producer {

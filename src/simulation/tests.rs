@@ -18,6 +18,7 @@ const TRACE_LINES_SHOWN: usize = 60;
 /// Each must happen at least once in a hundred seeds, or the simulation has stopped testing it.
 const EXPECTED: &[&str] = &[
     "acknowledged batches",
+    "ambushes",
     "changes of shard",
     "controlled shutdowns",
     "deleted topics",

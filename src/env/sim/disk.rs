@@ -21,13 +21,21 @@ pub(crate) struct Faults {
     pub(crate) sync_error_one_in: usize,
     /// Files cannot grow beyond this in all.
     pub(crate) capacity_bytes: usize,
+    /// Each operation takes up to this much longer.
+    pub(crate) lag_us: usize,
     /// The files and directories whose syncs, and synced writes, report success and make nothing durable.
     pub(crate) ignores_sync: fn(&Path) -> bool,
 }
 
 impl Default for Faults {
     fn default() -> Self {
-        Self { write_error_one_in: 0, sync_error_one_in: 0, capacity_bytes: 1 << 40, ignores_sync: |_| false }
+        Self {
+            write_error_one_in: 0,
+            sync_error_one_in: 0,
+            capacity_bytes: 1 << 40,
+            lag_us: 0,
+            ignores_sync: |_| false,
+        }
     }
 }
 
@@ -54,7 +62,7 @@ pub(crate) struct Event {
 
 pub(super) struct Drive {
     root: Rc<RefCell<Directory>>,
-    faults: Cell<Faults>,
+    pub(super) faults: Cell<Faults>,
     used_bytes: Cell<usize>,
     open_files: Cell<usize>,
     events: RefCell<Vec<Event>>,

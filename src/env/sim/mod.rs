@@ -205,6 +205,7 @@ impl Sim {
             1..16 => 3_000,
             _ => 200,
         };
+        let longest_us = longest_us + self.0.drive.faults.get().lag_us;
         self.sleep(Duration::from_micros(self.pick(1..longest_us) as u64)).await;
         self.0.fuse.update(|fuse| fuse.map(|operations| operations.saturating_sub(1)));
     }
