@@ -12,7 +12,7 @@ use futures_util::future::join;
 use super::faults::Moment;
 use super::invariants::Watch;
 use super::ledger::Ledger;
-use super::process::Node;
+use super::node::Node;
 use super::quorum::Quorum;
 use super::scenario::Scenario;
 use super::{admin, audit, faults, trace};

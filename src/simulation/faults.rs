@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::cluster::Cluster;
-use super::process::{Harm, Node};
+use super::node::{Harm, Node};
 use super::scenario::Losses;
 use super::wire::within;
 use crate::env::Clock;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::cluster::Cluster;
 use super::faults::Moment;
 use super::ledger::Ledger;
-use super::process::{Harm, Node};
+use super::node::{Harm, Node};
 use super::scenario::Losses;
 use crate::metadata::{self, Image, Replica};
 use crate::shard::inspect::{Inspected, Offsets};

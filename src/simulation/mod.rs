@@ -12,6 +12,7 @@ mod consumer;
 mod faults;
 mod invariants;
 mod ledger;
+mod node;
 mod process;
 mod producer;
 mod quorum;

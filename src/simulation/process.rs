@@ -1,4 +1,4 @@
-//! A broker's machine, and the process on it. This stands in for `node` and for a broker's side of `quorum`.
+//! What a broker's process does. This stands in for `node` and for a broker's side of `quorum`.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -8,185 +8,32 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{join, join_all};
 use futures_util::task::AtomicWaker;
 use kafka_protocol::ResponseError;
 
 use super::cluster::Cluster;
 use super::faults::Moment;
-use super::invariants::Seen;
+use super::node::{Node, Phase, Process};
 use super::scenario::{HEARTBEAT_INTERVAL, MAX_SHARDS};
 use super::wire::within;
 use crate::controller::{Command, Refusal, Reply};
-use crate::env::sim::{Faults, Sim};
+use crate::env::sim::Sim;
 use crate::env::wait::{Signal, race};
 use crate::env::{Clock, Disk, Env};
 use crate::log::{self, Store};
 use crate::mailbox::{self, Bell, ControlEnd, Mailbox};
 use crate::metadata::{BrokerState, Endpoint, Image, Registration};
-use crate::shard::inspect::{Inspected, Offsets};
 use crate::shard::{Broker, Budget, Commons, Shard};
-use crate::types::{BrokerEpoch, BrokerId, Durability, Offset, PartitionId, ShardIndex};
+use crate::types::{BrokerEpoch, BrokerId, Durability, PartitionId, ShardIndex};
 
 pub(super) const FIRST_PORT: u16 = 9092;
 const LISTENER: &str = "PLAINTEXT";
 const CALL_TIMEOUT: Duration = Duration::from_millis(1000);
 const RETRY: Duration = Duration::from_millis(100);
 
-/// What a broker has been through since it was last in sync everywhere.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Harm {
-    None,
-    /// It has lost nothing, but the controller cannot know that.
-    Suspect,
-    Lossy,
-}
-
-pub(super) struct Node {
-    pub(super) id: BrokerId,
-    pub(super) host: String,
-    pub(super) sim: Sim,
-    pub(super) harm: Cell<Harm>,
-    process: RefCell<Option<Rc<Process>>>,
-    starts: Cell<u64>,
-    wipes: Cell<u64>,
-    shards: Cell<u16>,
-    /// The note that a clean stop leaves on the disk.
-    clean_stop: Cell<Option<BrokerEpoch>>,
-}
-
-#[derive(Default)]
-pub(super) struct Process {
-    pub(super) incarnation: u64,
-    pub(super) seen: Seen,
-    shards: RefCell<Vec<(ShardIndex, Rc<Shard<Sim>>)>>,
-    fingerprint: Cell<u64>,
-    image_version: Cell<u64>,
-    phase: Cell<Phase>,
-    has_failed: Cell<bool>,
-    changed: Signal,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    #[default]
-    Running,
-    /// It gives up its leaderships.
-    Leaving,
-    /// Its shards wind down.
-    Stopping,
-    Ended,
-}
-
 #[derive(Default)]
 struct Doorbell(AtomicBool, AtomicWaker);
-
-impl Node {
-    pub(super) fn new(sim: &Sim, id: BrokerId) -> Self {
-        let host = format!("broker{id}");
-        let sim = sim.add_machine(&host);
-        sim.set_skew_ms(sim.pick(..400) as i64 - 200);
-        Self {
-            harm: Cell::new(Harm::None),
-            process: RefCell::default(),
-            starts: Cell::new(0),
-            wipes: Cell::new(0),
-            shards: Cell::new(0),
-            clean_stop: Cell::new(None),
-            id,
-            host,
-            sim,
-        }
-    }
-
-    pub(super) fn process(&self) -> Option<Rc<Process>> {
-        self.process.borrow().clone()
-    }
-
-    pub(super) fn is_serving(&self) -> bool {
-        self.process().is_some_and(|process| process.shards.borrow().len() == usize::from(self.shards.get()))
-    }
-
-    pub(super) fn set_disk_lag_us(&self, lag_us: usize) {
-        self.sim.set_faults(|faults| faults.lag_us = lag_us);
-    }
-
-    pub(super) fn set_disk_room(&self, room_bytes: Option<usize>) {
-        let capacity_bytes =
-            room_bytes.map_or(Faults::default().capacity_bytes, |room| self.sim.used_bytes() + room);
-        self.sim.set_faults(|faults| faults.capacity_bytes = capacity_bytes);
-    }
-
-    pub(super) fn kill(&self) {
-        self.sim.kill();
-        self.sim.take_events();
-        if let Some(process) = self.process.take() {
-            process.shards.take();
-            process.advance(Phase::Ended);
-        }
-    }
-
-    pub(super) fn cut_power(&self) {
-        self.sim.cut_power();
-        self.kill();
-    }
-
-    pub(super) fn wipe(&self) {
-        self.cut_power();
-        self.sim.replace_disk();
-        self.wipes.update(|wipes| wipes + 1);
-        self.clean_stop.set(None);
-    }
-}
-
-impl Process {
-    pub(super) fn image_version(&self) -> u64 {
-        self.image_version.get()
-    }
-
-    /// Whether its replicas have changed since the last call.
-    pub(super) fn has_changed(&self) -> bool {
-        let now =
-            self.shards.borrow().iter().fold(0u64, |sum, (_, shard)| sum.wrapping_add(shard.fingerprint()));
-        self.fingerprint.replace(now) != now
-    }
-
-    /// Visits the replicas that are loaded.
-    pub(super) fn for_each_replica(&self, mut visit: impl FnMut(ShardIndex, &Inspected<'_>)) {
-        for (index, shard) in self.shards.borrow().iter() {
-            shard.inspect(|replica| visit(*index, replica));
-        }
-    }
-
-    pub(super) fn offsets(&self, id: PartitionId) -> Option<Offsets> {
-        let mut found = None;
-        self.for_each_replica(|_, replica| found = found.or((replica.id() == id).then(|| replica.offsets())));
-        found
-    }
-
-    /// The replica's start offset and all its batches.
-    pub(super) async fn read(&self, id: PartitionId) -> (Offset, Vec<Bytes>) {
-        let shards = self.shards.borrow().clone();
-        let copies = join_all(shards.iter().map(|(_, shard)| shard.read_replica(id))).await;
-        copies.into_iter().flatten().next().unwrap_or_default()
-    }
-
-    /// As SIGTERM does. It also completes if the process is killed meanwhile.
-    pub(super) async fn stop(&self) {
-        self.advance(Phase::Leaving);
-        self.reached(Phase::Ended).await;
-    }
-
-    fn advance(&self, phase: Phase) {
-        self.phase.update(|before| before.max(phase));
-        self.changed.notify();
-    }
-
-    async fn reached(&self, phase: Phase) {
-        self.changed.wait_until(|| self.phase.get() >= phase).await;
-    }
-}
 
 /// A process, as its own tasks see it.
 #[derive(Clone)]
@@ -202,7 +49,7 @@ impl Cluster {
             node.shards.set(self.sim.pick(1..=MAX_SHARDS) as u16);
         }
         node.starts.update(|starts| starts + 1);
-        let process = Rc::new(Process { incarnation: node.starts.get(), ..Process::default() });
+        let process = Rc::new(Process::new(node.starts.get()));
         assert!(node.process.replace(Some(process.clone())).is_none(), "a machine runs one broker");
         self.trace(format_args!("START of {}", node.host));
         node.sim.power_on();

@@ -72,8 +72,8 @@ struct Producer<'a> {
 }
 
 impl Producer<'_> {
-    /// Sends every batch of the window, and gives `None` unless all were acknowledged.
-    async fn send_window(&mut self, connection: &mut Connection) -> Option<()> {
+    /// Sends every batch of the window, and gives whether all were acknowledged, or `None` to hang up.
+    async fn send_window(&mut self, connection: &mut Connection) -> Option<bool> {
         let cluster = self.cluster;
         for batch in self.window.iter().flatten() {
             connection.send(&batch.request, VERSION).await?;
@@ -106,7 +106,7 @@ impl Producer<'_> {
                 }
             }
         }
-        is_oldest.then_some(())
+        Some(is_oldest)
     }
 }
 
@@ -127,14 +127,16 @@ pub(super) async fn produce_idempotently(cluster: &Cluster, id: PartitionId) {
         if connection.is_none() {
             connection = Connection::to_leader(cluster, id, &mut epoch).await;
         }
-        if async { this.send_window(connection.as_mut()?).await }.await.is_none() {
-            connection = None;
+        let outcome = async { this.send_window(connection.as_mut()?).await }.await;
+        if outcome != Some(true) {
+            connection.take_if(|_| outcome.is_none() || cluster.sim.one_in(2));
             cluster.back_off().await;
         }
         while let Some(None) = this.window.front() {
             this.window.pop_front();
         }
-        if this.sequence < 0 {
+        // A partition knows nothing of a new producer, so its first batches are the easiest to reorder.
+        if this.sequence < 0 || this.window.is_empty() && !is_last && cluster.sim.one_in(6) {
             this.window.clear();
             (this.producer, this.sequence, is_last) = (new_producer_id(cluster).await, 0, false);
         }

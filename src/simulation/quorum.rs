@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::process::Node;
+use super::node::Node;
 use super::scenario::{SESSION_TIMEOUT, Scenario};
 use crate::config::BrokerConfig;
 use crate::controller::{self, Command, Reply, Sessions};
