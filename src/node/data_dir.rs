@@ -260,8 +260,9 @@ fn check_ours(root: &Path, identity: &Identity, node_id: BrokerId) -> Result<()>
     let partitions = partitions_dir(root);
     ensure!(
         !identity.initialised || partitions.is_dir(),
-        "{partitions:?}, which holds the records, is missing: restore it from a backup, or create it to have \
-         its partitions start again empty"
+        "{partitions:?}, which holds the records, is missing: restore it from a backup. Or, if other \
+         brokers have replicas, empty the data directory. On a single node, create it to have its partitions \
+         start again empty"
     );
     Ok(())
 }

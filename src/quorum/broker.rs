@@ -2,6 +2,7 @@
 //! hands them the committed metadata.
 
 use std::cell::{Cell, OnceCell};
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -61,18 +62,13 @@ impl<'a> Broker<'a> {
         let live = async {
             let (epoch, log_end) = self.register().await?;
             let serve = async {
-                self.node.feed.wait_for(|committed| committed.log_end >= log_end).await;
+                let caught_up = self.node.feed.wait_for(|committed| committed.log_end >= log_end);
+                patiently(caught_up, "the metadata: the controller must be able to reach a voter's listener")
+                    .await;
                 if self.node.config.cluster.is_alone() {
                     self.take_sole_charge().await;
                 }
-                self.publish(&mailboxes)?;
-                tell(Notice::Registered { epoch, cluster_id: self.node.wait_for_cluster_id().await });
-                let ready = async {
-                    self.node.feed.wait_for(|committed| committed.image.is_live(self.registration.id)).await;
-                    tell(Notice::Ready);
-                    Ok(())
-                };
-                tokio::try_join!(self.serve_shards(mailboxes), ready)
+                self.serve_shards(mailboxes, epoch, tell).await
             };
             tokio::try_join!(serve, self.send_heartbeats(epoch))
         };
@@ -111,8 +107,9 @@ impl<'a> Broker<'a> {
         }
     }
 
-    /// An image in which this process is not the broker never reaches the shards.
-    fn publish(&self, mailboxes: &ControlEnd) -> Result<u64> {
+    /// An image in which this process is not the broker never reaches the shards. Gives the image's
+    /// version, and whether the broker is live in it.
+    fn publish(&self, mailboxes: &ControlEnd) -> Result<(u64, bool)> {
         let (id, image) = (self.registration.id, self.node.feed.image());
         match image.broker(id) {
             Some(current) if current.incarnation == self.registration.incarnation => {}
@@ -121,18 +118,29 @@ impl<'a> Broker<'a> {
             ),
             None => bail!("broker {id} was removed from the cluster: start it again if it is to rejoin"),
         }
-        let version = image.version();
+        let published = (image.version(), image.is_live(id));
         mailboxes.publish(image);
-        Ok(version)
+        Ok(published)
     }
 
-    async fn serve_shards(&self, mut mailboxes: ControlEnd) -> Result<()> {
+    async fn serve_shards(
+        &self,
+        mut mailboxes: ControlEnd,
+        epoch: BrokerEpoch,
+        tell: &impl Fn(Notice),
+    ) -> Result<()> {
         let (feed, cluster) = (&self.node.feed, &self.node.config.cluster);
-        let mut published = self.publish(&mailboxes)?;
+        let cluster_id = self.node.wait_for_cluster_id().await;
+        let (mut published, mut is_live) = self.publish(&mailboxes)?;
+        tell(Notice::Registered { epoch, cluster_id });
         let mut pulses = interval(cluster.heartbeat_interval);
         pulses.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut calls, mut has_shards) = (FuturesUnordered::new(), true);
+        let (mut calls, mut has_shards, mut is_ready) = (FuturesUnordered::new(), true, false);
         loop {
+            if is_live && !is_ready {
+                is_ready = true;
+                tell(Notice::Ready);
+            }
             let mut finished = None;
             tokio::select! {
                 _ = feed.wait_for(|committed| committed.image.version() > published) => {}
@@ -148,7 +156,7 @@ impl<'a> Broker<'a> {
                 },
             }
             if feed.image().version() > published {
-                published = self.publish(&mailboxes)?;
+                (published, is_live) = self.publish(&mailboxes)?;
             }
             if let Some((caller, reply)) = finished {
                 mailboxes.reply(caller, reply);
@@ -189,7 +197,8 @@ impl<'a> Broker<'a> {
         }
         let (mut phase, mut _failed) = (self.phase.clone(), None);
         loop {
-            let mut link = self.finder.find().await;
+            let mut link =
+                patiently(self.finder.find(), "a controller: most of the voters must be running").await;
             loop {
                 let is_serving = *phase.borrow_and_update() == Phase::Serving;
                 if !is_serving {
@@ -255,6 +264,17 @@ impl<'a> Broker<'a> {
             );
         }
         is_done
+    }
+}
+
+/// Says now and then what takes so long.
+async fn patiently<T>(future: impl Future<Output = T>, awaited: &str) -> T {
+    let mut future = pin!(future);
+    loop {
+        match timeout(CALL_TIMEOUT, &mut future).await {
+            Ok(value) => return value,
+            Err(_) => tracing::warn!("waiting for {awaited}"),
+        }
     }
 }
 

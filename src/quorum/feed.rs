@@ -129,3 +129,48 @@ impl Feed {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn commit(feed: &Feed, records: Vec<Record>) {
+        let Committed { log_end, mut image } = feed.latest();
+        feed.remember(log_end, &records);
+        records.into_iter().for_each(|record| image.replay(record).unwrap());
+        feed.publish(Committed { log_end: log_end + 1, image });
+    }
+
+    /// Tells whether it took the whole image.
+    fn follow(copy: &Feed, source: &Feed) -> bool {
+        let update = source.update_from(copy.log_end());
+        let is_whole = matches!(update, Update::Whole(_));
+        copy.take(update).unwrap();
+        assert_eq!(borsh::to_vec(&copy.latest()).unwrap(), borsh::to_vec(&source.latest()).unwrap());
+        is_whole
+    }
+
+    #[test]
+    fn a_copy_gets_records_while_they_are_kept_and_otherwise_the_image() {
+        let (source, near, far) = (Feed::new(true), Feed::new(false), Feed::new(false));
+        let settings = [("k".to_owned(), "v".repeat(MAX_RECENT_BYTES / 3))].into();
+        let large = Record::BrokerSettingsSet { broker: None, settings };
+        for end in 1..=3 {
+            commit(&source, Vec::new());
+            commit(&source, vec![Record::ProducerIdsIssued { end }, large.clone()]);
+            assert!(!follow(&near, &source));
+        }
+        assert!(follow(&far, &source));
+        commit(&source, vec![large; 4]);
+        assert!(follow(&near, &source));
+    }
+
+    #[test]
+    fn a_source_that_is_behind_takes_nothing_back() {
+        let (stale, copy) = (Feed::new(true), Feed::new(false));
+        commit(&copy, vec![Record::ProducerIdsIssued { end: 5 }]);
+        copy.take(stale.update_from(copy.log_end())).unwrap();
+        copy.take(Update::Whole(Box::new(stale.latest()))).unwrap();
+        assert_eq!((copy.log_end(), copy.image().next_producer_id()), (1, 5));
+    }
+}

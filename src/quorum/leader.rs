@@ -109,17 +109,18 @@ fn leadership(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<LeaderIdOf<
 
 /// Reigns whenever this voter leads, until it resigns.
 pub(super) async fn lead(voter: &Voter) -> Result<()> {
-    let (mut metrics, mut last_leader) = (voter.raft.metrics(), None);
+    let (mut metrics, mut ex_leader) = (voter.raft.metrics(), None);
     while !*voter.has_resigned.borrow() {
         let (term, leader) = {
             let metrics = metrics.borrow_and_update();
             (leadership(voter, &metrics), metrics.current_leader)
         };
-        last_leader = leader.filter(|leader| *leader != voter.node.id).or(last_leader);
+        ex_leader = leader.filter(|leader| *leader != voter.node.id).map(|leader| leader.node).or(ex_leader);
         match term {
             Some(term) => {
-                let ex_leader = last_leader.take().map(|leader| leader.node);
-                reign(voter, term, ex_leader).await.map_err(|error| voter.storage.cannot_write(error))?;
+                reign(voter, term, &mut ex_leader)
+                    .await
+                    .map_err(|error| voter.storage.cannot_write(error))?;
                 sleep(TICK).await;
             }
             // `Voter::run` tells why Raft has stopped.
@@ -130,7 +131,8 @@ pub(super) async fn lead(voter: &Voter) -> Result<()> {
     Ok(())
 }
 
-async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: Option<BrokerId>) -> Result<()> {
+/// `ex_leader` stays under suspicion until some reign has heard from it.
+async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: &mut Option<BrokerId>) -> Result<()> {
     let cluster = &voter.node.config.cluster;
     tokio::select! {
         opened = commit(voter, term, Vec::new()) => if opened?.is_err() { return Ok(()) },
@@ -140,7 +142,7 @@ async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: Option<BrokerI
     let ((urgent, urgent_jobs), (other, other_jobs)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
     let reign = Arc::new(Reign {
         began: Instant::now(),
-        sessions: Sessions::new(&voter.node.feed.image(), timeout_ms, ex_leader, 0).into(),
+        sessions: Sessions::new(&voter.node.feed.image(), timeout_ms, *ex_leader, 0).into(),
         heartbeats: Mutex::default(),
         changing_members: tokio::sync::Mutex::default(),
         urgent,
@@ -158,6 +160,7 @@ async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: Option<BrokerI
         () = keep_time(voter, &reign) => Ok(()),
     };
     voter.reign.send_replace(None);
+    ex_leader.take_if(|broker| lock(&reign.heartbeats).contains_key(broker));
     for queue in &mut queues {
         queue.close();
         while let Ok((_, caller)) = queue.try_recv() {

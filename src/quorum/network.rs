@@ -76,7 +76,7 @@ impl Peer {
         limit: Duration,
     ) -> Result<T, Unreachable<Types>> {
         let exchange = async {
-            let mut connection = match self.idle.take() {
+            let mut connection = match self.idle.take().filter(Connection::is_open) {
                 Some(connection) => connection,
                 None => self.connect().await?,
             };

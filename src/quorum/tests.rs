@@ -18,7 +18,7 @@ use super::store::Store;
 use super::testing::{TestQuorum, TestShard, default_config, registration};
 use super::*;
 use crate::controller::{Command, Layout, NewTopic, Outcome, TopicKey};
-use crate::metadata::{Partition, Topic};
+use crate::metadata::{BrokerState, Partition, Topic};
 use crate::types::{BrokerId, LeaderEpoch, ShardIndex, TopicId};
 
 fn creation(name: &str, partitions: i32) -> Command {
@@ -224,6 +224,21 @@ fn a_nearly_full_disk_refuses_changes_but_for_deletions_and_recovers() {
 }
 
 #[test]
+fn a_nearly_full_disk_does_not_stop_fencing() {
+    let end = with_leader(Store::new(Disk::formatted().open()), |shard, free_bytes| {
+        free_bytes.store(4096, SeqCst);
+        let (broker, state) = (BrokerId(1), BrokerState::Fenced);
+        let (epoch, _) = shard.mailbox.image().standing(broker).unwrap();
+        shard
+            .block_on(shard.mailbox.call(Command::SetBrokerState { broker, epoch, state }))
+            .into_done()
+            .unwrap();
+        assert!(!shard.mailbox.image().is_live(broker));
+    });
+    end.unwrap();
+}
+
+#[test]
 fn a_long_log_gives_way_to_a_snapshot_that_holds_everything() {
     let disk = Disk::formatted();
     let store = Store::new(disk.open());
@@ -307,7 +322,7 @@ fn the_stored_form_of_an_entry_does_not_change() {
         log_id: LogIdOf::<Types>::new(LeaderIdOf::<Types> { term: 2, node_id: 1.into() }, 3),
         payload: EntryPayload::Normal(Change(vec![Record::TopicSet(topic)])),
     };
-    let expected: [&[u8]; 9] = [
+    let expected: [&[u8]; 11] = [
         &[2],
         &[2, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0],
         &[9; 16],
@@ -316,7 +331,9 @@ fn the_stored_form_of_an_entry_does_not_change() {
         &[7; 16],
         b"\x01\0\0\0t\x01\0\0\0\x01\0\0\0k\x01\0\0\0v",
         &[1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 5, 0],
-        &[1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0],
+        &[1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0],
+        &[1, 1, 0, 0, 0, 0],
+        &[0; 9],
     ];
     assert_eq!(encoding::encode(&encoding::Entry::from(entry)).unwrap(), expected.concat());
 }

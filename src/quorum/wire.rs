@@ -94,6 +94,11 @@ impl Connection {
         borsh::from_slice(&frame).map_err(|error| invalid(format!("it sent a malformed message: {error}")))
     }
 
+    /// As far as is known, while no request is outstanding.
+    pub(super) fn is_open(&self) -> bool {
+        self.0.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
     /// Completes if the other side closes while no request is outstanding.
     pub(super) async fn closed(&self) {
         let _ = self.0.peek(&mut [0]).await;

@@ -5,6 +5,7 @@ mod elections;
 mod moves;
 mod placement;
 mod random;
+mod sessions;
 mod topics;
 
 use kafka_protocol::ResponseError::{self, *};
