@@ -4,11 +4,13 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"math/rand/v2"
+	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const loadPartitions = 6
@@ -53,10 +56,33 @@ func impatientClient(servers string, options ...kgo.Opt) *kgo.Client {
 	return must(kgo.NewClient(append(options,
 		kgo.SeedBrokers(strings.Split(servers, ",")...),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)),
+		kgo.Dialer(dialAndGreet),
 		kgo.MetadataMinAge(beat),
 		kgo.RequestTimeoutOverhead(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return beat / 2 }),
 	)...))
+}
+
+// dialAndGreet counts a broker that does not answer ApiVersions as unreachable. The kernel accepts connections
+// for a paused process, and franz-go looks for another coordinator only when it cannot connect.
+func dialAndGreet(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	var size uint32
+	check(conn.SetDeadline(time.Now().Add(3 * beat)))
+	_, err = conn.Write(new(kmsg.RequestFormatter).AppendRequest(nil, kmsg.NewPtrApiVersionsRequest(), 0))
+	if err == nil {
+		err = binary.Read(conn, binary.BigEndian, &size)
+	}
+	if err == nil {
+		_, err = io.CopyN(io.Discard, conn, int64(size))
+	}
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: errors.Join(err, conn.Close())}
+	}
+	return conn, conn.SetDeadline(time.Time{})
 }
 
 // produceLoad returns how many numbers it wrote to each partition.
@@ -118,8 +144,12 @@ func consumeLoad(reading context.Context, servers, group, topic string, done *le
 				break
 			}
 			log.Print("commit: ", err)
-			if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) {
+			if errors.Is(err, kerr.UnknownMemberID) {
 				log.Panic("the coordinator has forgotten a member")
+			}
+			// A coordinator was lost during a rebalance. The member joins again and reads these anew.
+			if errors.Is(err, kerr.IllegalGeneration) {
+				break
 			}
 			time.Sleep(beat)
 		}
@@ -133,17 +163,18 @@ func checkPlace(record *kgo.Record) {
 	}
 }
 
-// noteRead allows no repeat, since a member commits what it has read before it lets go of a partition.
+// noteRead allows no gap, and no repeat of what has been committed.
 func (done *ledger) noteRead(records []*kgo.Record) {
 	done.Lock()
 	defer done.Unlock()
 	before := slices.Min(done.read[:])
 	for _, record := range records {
 		checkPlace(record)
-		if next := done.read[record.Partition]; record.Offset != next {
+		next := done.read[record.Partition]
+		if record.Offset > next || record.Offset < done.committed[record.Partition] {
 			log.Panicf("offset %d of partition %d came in place of %d", record.Offset, record.Partition, next)
 		}
-		done.read[record.Partition]++
+		done.read[record.Partition] = max(next, record.Offset+1)
 	}
 	if after := slices.Min(done.read[:]); after > before {
 		fmt.Println(after)
