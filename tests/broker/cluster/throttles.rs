@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::wire::admin::Resource;
 
-/// With `fill_for_a_move`, a move takes about ten seconds, beside which a busy machine's delays are small.
-pub(super) const BYTES_PER_SECOND: u64 = 500_000;
+/// With `fill_for_a_move`, a move takes twenty seconds, so a busy machine may stall it for five.
+pub(super) const BYTES_PER_SECOND: u64 = 250_000;
 pub(super) const PARTITIONS: i32 = 6;
 
 /// Gives the size of what it wrote.
