@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
@@ -18,7 +19,6 @@ use futures_util::stream::FuturesOrdered;
 use super::error::{Context, Result};
 use super::files::{self, Handle};
 use super::frame::{self, ENTRY_HEAD_BYTES, HEAD_BYTES, Label};
-use super::options::Options;
 use super::partition::Partition;
 use super::segments::Segments;
 use crate::env::wait::Signal;
@@ -26,8 +26,12 @@ use crate::env::{Access, BLOCK_BYTES, Env, File};
 use crate::types::Durability;
 
 const WRITES_IN_FLIGHT: usize = 3;
+/// With two files the journal can always go on after a checkpoint, even on a full disk.
+const FIRST_FILES: usize = 2;
 /// A commit may queue behind this much.
-const ZEROS_AT_ONCE_BYTES: usize = 512 << 10;
+const ZEROS_AT_ONCE_BYTES: usize = 256 << 10;
+/// Between two such writes, while the file is far from being needed.
+const ZEROS_PAUSE: Duration = Duration::from_millis(5);
 
 /// Where a frame goes, unless it does not fit there and opens the next file.
 #[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
@@ -86,8 +90,7 @@ impl<E: Env> Journal<E> {
         };
         let journal =
             Self { id: segments.env.random(), dir, inner: RefCell::new(inner), work: Signal::default() };
-        // With two files the journal can always go on after a checkpoint, even on a full disk.
-        for _ in 0..2 {
+        for _ in 0..FIRST_FILES {
             journal.add_file(segments).await?;
         }
         journal.inner.borrow_mut().free.retain(|&file| file != Place::default().file);
@@ -150,7 +153,7 @@ impl<E: Env> Journal<E> {
         let file = Handle::open(&segments.env, files::journal_file(&self.dir, number), access).await?;
         file.allocate(segments.options.journal_file_bytes as u64).await?;
         if access == Access::DirectSynced {
-            self.fill_with_zeros(&file, &segments.options).await?;
+            self.fill_with_zeros(&file, segments).await?;
         }
         files::sync_dir(&segments.env, &self.dir).await?;
         let mut inner = self.inner.borrow_mut();
@@ -162,11 +165,16 @@ impl<E: Env> Journal<E> {
 
     /// The first write to a reserved block also changes the file system's own journal, which doubles the
     /// time of a commit. Zeros take that cost beforehand, for as long as the file is not about to be needed.
-    async fn fill_with_zeros(&self, file: &Handle<E>, options: &Options) -> Result<()> {
+    async fn fill_with_zeros(&self, file: &Handle<E>, segments: &Segments<E>) -> Result<()> {
+        let (options, is_serving) = (&segments.options, self.inner.borrow().files.len() >= FIRST_FILES);
         let step_bytes = options.transfer_bytes.min(ZEROS_AT_ONCE_BYTES);
         for position in (0..options.journal_file_bytes).step_by(step_bytes) {
-            if self.inner.borrow().next.position as usize > options.journal_file_bytes / 4 {
+            let used_bytes = self.inner.borrow().next.position as usize;
+            if used_bytes > options.journal_file_bytes / 4 || self.inner.borrow().closed {
                 break;
+            }
+            if is_serving && position > 6 * used_bytes {
+                segments.env.sleep(ZEROS_PAUSE).await;
             }
             let mut zeros = file.file.buffer(step_bytes.min(options.journal_file_bytes - position));
             zeros.as_mut().fill(0);

@@ -20,9 +20,9 @@ pub(crate) struct Options {
     pub(crate) index_cache_bytes: usize,
     /// For the table of keys, while a partition is compacted.
     pub(crate) cleaner_bytes: usize,
-    /// A batch of this size or more skips the journal.
+    /// A batch of an eighth of this size or more skips the journal, if its partition then has this much to make durable.
     pub(crate) bypass_bytes: usize,
-    /// A partition is written to its segment once this much of it waits.
+    /// A partition is written to its segment once about this much of it waits.
     pub(crate) flush_bytes: usize,
     /// The most that one disk operation moves. Whole blocks.
     pub(crate) transfer_bytes: usize,

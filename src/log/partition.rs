@@ -106,6 +106,12 @@ pub(super) fn header(batch: &[u8]) -> &Header {
     Header::parse(batch).expect("a whole batch has a header")
 }
 
+/// The size of consecutive batches.
+fn span_bytes<'a>(mut batches: impl DoubleEndedIterator<Item = &'a Cached>) -> usize {
+    let Some(first) = batches.next() else { return 0 };
+    (batches.next_back().unwrap_or(first).total_bytes - first.total_bytes) as usize + first.bytes.len()
+}
+
 impl Partition {
     /// `life` tells it from earlier ones with this id in the same store.
     pub(super) fn new(id: PartitionId, life: u32) -> Rc<Self> {
@@ -282,9 +288,7 @@ impl Partition {
         if offset >= inner.state.committed {
             return 0;
         }
-        let Some(mut batches) = inner.cached(offset..inner.state.committed) else { return usize::MAX };
-        let Some(first) = batches.next() else { return 0 };
-        (batches.next_back().unwrap_or(first).total_bytes - first.total_bytes) as usize + first.bytes.len()
+        inner.cached(offset..inner.state.committed).map_or(usize::MAX, span_bytes)
     }
 }
 
@@ -371,6 +375,11 @@ impl Inner {
             self.until_committed.wake(committed);
             self.tell_watchers();
         }
+    }
+
+    /// The size of the batches that are not durable.
+    pub(super) fn unsettled_bytes(&self) -> usize {
+        span_bytes(self.tail.range(self.tail.len() - self.unsettled..))
     }
 
     /// Whether a batch that skipped the journal has yet to become durable.

@@ -291,22 +291,35 @@ impl<E: Env> Store<E> {
     }
 
     fn take_in(&self, partition: &Rc<Partition>, batch: Bytes, how: Append) {
-        let (options, size_bytes) = (&self.segments.options, batch.len());
+        let size_bytes = batch.len();
         self.requests.update(|count| count + 1);
         let starts_segment = self.place(partition, size_bytes, how);
-        if size_bytes >= options.bypass_bytes {
+        if self.skips_journal(partition, size_bytes) {
             self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
             self.enqueue(Lane::Commit, partition);
         } else {
             let journal_entries = self.journal.add(partition, batch.clone(), starts_segment);
             self.segments.push(partition, batch, journal_entries, how.now_ms);
-            if partition.inner.borrow().unwritten_bytes >= options.flush_bytes {
+            if self.is_worth_writing(partition) {
                 self.enqueue(Lane::Background, partition);
             }
         }
         self.schedule.activate(partition);
         self.schedule.appended_bytes.update(|bytes| bytes + cost_bytes(size_bytes));
         self.request_checkpoint_if_due();
+    }
+
+    /// Large batches that queue for the disk make one large commit, which is not worth writing twice.
+    fn skips_journal(&self, partition: &Partition, size_bytes: usize) -> bool {
+        let bypass_bytes = self.segments.options.bypass_bytes;
+        size_bytes >= bypass_bytes / 8
+            && partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
+    }
+
+    /// The size differs among partitions, or those that fill evenly would all go to the disk at once.
+    fn is_worth_writing(&self, partition: &Partition) -> bool {
+        let sixteenths = 8 + (partition.id.index as usize).wrapping_mul(7) % 16;
+        partition.inner.borrow().unwritten_bytes >= self.segments.options.flush_bytes / 16 * sixteenths
     }
 
     /// Rolls the segment if it is due. Returns whether the next batch starts one.
@@ -384,9 +397,7 @@ impl<E: Env> Store<E> {
             partition.queued[lane as usize].set(false);
             let more = match lane {
                 Lane::Commit => partition.inner.borrow().awaits_segment(),
-                Lane::Background => {
-                    partition.inner.borrow().unwritten_bytes >= self.segments.options.flush_bytes
-                }
+                Lane::Background => self.is_worth_writing(&partition),
             };
             match flushed {
                 Ok(()) if more => self.enqueue(lane, &partition),

@@ -19,6 +19,7 @@ use super::{MAX_STEP_BYTES, PARTITIONS_AT_ONCE, PING_INTERVAL, RATE_CHECK};
 use crate::env::Env;
 use crate::env::wait::Signal;
 use crate::log::{Cut, Replicated, Watcher};
+use crate::metadata::BrokerState;
 use crate::protocol::replication::{self, Follow, Records, Ticket, ToFollower, ToLeader};
 use crate::record::{self, sieve};
 use crate::replica::Bucket;
@@ -137,6 +138,9 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         });
         if let Some(cut) = cut {
             term.check().ok()?;
+            // A broker that is about to stop leaves this for its next start.
+            let (_, state) = self.shard.mailbox.image().standing(self.shard.config.node_id)?;
+            (state != BrokerState::Stopping).then_some(())?;
             let (id, before) = (log.id(), log.appended_offset());
             let outcome = store.cut(log, cut).await;
             outcome
