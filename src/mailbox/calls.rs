@@ -5,9 +5,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::task::{Context, Poll, Waker};
 
+use kafka_protocol::ResponseError;
+
 use crate::controller::Reply;
 
 pub(super) const MAX_IN_FLIGHT: usize = 64;
+/// Further places, for calls that go past the line.
+pub(super) const URGENT_PLACES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Calls(RefCell<State>);
@@ -34,12 +38,20 @@ impl Calls {
     pub(super) fn complete(&self, ticket: u64, reply: Reply) {
         let mut state = self.0.borrow_mut();
         state.in_flight -= 1;
+        // Those in line would each wait as long again for a quorum that is not there.
+        let mut failed = BTreeMap::new();
+        if let Reply::Refused(refusal) = &reply
+            && refusal.error == ResponseError::RequestTimedOut
+        {
+            failed = std::mem::take(&mut state.unsent);
+            state.replies.extend(failed.keys().map(|&ticket| (ticket, Reply::Refused(refusal.clone()))));
+        }
         let waker = state.sent.remove(&ticket);
         if waker.is_some() {
             state.replies.insert(ticket, reply);
         }
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        waker.into_iter().chain(failed.into_values()).for_each(Waker::wake);
         self.wake_next_in_line();
     }
 
@@ -70,11 +82,17 @@ impl Call<'_> {
         self.ticket
     }
 
-    /// Ready when the command may be sent. From then on it counts as in flight.
-    pub(super) fn poll_turn(&self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready when the command may be sent. From then on it counts as in flight. A reply means that
+    /// it is not to be sent.
+    pub(super) fn poll_turn(&self, cx: &mut Context<'_>, is_urgent: bool) -> Poll<Option<Reply>> {
         let mut state = self.calls.0.borrow_mut();
+        if let Some(reply) = state.replies.remove(&self.ticket) {
+            return Poll::Ready(Some(reply));
+        }
         let is_first = state.unsent.keys().next().is_none_or(|&first| first >= self.ticket);
-        let may_send = state.closed || (is_first && state.in_flight < MAX_IN_FLIGHT);
+        let may_send = state.closed
+            || (is_first && state.in_flight < MAX_IN_FLIGHT)
+            || (is_urgent && state.in_flight < MAX_IN_FLIGHT + URGENT_PLACES);
         if !may_send {
             state.unsent.insert(self.ticket, cx.waker().clone());
             return Poll::Pending;
@@ -83,7 +101,7 @@ impl Call<'_> {
         state.in_flight += 1;
         drop(state);
         self.calls.wake_next_in_line();
-        Poll::Ready(())
+        Poll::Ready(None)
     }
 
     /// Gives `None` if the control thread ended without replying.

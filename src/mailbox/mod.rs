@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use crate::controller::{Command, Refusal, Reply};
 use crate::env::wait::Signal;
 use crate::metadata::Image;
-use calls::{Calls, MAX_IN_FLIGHT};
+use calls::{Calls, MAX_IN_FLIGHT, URGENT_PLACES};
 use census::Census;
 pub(crate) use census::Holding;
 
@@ -89,9 +89,9 @@ fn connect(bells: Vec<Bell>) -> (ControlEnd, Vec<Link>) {
         pulses: bells.iter().map(|_| false.into()).collect(),
         bells,
     });
-    let (sender, commands) = mpsc::channel(shards.max(1) * MAX_IN_FLIGHT);
+    let (sender, commands) = mpsc::channel(shards.max(1) * (MAX_IN_FLIGHT + URGENT_PLACES));
     let ends = (0..shards).map(|shard| {
-        let (reply_sender, replies) = std_mpsc::sync_channel(MAX_IN_FLIGHT);
+        let (reply_sender, replies) = std_mpsc::sync_channel(MAX_IN_FLIGHT + URGENT_PLACES);
         let link = Link { shard, shared: Arc::clone(&shared), commands: sender.clone(), replies };
         (reply_sender, link)
     });
@@ -201,7 +201,10 @@ impl Mailbox {
     /// Has the controller carry out `command`. Dropping the future does not take back a command once sent.
     pub(crate) async fn call(&self, command: Command) -> Reply {
         let call = self.calls.begin();
-        poll_fn(|cx| call.poll_turn(cx)).await;
+        let is_urgent = matches!(command, Command::AlterIsr(_));
+        if let Some(refusal) = poll_fn(|cx| call.poll_turn(cx, is_urgent)).await {
+            return refusal;
+        }
         let caller = Caller { shard: self.link.shard, ticket: call.ticket() };
         // There is room for every call in flight, so this fails only if the control thread has ended.
         let reply = match self.link.commands.try_send((command, caller)) {

@@ -95,6 +95,24 @@ fn calls_beyond_the_limit_wait_their_turn_even_behind_dropped_ones() {
 }
 
 #[test]
+fn an_isr_change_goes_past_the_line_and_a_timeout_fails_all_who_wait_in_it() {
+    let (mut control, mailbox, _doorbell) = one_shard();
+    let mut tasks: Vec<Task> = (0..MAX_IN_FLIGHT + 3).map(|_| Task::start(&mailbox)).collect();
+    assert!(mailbox.call(Command::AlterIsr(Vec::new())).now_or_never().is_none());
+    let mut sent = control.receive(1000).now_or_never().unwrap();
+    assert!(matches!(sent[MAX_IN_FLIGHT..], [(Command::AlterIsr(_), _)]));
+    let refusal = Refusal::new(ResponseError::RequestTimedOut, "No quorum.");
+    control.reply(sent.remove(0).1, Reply::Refused(refusal.clone()));
+    mailbox.deliver();
+    assert!(
+        tasks[MAX_IN_FLIGHT..]
+            .iter_mut()
+            .all(|task| task.run() == Poll::Ready(Reply::Refused(refusal.clone())))
+    );
+    assert_eq!(answer_all(&mut control), 0);
+}
+
+#[test]
 fn a_pulse_needs_an_answer_from_every_shard() {
     let (control, shards) = with_bells(vec![Box::new(|| ()), Box::new(|| ())]);
     for _ in 0..2 {

@@ -22,6 +22,8 @@ pub(super) const IDENTITY_DRAFT: &str = "identity.json.new";
 pub(super) const METADATA: &str = "metadata.redb";
 /// Holds the broker epoch of a run whose shards all stopped cleanly, until the next run serves.
 const CLEAN_STOP: &str = "clean-stop";
+/// Names what `partitions` holds. With a new one, the cluster knows that the records are lost.
+pub(super) const RECORDS_ID: &str = "records-id";
 /// What a directory may hold and still count as empty.
 const HARMLESS: [&str; 5] = [IDENTITY_DRAFT, "lost+found", ".snapshot", ".keep", ".gitkeep"];
 const ELSEWHERE: &str = "set log.dirs to a new or empty directory";
@@ -123,11 +125,16 @@ impl DataDir {
 
     pub(super) fn mark_initialised(&mut self, has_metadata: bool) -> Result<()> {
         let Some(identity) = self.identity.clone() else { return Ok(()) };
-        if !identity.initialised {
+        if !identity.initialised || self.records_id().is_none() {
             let made = fs::create_dir_all(partitions_dir(&self.root)).and_then(|()| self.handle.sync_all());
             made.and_then(|()| sync_ancestors(&self.root)).with_context(|| cannot_write(&self.root))?;
+            self.store(RECORDS_ID, &format!("{}\n", id_text(new_id())))?;
         }
         self.set_identity(Identity { initialised: true, voter: identity.voter || has_metadata, ..identity })
+    }
+
+    pub(super) fn records_id(&self) -> Option<String> {
+        Some(fs::read_to_string(self.root.join(RECORDS_ID)).ok()?.trim().to_owned())
     }
 
     /// A marker that cannot be read counts as none, which is the safe side.
@@ -171,7 +178,8 @@ impl DataDir {
         if self.identity().is_some_and(|identity| identity.voter) {
             ensure!(
                 size_bytes.is_some_and(|size_bytes| size_bytes > 0),
-                "{path:?}, which lists the topics, is missing or empty: restore it from a backup, or {ELSEWHERE}"
+                "{path:?}, which lists the topics, is missing or empty: if there are other voters, {ELSEWHERE}. \
+                 Restore it from a backup only if this is the only one"
             );
         } else if size_bytes.is_some() {
             // The first start as a controller ended before it voted, and may have left half a file.
@@ -257,12 +265,11 @@ fn check_ours(root: &Path, identity: &Identity, node_id: BrokerId) -> Result<()>
         "the data directory {root:?} belongs to node {owner}, and this is node {node_id}: \
          set node.id={owner}, or {ELSEWHERE}"
     );
-    let partitions = partitions_dir(root);
+    let (partitions, records_id) = (partitions_dir(root), root.join(RECORDS_ID));
     ensure!(
-        !identity.initialised || partitions.is_dir(),
-        "{partitions:?}, which holds the records, is missing: restore it from a backup. Or, if other \
-         brokers have replicas, empty the data directory. On a single node, create it to have its partitions \
-         start again empty"
+        !identity.initialised || partitions.is_dir() || !records_id.exists(),
+        "{partitions:?}, which holds the records, is missing: mount it or put it back. To go on without them, and \
+         have its partitions copied from other replicas or start again empty, remove the file {records_id:?}"
     );
     Ok(())
 }

@@ -65,8 +65,10 @@ impl DataDirs {
         Ok(())
     }
 
+    /// Those of the directories in their order, and then those of their records.
     pub(crate) fn ids(&self) -> Vec<String> {
-        self.identities().map(|identity| identity.directory_id.clone()).collect()
+        let directories = self.identities().map(|identity| identity.directory_id.clone());
+        directories.chain(self.all.iter().filter_map(DataDir::records_id)).collect()
     }
 
     pub(crate) fn main_id(&self) -> [u8; 16] {
@@ -155,7 +157,8 @@ fn check_complete(dirs: &[&DataDir]) -> Result<()> {
         let lost = first_identity.extra.as_ref().map_or("", |extra| &extra.metadata_in);
         bail!(
             "the data directory {first:?} belongs with {lost:?}, which lists the topics and is missing, emptied or \
-             not in log.dirs: mount it or restore it from a backup, and name it in log.dirs"
+             not in log.dirs: mount it and name it in log.dirs. If it is lost, empty the others on a node of a \
+             cluster, and restore it from a backup on a single node"
         );
     };
     let has_joined = known.iter().any(|(root, identity)| root == main && identity.cluster_id.is_some());

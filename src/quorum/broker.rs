@@ -11,8 +11,8 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
+use super::batch::{MAX_COMMANDS_PER_ENTRY, is_urgent};
 use super::finder::{Finder, Link};
-use super::leader::{MAX_COMMANDS_PER_ENTRY, is_urgent};
 use super::messages::{Answer, Heartbeat, Question};
 use super::node::Node;
 use super::{BrokerSetup, Notice, Phase};

@@ -67,12 +67,14 @@ pub(super) struct Finder {
     /// Where a leader was last found. It is empty for this process.
     pub(super) leader: watch::Sender<Option<Address>>,
     idle: Mutex<Vec<(Link, Instant)>>,
+    /// One call searches at a time, or an outage would bring a storm of connections.
+    searching: tokio::sync::Mutex<()>,
 }
 
 impl Finder {
     pub(super) fn new(node: Arc<Node>, voter: Option<Arc<Voter>>) -> Self {
-        let (learned, leader, idle) = Default::default();
-        Self { node, voter, learned, leader, idle }
+        let (learned, leader, idle, searching) = Default::default();
+        Self { node, voter, learned, leader, idle, searching }
     }
 
     /// Asks until there is a reply, and gives it with its log end. It gives up only if the question may have
@@ -81,7 +83,10 @@ impl Finder {
         loop {
             let mut link = match self.reuse() {
                 Some(link) => link,
-                None => self.find().await,
+                None => {
+                    let _turn = self.searching.lock().await;
+                    self.find().await
+                }
             };
             match link.ask(question.clone()).await {
                 Answer::Reply { reply, log_end } => {

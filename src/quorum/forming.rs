@@ -25,8 +25,10 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_REPORT: Duration = Duration::from_secs(1);
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
+type Survey<'a> = Vec<(&'a config::Voter, io::Result<Welcome>)>;
+
 /// What each configured voter says of itself, but for one that has this node's id.
-async fn survey(node: &Node) -> Vec<(&config::Voter, io::Result<Welcome>)> {
+async fn survey(node: &Node) -> Survey<'_> {
     let (cluster, hello) = (&node.config.cluster, &Hello { cluster_id: node.cluster_id(), target: None });
     let others = cluster.voters.iter().filter(|voter| voter.id != Some(node.id.node));
     let ask = async |voter: &config::Voter| {
@@ -49,7 +51,7 @@ pub(super) async fn join(voter: &Voter, finder: &Finder) -> Result<()> {
     if node.config.cluster.is_alone() {
         return Ok(());
     }
-    let question = Question::Join(node.id, node.address.clone());
+    let question = Question::Join { id: node.id, address: node.address.clone(), process: node.process };
     let ask = async {
         loop {
             if let Ok(Some((Reply::Refused(refusal), _))) =
@@ -84,10 +86,24 @@ async fn found(voter: &Voter) -> Result<()> {
     Ok(())
 }
 
+/// A voter that takes itself for the only one would lead at once, whoever else does.
+pub(super) async fn check_sole_voter(node: &Node) -> Result<()> {
+    let survey = survey(node).await;
+    let mut welcomes = survey.iter().filter_map(|(_, welcome)| welcome.as_ref().ok());
+    if let Some(leader) = welcomes.find(|welcome| welcome.leads && welcome.cluster_id == node.cluster_id()) {
+        bail!(
+            "node {} leads this cluster, and the data directory is from before it had other voters: set log.dirs \
+             to a new or empty directory",
+            leader.id.node
+        );
+    }
+    check_cluster(node, survey).map(drop)
+}
+
 /// Fails if most of the configured voters belong to one other cluster. Otherwise it says how each of them is,
 /// and whether it is of this node's cluster.
-pub(super) async fn check_cluster(node: &Node) -> Result<Vec<(String, bool)>> {
-    let (survey, own) = (survey(node).await, node.cluster_id());
+fn check_cluster(node: &Node, survey: Survey<'_>) -> Result<Vec<(String, bool)>> {
+    let own = node.cluster_id();
     let clusters = || survey.iter().filter_map(|(_, welcome)| welcome.as_ref().ok()?.cluster_id.as_ref());
     let has_majority =
         |id: &&String| 2 * clusters().filter(|other| other == id).count() > node.config.cluster.voters.len();
@@ -121,7 +137,8 @@ pub(super) async fn watch(node: &Node, finder: &Finder) -> Result<()> {
     }
     sleep(FIRST_REPORT).await;
     loop {
-        let (states, are_ours): (Vec<String>, Vec<bool>) = check_cluster(node).await?.into_iter().unzip();
+        let (states, are_ours): (Vec<String>, Vec<bool>) =
+            check_cluster(node, survey(node).await)?.into_iter().unzip();
         if finder.leader.borrow().is_none() {
             let awaited = match node.cluster_id() {
                 Some(_) => "a majority of the voters to elect a leader",

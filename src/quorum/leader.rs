@@ -11,7 +11,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use kafka_protocol::ResponseError;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::{ClientWriteError, ForwardReason};
 use openraft::impls::ProgressResponder;
@@ -20,37 +19,27 @@ use openraft::{Instant as _, RaftMetrics, ServerState};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::batch::{Batch, Job, is_urgent};
 use super::messages::{Answer, Heartbeat};
-use super::node::lock;
-use super::store::{RESERVE_BYTES, space_needed};
+use super::node::{Node, lock};
 use super::voter::Voter;
 use super::{Change, Types};
-use crate::controller::{self, Command, Refusal, Reply, Sessions};
+use crate::controller::{Command, Sessions};
 use crate::metadata::{BrokerState, Image, Record};
 use crate::types::BrokerId;
 
 const MAX_QUEUED: usize = 1024;
-pub(super) const MAX_COMMANDS_PER_ENTRY: usize = 64;
-/// An entry takes no further command after this long, or at this size.
-const MAX_DECIDING: Duration = Duration::from_millis(50);
-const MAX_ENTRY_BYTES: usize = 4 << 20;
-/// Deleting topics and lowering retention are how a user empties a full disk, so they may use most of the reserve.
-const DELETION_RESERVE_BYTES: u64 = 1 << 20;
 const TICK: Duration = Duration::from_millis(Sessions::TICK_MS as u64);
-
-/// Whether partitions stay available only if this is carried out.
-pub(super) fn is_urgent(command: &Command) -> bool {
-    matches!(command, Command::Register { .. } | Command::SetBrokerState { .. } | Command::AlterIsr(_))
-}
-
-/// The controller's own commands have nobody to answer.
-type Job = (Command, Option<oneshot::Sender<Answer>>);
 
 pub(super) struct Reign {
     began: Instant,
     pub(super) sessions: Mutex<Sessions>,
     /// Each registered broker's last heartbeat, and when it came.
     pub(super) heartbeats: Mutex<BTreeMap<BrokerId, (Heartbeat, Instant)>>,
+    /// When each broker's metadata was last up to date, or had moved on.
+    kept_up: Mutex<BTreeMap<BrokerId, Instant>>,
+    /// By broker. One is held from the check of a registration until its answer.
+    pub(super) claims: Mutex<BTreeMap<BrokerId, Arc<tokio::sync::Mutex<()>>>>,
     /// Held while the voters change.
     pub(super) changing_members: tokio::sync::Mutex<()>,
     urgent: mpsc::Sender<Job>,
@@ -73,12 +62,25 @@ impl Reign {
         answer.await.unwrap_or(Answer::Unknown)
     }
 
-    /// Returns the time that it has noted.
-    pub(super) fn heard(&self, image: &Image, heartbeat: Heartbeat) -> Instant {
-        let (Heartbeat { from, epoch, is_serving, .. }, now) = (heartbeat, Instant::now());
-        lock(&self.sessions).heartbeat(image, from.node, epoch, is_serving, self.now_ms());
-        if let Some((_, state)) = image.standing(from.node).filter(|(current, _)| *current == epoch) {
-            lock(&self.heartbeats).insert(from.node, (heartbeat, now));
+    /// Returns the time that it has noted. A broker whose metadata is stuck would never learn what it is to
+    /// lead, so its heartbeats stop counting.
+    pub(super) fn heard(&self, node: &Node, heartbeat: Heartbeat) -> Instant {
+        let (Heartbeat { from, epoch, is_serving, log_end }, now) = (heartbeat, Instant::now());
+        let image = node.feed.image();
+        let Some((_, state)) = image.standing(from.node).filter(|(current, _)| *current == epoch) else {
+            return now;
+        };
+        let last = lock(&self.heartbeats).insert(from.node, (heartbeat, now));
+        let mut kept_up = lock(&self.kept_up);
+        let kept_up = kept_up.entry(from.node).or_insert(now);
+        if !is_serving
+            || log_end >= node.feed.log_end()
+            || last.is_some_and(|(last, _)| last.log_end < log_end)
+        {
+            *kept_up = now;
+        }
+        if now - *kept_up < node.config.cluster.session_timeout {
+            lock(&self.sessions).heartbeat(&image, from.node, epoch, is_serving, self.now_ms());
             if is_serving && state == BrokerState::Fenced {
                 self.has_work.notify_one();
             }
@@ -144,6 +146,8 @@ async fn reign(voter: &Voter, term: LeaderIdOf<Types>, ex_leader: &mut Option<Br
         began: Instant::now(),
         sessions: Sessions::new(&voter.node.feed.image(), timeout_ms, *ex_leader, 0).into(),
         heartbeats: Mutex::default(),
+        kept_up: Mutex::default(),
+        claims: Mutex::default(),
         changing_members: tokio::sync::Mutex::default(),
         urgent,
         other,
@@ -216,7 +220,9 @@ async fn carry_out(
         for command in reign.due(&batch.image) {
             if let Command::SetBrokerState { broker, state, .. } = command {
                 match state {
-                    BrokerState::Fenced => tracing::info!("fencing broker {broker}, which has gone silent"),
+                    BrokerState::Fenced => {
+                        tracing::info!("fencing broker {broker}, which is silent or gets no metadata")
+                    }
                     _ => tracing::info!("broker {broker} is live"),
                 }
             }
@@ -270,74 +276,4 @@ async fn commit(voter: &Voter, term: LeaderIdOf<Types>, records: Vec<Record>) ->
         }
         _ => Err(Doubt::MayCommit),
     })
-}
-
-/// The commands of one entry.
-struct Batch {
-    began: Instant,
-    free_bytes: u64,
-    size_bytes: usize,
-    /// With `records` replayed.
-    image: Image,
-    records: Vec<Record>,
-    replies: Vec<(oneshot::Sender<Answer>, Reply)>,
-}
-
-impl Batch {
-    fn new(voter: &Voter) -> Result<Self> {
-        let (free_bytes, image) = ((voter.storage.free_bytes)()?, voter.node.feed.image());
-        Ok(Self {
-            began: Instant::now(),
-            free_bytes,
-            size_bytes: 0,
-            image,
-            records: Vec::new(),
-            replies: Vec::new(),
-        })
-    }
-
-    fn has_room(&self) -> bool {
-        self.replies.len() < MAX_COMMANDS_PER_ENTRY
-            && self.size_bytes < MAX_ENTRY_BYTES
-            && self.began.elapsed() < MAX_DECIDING
-    }
-
-    /// A failed write is fatal to Raft, so a command that a nearly full disk might not hold is refused. The
-    /// space that this leaves is for the urgent ones.
-    async fn decide(&mut self, voter: &Voter, (command, caller): Job) -> Result<()> {
-        if caller.as_ref().is_some_and(oneshot::Sender::is_closed) {
-            return Ok(());
-        }
-        let reserve_bytes = match command {
-            Command::DeleteTopics(_) | Command::AlterSettings { .. } => Some(DELETION_RESERVE_BYTES),
-            _ => (!is_urgent(&command)).then_some(RESERVE_BYTES),
-        };
-        let (image, config) = (self.image.clone(), voter.node.config.clone());
-        // On another thread, so that heartbeats go on during a slow one.
-        let decide =
-            move || controller::decide(&image, &config, command, &mut || uuid::Uuid::new_v4().into());
-        let decision = tokio::task::spawn_blocking(decide).await?;
-        let total_bytes = self.size_bytes + borsh::object_length(&decision.records)?;
-        let reply = match reserve_bytes.map(|reserve_bytes| space_needed(total_bytes, reserve_bytes)) {
-            Some(needed_bytes) if !decision.records.is_empty() && self.free_bytes < needed_bytes => {
-                disk_full(self.free_bytes, needed_bytes)
-            }
-            _ => {
-                (self.image, self.size_bytes) = (decision.image, total_bytes);
-                self.records.extend(decision.records);
-                decision.reply
-            }
-        };
-        self.replies.extend(caller.map(|caller| (caller, reply)));
-        Ok(())
-    }
-}
-
-fn disk_full(free_bytes: u64, needed_bytes: u64) -> Reply {
-    let message = format!(
-        "The controller's disk has {} KiB free, and this change needs {} KiB: free some space and try again.",
-        free_bytes >> 10,
-        needed_bytes.div_ceil(1 << 10)
-    );
-    Reply::Refused(Refusal::new(ResponseError::KafkaStorageError, message))
 }

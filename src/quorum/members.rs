@@ -10,9 +10,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Types;
 use super::leader::Reign;
-use super::messages::Answer;
+use super::messages::{Answer, Hello};
 use super::node::{VoterId, id_text, lock};
 use super::voter::Voter;
+use super::wire::Connection;
 use crate::config::{Address, MAX_VOTERS};
 use crate::controller::{Peer, QuorumStatus, Refusal, Reply};
 use crate::metadata::Registration;
@@ -109,11 +110,28 @@ pub(super) async fn check_claim(voter: &Voter, reign: &Reign, new: &Registration
     outlast_voters(voter, new.id, &new.directories).await.map(drop)
 }
 
+/// The process that answers as `id` at `address`.
+async fn process_at(voter: &Voter, id: VoterId, address: &Address) -> Option<u64> {
+    let hello = Hello { cluster_id: voter.node.cluster_id(), target: None };
+    let opened = timeout(voter.node.config.cluster.election_timeout, Connection::open(address, &hello)).await;
+    opened.ok()?.ok().filter(|(_, welcome)| welcome.id == id).map(|(_, welcome)| welcome.process)
+}
+
 /// Makes `id` a learner and, once it has caught up, a voter in place of any older one with its node id.
-pub(super) async fn admit(voter: &Voter, reign: &Reign, id: VoterId, address: Address) -> Answer {
+pub(super) async fn admit(
+    voter: &Voter,
+    reign: &Reign,
+    id: VoterId,
+    address: Address,
+    process: u64,
+) -> Answer {
     let members = voter.members();
     let is_voter = members.voter_ids().any(|other| other == id);
-    if members.get_node(&id).is_some() {
+    if let Some(recorded) = members.get_node(&id) {
+        let has_moved = *recorded != address && recorded.port != 0;
+        if has_moved && process_at(voter, id, recorded).await.is_some_and(|other| other != process) {
+            return taken(id.node);
+        }
         // The change of address may need this very voter to commit.
         lock(&voter.node.announced).insert(id, address.clone());
     }

@@ -20,6 +20,7 @@ pub(super) struct Hello {
 #[derive(BorshSerialize, BorshDeserialize)]
 pub(super) struct Welcome {
     pub(super) id: VoterId,
+    pub(super) process: u64,
     pub(super) cluster_id: Option<String>,
     pub(super) leads: bool,
     pub(super) voters: Vec<Address>,
@@ -63,7 +64,11 @@ pub(super) struct Ballot {
 pub(super) enum Question {
     Command(Command),
     /// A controller asks to be a voter at this address.
-    Join(VoterId, Address),
+    Join {
+        id: VoterId,
+        address: Address,
+        process: u64,
+    },
     Heartbeat(Heartbeat),
     /// Waits a while for metadata beyond this log end.
     Fetch(u64),

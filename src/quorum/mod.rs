@@ -4,6 +4,7 @@
 //! A change is on a majority's stable storage before any shard sees it or any client hears of it, whatever
 //! `durability` says. If the store fails, the process ends, since what a failed sync left on disk is unknown.
 
+mod batch;
 mod broker;
 mod encoding;
 mod feed;
@@ -159,24 +160,29 @@ async fn run(setup: Setup, mut phase: watch::Receiver<Phase>, tell: &impl Fn(Not
     let (broker, mailboxes) =
         setup.broker.map(|setup| Broker::new(&node, &finder, setup, phase.clone())).unzip();
 
+    let listen = async {
+        let Some(voter) = &voter else { return Ok(()) };
+        tokio::try_join!(server::serve(voter, listener), voter.run()).map(drop)
+    };
     let as_voter = async {
         let Some(voter) = &voter else { return Ok(()) };
-        let listen = server::serve(voter, listener);
-        tokio::try_join!(listen, voter.run(), leader::lead(voter), forming::join(voter, &finder)).map(drop)
+        tokio::try_join!(leader::lead(voter), forming::join(voter, &finder)).map(drop)
     };
-    let as_member = async {
-        // The only voter of another cluster would otherwise start serving that one.
-        if voter.as_ref().is_some_and(|voter| voter.is_sole()) {
-            forming::check_cluster(&node).await?;
-        }
+    let as_broker = async {
         let Some((broker, mailboxes)) = broker.as_ref().zip(mailboxes) else {
             tell(Notice::Ready);
             return Ok(());
         };
         broker.run(mailboxes, tell).await
     };
+    let take_part = async {
+        if voter.as_ref().is_some_and(|voter| voter.is_sole()) {
+            forming::check_sole_voter(&node).await?;
+        }
+        tokio::try_join!(as_voter, as_broker, forming::watch(&node, &finder))
+    };
     let work = async {
-        tokio::try_join!(as_voter, as_member, forming::watch(&node, &finder))?;
+        tokio::try_join!(listen, take_part)?;
         std::future::pending().await
     };
     let until_stopped = async {

@@ -49,6 +49,8 @@ pub(crate) type KeepClusterId = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 pub(super) struct Node {
     pub(super) config: Arc<BrokerConfig>,
     pub(super) id: VoterId,
+    /// Random, to tell this process from one that runs on a copy of its directory.
+    pub(super) process: u64,
     /// Of the controller listener. Empty without one.
     pub(super) address: Address,
     pub(super) feed: Feed,
@@ -68,6 +70,7 @@ impl Node {
     ) -> Self {
         Self {
             id: VoterId { node: config.node_id, directory },
+            process: fastrand::u64(..),
             address: address.unwrap_or_default(),
             feed: Feed::new(!config.cluster.is_alone() && config.cluster.is_controller),
             announced: Mutex::default(),

@@ -97,8 +97,13 @@ async fn greet(voter: &Voter, stream: TcpStream) -> io::Result<(Connection, bool
         _ => false,
     };
     let voters = voter.members().nodes().map(|(_, address)| address.clone()).collect();
-    let welcome =
-        Welcome { id: node.id, cluster_id: node.cluster_id(), leads: voter.reign().is_some(), voters };
+    let welcome = Welcome {
+        id: node.id,
+        process: node.process,
+        cluster_id: node.cluster_id(),
+        leads: voter.reign().is_some(),
+        voters,
+    };
     connection.send(&welcome).await?;
     match hello.cluster_id.zip(welcome.cluster_id) {
         Some((theirs, ours)) if theirs != ours => Err(refusal(format!(

@@ -28,7 +28,7 @@ const MIN_LOG_BYTES: usize = 256 << 10;
 /// Entries kept behind a snapshot, so that a voter which is only just behind does not need all of it.
 const KEPT_ENTRIES: u64 = 8;
 const FETCH_WAIT: Duration = Duration::from_secs(5);
-const HAND_OVER_WAIT: Duration = Duration::from_secs(1);
+const HAND_OVER_WAIT: Duration = Duration::from_secs(3);
 
 pub(super) struct Voter {
     pub(super) node: Arc<Node>,
@@ -188,14 +188,16 @@ impl Voter {
         let feed = &self.node.feed;
         match question {
             Question::Heartbeat(heartbeat) => {
-                line.0 = Some((reign.clone(), heartbeat, reign.heard(&feed.image(), heartbeat)));
+                line.0 = Some((reign.clone(), heartbeat, reign.heard(&self.node, heartbeat)));
                 Reply::Done.into()
             }
             Question::Fetch(from) => {
                 let _ = timeout(FETCH_WAIT, feed.wait_for(|committed| committed.log_end > from)).await;
                 Answer::Update(feed.update_from(from))
             }
-            Question::Join(id, address) => members::admit(self, &reign, id, address).await,
+            Question::Join { id, address, process } => {
+                members::admit(self, &reign, id, address, process).await
+            }
             Question::Command(Command::DescribeQuorum) => {
                 Reply::Quorum(members::describe(self, &reign)).into()
             }
@@ -203,9 +205,12 @@ impl Voter {
                 members::remove(self, &reign, VoterId { node: id, directory }).await
             }
             Question::Command(command) => {
-                if let Command::Register { registration, .. } = &command
-                    && let Err(answer) = members::check_claim(self, &reign, registration).await
-                {
+                let Command::Register { registration, .. } = &command else {
+                    return reign.submit(command).await;
+                };
+                let claim = lock(&reign.claims).entry(registration.id).or_default().clone();
+                let _one_at_a_time = claim.lock().await;
+                if let Err(answer) = members::check_claim(self, &reign, registration).await {
                     return answer;
                 }
                 reign.submit(command).await
@@ -246,6 +251,10 @@ impl Voter {
         let transfer = async {
             // The change in progress gets a sure answer first.
             let _ = self.reign.subscribe().wait_for(Option::is_none).await.map(drop);
+            // A successor that is still writing would turn the offer down.
+            let has_all =
+                |metrics: &RaftMetrics<Types>| members::log_end(metrics, successor) > metrics.last_log_index;
+            self.raft.wait(None).metrics(has_all, "the successor's log").await.ok()?;
             self.raft.trigger().transfer_leader(successor).await.ok()?;
             self.raft.wait(None).current_leader(successor, "handing over").await.ok()
         };

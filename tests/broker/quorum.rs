@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
@@ -57,6 +59,10 @@ fn create(node: &Broker, topic: &str) {
 
 fn wait_for_log(node: &Broker, text: &str) {
     wait_until(&format!("the log to say {text:?}"), || node.log().contains(text));
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
 }
 
 #[track_caller]
@@ -214,6 +220,8 @@ fn one_node_grows_to_three_and_keeps_its_records() {
     let (id, batch) = (cluster_id(&first), Batch::of("kept"));
     Topic::create(&first.address(), "t", 1, &[]).partition(0).append(&batch);
     first.stop();
+    let backup = first.data_dir().with_file_name("backup");
+    copy(&first.data_dir(), &backup);
 
     let mut nodes = [first, Broker::prepare(None), Broker::prepare(None)];
     let voters = (1..).zip(&nodes).map(|(id, node)| format!("{id}@{}", node.controller_address()));
@@ -233,6 +241,8 @@ fn one_node_grows_to_three_and_keeps_its_records() {
     assert_eq!(partition.contents(), [batch]);
     nodes[0].kill();
     create(&nodes[1], "u");
+    nodes[0].spawn(&[&format!("log.dirs={}", backup.display())]);
+    assert_refused(&mut nodes[0], "from before it had other voters");
 }
 
 #[test]
@@ -282,6 +292,19 @@ fn a_second_process_with_a_live_nodes_id_is_refused() {
         assert_refused(&mut twin, "Another process is running as node");
     }
     assert_eq!((cluster.placements("t"), members(&cluster.address())[0].clone()), before);
+}
+
+#[test]
+fn a_copy_of_a_running_voter_is_refused() {
+    let mut cluster =
+        Cluster::of([Node::broker(1), Node::controller(7), Node::controller(8), Node::controller(9)], SMALL);
+    let mut clone = cluster.outsider(Node::controller(9));
+    cluster.stop(9);
+    copy(&cluster[9].data_dir(), &clone.data_dir());
+    cluster.restart(9);
+    let servers = [7, 8].map(|id| cluster[id].controller_address()).join(",");
+    clone.spawn(&["controller.quorum.voters=", &format!("controller.quorum.bootstrap.servers={servers}")]);
+    assert_refused(&mut clone, "Another process is running as node 9");
 }
 
 #[test]

@@ -234,7 +234,8 @@ fn a_broker_setting_that_cannot_work_says_why_and_one_without_effect_is_logged()
     set(server, BROKER, "leader.replication.throttled.rate", "1000");
     assert_eq!(describe(server, BROKER, "leader.replication.throttled.rate")[0], "1000 from 2");
     set(server, CLUSTER, "message.max.bytes", "50000000");
-    for warning in ["no effect: leader.replication.throttled.rate", "a request has at most 8388608 bytes"] {
+    set(server, BROKER, "num.io.threads", "3");
+    for warning in ["no effect: num.io.threads", "a request has at most 8388608 bytes"] {
         wait_for(warning, || broker.log().contains(warning).then_some(()));
     }
 }

@@ -153,6 +153,17 @@ fn removing_the_file_that_a_refusal_names_gives_a_directory_up() {
 }
 
 #[test]
+fn giving_up_lost_records_changes_what_the_broker_registers() {
+    let disks = Disks::with("a");
+    let before = disks.start("a").ids();
+    assert_eq!(disks.start("a").ids(), before);
+    fs::remove_dir(disks.path("a/partitions")).unwrap();
+    fs::remove_file(disks.refuses("a", "remove the file").rsplit('"').nth(1).unwrap()).unwrap();
+    let after = disks.start("a").ids();
+    assert!(after[0] == before[0] && after[1] != before[1] && disks.path("a/partitions").is_dir());
+}
+
+#[test]
 fn a_crash_while_a_directory_is_added_leaves_it_optional() {
     let disks = Disks::with("a");
     drop(disks.open("a,b").unwrap());
