@@ -184,3 +184,18 @@ fn no_two_shards_of_a_cluster_give_out_the_same_producer_id() {
     cluster.restart_all(&[Cluster::CONTROLLER, 1]);
     take(&cluster);
 }
+
+#[test]
+fn a_new_producers_second_batch_cannot_overtake_its_refused_first() {
+    let mut cluster = steady(2, &[]);
+    let mut leader = cluster.create("t", &[&[1, 2]], &[MIN_ISR_2]).partition(0);
+    let producer = leader.new_producer_id();
+    let [first, second] = [("first", 0), ("second", 1)].map(|(value, n)| Batch::of(value).by(producer, 0, n));
+    cluster.stop(2);
+    cluster.wait_for_isr("t", 0, &[1]);
+    assert_eq!(leader.refusal(&first), NotEnoughReplicas.code());
+    cluster.restart(2);
+    cluster.wait_until_in_sync("t");
+    assert_eq!(leader.refusal(&second), OutOfOrderSequenceNumber.code());
+    assert_eq!([&first, &second].map(|batch| leader.append(batch)), [0, 1]);
+}

@@ -155,3 +155,22 @@ fn a_tombstone_expires_only_after_every_replica_has_it() {
         wait_until("the tombstone to expire", || values_of(&mut leader, "k").is_empty());
     }
 }
+
+#[test]
+fn a_replica_that_missed_an_expired_tombstone_while_it_was_none_copies_the_log_anew() {
+    let mut cluster = steady(2, EAGER);
+    let mut leader = cluster.create("t", &[&[1, 2]], COMPACTED).partition(0);
+    put(&mut leader, "k", Some("v"));
+    cluster.stop(2);
+    cluster.relocate("t", 0, &[1]);
+    let mut leader = cluster.leader("t", 0);
+    put(&mut leader, "k", None);
+    put(&mut leader, "other", Some("v"));
+    wait_until("the tombstone to expire", || values_of(&mut leader, "k").is_empty());
+
+    cluster.reassign("t", 0, &[1, 2]);
+    cluster.restart(2);
+    cluster.wait_until_in_sync("t");
+    cluster.hand_over("t", 0, 2);
+    assert_eq!(records(&mut cluster.leader("t", 0)), [(2, "other".to_owned(), Some("v".to_owned()))]);
+}

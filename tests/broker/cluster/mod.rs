@@ -8,6 +8,7 @@ mod cleanup;
 mod elections;
 mod epochs;
 mod faults;
+mod greeting;
 mod groups;
 mod isr;
 mod moves;
