@@ -9,6 +9,7 @@
 //!
 //! `retention` and the `cleaner` take data away again, by the rules in `chores`. See `docs/retention.md`.
 
+mod append;
 mod cache;
 mod checkpoint;
 mod chores;
@@ -47,6 +48,7 @@ mod usage;
 mod waiting;
 mod writer;
 
+pub(crate) use append::{Append, Appended};
 pub(crate) use cut::Cut;
 pub(crate) use error::{Error, Refusal};
 pub(crate) use files::partitions_dir;
@@ -54,5 +56,5 @@ pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Replicated};
 pub(crate) use policy::{Compaction, Policy};
 pub(crate) use recovery::{Survey, recover, survey};
-pub(crate) use store::{Append, Appended, Store};
+pub(crate) use store::Store;
 pub(crate) use waiting::Watcher;

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::BytesMut;
 
+use crate::log::Appended;
 use crate::log::partition::header;
-use crate::log::store::Appended;
 use crate::record;
 use crate::types::{Durability, LeaderEpoch, Offset, PartitionId, ProducerId};
 

@@ -1,0 +1,167 @@
+//! Takes a batch into a partition, from a producer or from its leader, and starts making it durable.
+
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use foldhash::quality::FixedState;
+
+use super::cache::cost_bytes;
+use super::error::Refusal;
+use super::partition::{NOT_JOURNALLED, Partition, header};
+use super::producers::Verdict;
+use super::segments::Segments;
+use super::store::{CROWDED_PRODUCER_EXPIRY_MS, Lane, Store};
+use crate::env::Env;
+use crate::record;
+use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+/// How to append a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Append {
+    pub(crate) epoch: LeaderEpoch,
+    pub(crate) now_ms: i64,
+    pub(crate) segment_bytes: u64,
+    pub(crate) segment_ms: i64,
+    /// Each segment closes earlier than `segment_ms`, by a random time below this.
+    pub(crate) segment_jitter_ms: i64,
+}
+
+/// Where a batch is, or where its earlier copy is. It may be acknowledged once `next` is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Appended {
+    pub(crate) base: Offset,
+    pub(crate) next: Offset,
+    pub(crate) timestamp_ms: i64,
+}
+
+/// Differs from one segment to the next, and is the same for every append to one of them.
+#[cold]
+fn jitter_ms(id: PartitionId, segment: Offset, how: &Append) -> i64 {
+    let span_ms = how.segment_jitter_ms.min(how.segment_ms).max(1);
+    (FixedState::default().hash_one((id, segment)) % span_ms as u64) as i64
+}
+
+impl<E: Env> Store<E> {
+    /// Waits until the cache can take another batch, or `append` would refuse it.
+    pub(crate) async fn room(&self) {
+        let segments = &self.segments;
+        let has_room = || segments.cache.trim() || segments.space.is_stuck();
+        if !has_room() {
+            self.schedule.request();
+            segments.progress.wait_until(has_room).await;
+        }
+    }
+
+    /// Gives an admitted batch its offsets, and starts making it durable. The partition is loaded.
+    pub(crate) fn append(
+        &self,
+        partition: &Rc<Partition>,
+        mut batch: BytesMut,
+        how: Append,
+    ) -> Result<Appended, Refusal> {
+        if !partition.is_open() {
+            return Err(Refusal::Deleted);
+        }
+        let verdict = partition.inner.borrow().state.producers.check(header(&batch))?;
+        if let Verdict::Duplicate(first) = verdict {
+            return Ok(Appended { base: first.base, next: first.next, timestamp_ms: first.timestamp_ms });
+        }
+        self.admit_bytes(batch.len(), how.now_ms)?;
+        if let Verdict::Newcomer = verdict {
+            if !self.has_room_for_producer(how.now_ms) {
+                return Err(Refusal::TooManyProducers(self.segments.options.max_producers));
+            }
+            self.producers.update(|count| count + 1);
+        }
+        let base = partition.appended_offset();
+        record::stamp(&mut batch, base, how.epoch);
+        let (next, timestamp_ms) = (header(&batch).next_offset(), header(&batch).max_timestamp());
+        self.take_in(partition, batch.freeze(), how);
+        Ok(Appended { base, next, timestamp_ms })
+    }
+
+    /// As `append`, for the next batch of a leader's log. It stays as it is, whatever `how.epoch` says.
+    pub(crate) fn append_copy(
+        &self,
+        partition: &Rc<Partition>,
+        batch: Bytes,
+        how: Append,
+    ) -> Result<(), Refusal> {
+        if !partition.is_open() {
+            return Err(Refusal::Deleted);
+        }
+        self.admit_bytes(batch.len(), how.now_ms)?;
+        if header(&batch).producer_id().is_some_and(|id| !partition.knows_producer(id)) {
+            // The leader's table had room, and this one has to agree with it.
+            self.has_room_for_producer(how.now_ms);
+            self.producers.update(|count| count + 1);
+        }
+        self.take_in(partition, batch, how);
+        Ok(())
+    }
+
+    pub(super) fn admit_bytes(&self, size_bytes: usize, now_ms: i64) -> Result<(), Refusal> {
+        let Segments { space, env, options, .. } = &self.segments;
+        space.active_partitions.set(self.schedule.active_count());
+        if space.admit(env, options, size_bytes, now_ms) { Ok(()) } else { Err(Refusal::DiskFull) }
+    }
+
+    fn take_in(&self, partition: &Rc<Partition>, batch: Bytes, how: Append) {
+        let size_bytes = batch.len();
+        self.requests.update(|count| count + 1);
+        let starts_segment = self.place(partition, size_bytes, how);
+        if self.skips_journal(partition, size_bytes) {
+            self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
+            self.enqueue(Lane::Commit, partition);
+        } else {
+            let journal_entries = self.journal.add(partition, batch.clone(), starts_segment);
+            self.segments.push(partition, batch, journal_entries, how.now_ms);
+            if self.is_worth_writing(partition) {
+                self.enqueue(Lane::Background, partition);
+            }
+        }
+        self.schedule.activate(partition);
+        self.schedule.appended_bytes.update(|bytes| bytes + cost_bytes(size_bytes));
+        self.request_checkpoint_if_due();
+    }
+
+    /// Large batches that queue for the disk make one large commit, which is not worth writing twice.
+    fn skips_journal(&self, partition: &Partition, size_bytes: usize) -> bool {
+        let bypass_bytes = self.segments.options.bypass_bytes;
+        size_bytes >= bypass_bytes / 8
+            && partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
+    }
+
+    /// The size differs among partitions, or those that fill evenly would all go to the disk at once.
+    pub(super) fn is_worth_writing(&self, partition: &Partition) -> bool {
+        let sixteenths = 8 + (partition.id.index as usize).wrapping_mul(7) % 16;
+        partition.inner.borrow().unwritten_bytes >= self.segments.options.flush_bytes / 16 * sixteenths
+    }
+
+    /// Rolls the segment if it is due. Returns whether the next batch starts one.
+    fn place(&self, partition: &Partition, size_bytes: usize, how: Append) -> bool {
+        let mut inner = partition.inner.borrow_mut();
+        let due = inner.state.segments.last().is_none_or(|open| {
+            let left_ms = how.segment_ms.saturating_sub(how.now_ms - open.created_ms);
+            open.size_bytes + size_bytes as u64 > how.segment_bytes
+                || left_ms < how.segment_jitter_ms && left_ms < jitter_ms(partition.id, open.base, &how)
+        });
+        if due {
+            inner.state.roll(how.now_ms, self.segments.options.index_interval_bytes);
+        }
+        inner.opens_segment()
+    }
+
+    /// Makes room if it can.
+    fn has_room_for_producer(&self, now_ms: i64) -> bool {
+        let limit = self.segments.options.max_producers;
+        if self.producers.get() >= limit && now_ms.abs_diff(self.producers_swept_ms.get()) > 10_000 {
+            self.producers_swept_ms.set(now_ms);
+            for partition in self.partitions.borrow().values().filter(|partition| partition.is_online()) {
+                self.expire_producers(partition, CROWDED_PRODUCER_EXPIRY_MS);
+            }
+        }
+        self.producers.get() < limit
+    }
+}
