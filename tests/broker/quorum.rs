@@ -166,6 +166,8 @@ fn a_voter_that_is_far_behind_catches_up_from_a_snapshot() {
     for number in 0..40 {
         Topic::create(&cluster[1].address(), &format!("t{number}"), 1, &[("message.format.version", &long)]);
     }
+    // A leader puts off purging while it tries to reach a voter. The other has no such reason, and must lead next.
+    cluster.stop(cluster.quorum_leader());
     cluster.restart(3);
     assert!(cluster[3].log().contains("from a snapshot"));
     assert!(cluster.view(3, "t0").is_some() && cluster.view(3, "t39").is_some());

@@ -57,6 +57,8 @@ func impatientClient(servers string, options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(strings.Split(servers, ",")...),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)),
 		kgo.Dialer(dialAndGreet),
+		// Or a broker that is killed while it is greeted passes for one that wants TLS.
+		kgo.AlwaysRetryEOF(),
 		kgo.MetadataMinAge(beat),
 		kgo.RequestTimeoutOverhead(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return beat / 2 }),
