@@ -167,6 +167,14 @@ fn registered_broker(image: &Image, name: &str) -> Result<BrokerId, Refusal> {
     }
 }
 
+/// A name to send to the controller. It goes once for each partition, so a long one must not.
+pub(super) fn checked_name(topic: &str) -> Result<String, Refusal> {
+    if topic.len() > name::MAX_NAME_BYTES {
+        return Err(Refusal::new(ResponseError::UnknownTopicOrPartition, "No topic has so long a name."));
+    }
+    Ok(topic.to_owned())
+}
+
 /// Why no topic is found under `name`.
 pub(super) fn missing_topic(name: &str) -> Refusal {
     match name::check(name) {

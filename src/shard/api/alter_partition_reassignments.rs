@@ -7,7 +7,7 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 };
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
 
-use super::admin::{Admin, by_topic, status};
+use super::admin::{Admin, by_topic, checked_name, status};
 use crate::controller::{Command, Reassignment, Refusal};
 use crate::metadata::Image;
 
@@ -20,8 +20,8 @@ pub(crate) async fn handle(
     let partitions = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| {
             let checked = if may_resize { Ok(()) } else { check_factor(image, &topic.name, partition) };
-            let reassignment = checked.map(|()| Reassignment {
-                topic: topic.name.to_string(),
+            let reassignment = checked.and_then(|()| checked_name(&topic.name)).map(|topic| Reassignment {
+                topic,
                 index: partition.partition_index,
                 target: partition.replicas.as_ref().map(|ids| ids.iter().map(|id| (id.0, None)).collect()),
                 bytes_per_second: None,

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
-use super::admin::{Admin, by_topic, invalid_request, status, topic_name};
+use super::admin::{Admin, by_topic, checked_name, invalid_request, status, topic_name};
 use crate::controller::{Command, Election};
 use crate::metadata::{Image, Partition};
 
@@ -36,7 +36,8 @@ pub(crate) async fn handle(
     };
     let mut outcomes = match election {
         Ok(election) => {
-            let partitions = named.iter().map(|key| (key.clone(), Ok((key.0.to_string(), key.1))));
+            let partitions =
+                named.iter().map(|key| (key.clone(), checked_name(&key.0).map(|name| (name, key.1))));
             cx.change_partitions(partitions, |partitions| Command::ElectLeaders { election, partitions })
                 .await
         }
