@@ -75,6 +75,8 @@ impl<E: Env> Store<E> {
             self.producers.update(|count| count + 1);
         }
         let base = partition.appended_offset();
+        // A copy that was elected before it was complete has inherited an offset past its end.
+        partition.set_purged_offset(partition.purged_offset().min(base));
         record::stamp(&mut batch, base, how.epoch);
         let (next, timestamp_ms) = (header(&batch).next_offset(), header(&batch).max_timestamp());
         self.take_in(partition, batch.freeze(), how);

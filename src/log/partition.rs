@@ -201,8 +201,8 @@ impl Partition {
         self.inner.borrow().state.purged
     }
 
-    /// For an empty log that is about to become a copy of one with this `purged_offset`.
-    pub(crate) fn inherit_purged_offset(&self, purged: Offset) {
+    /// An empty log takes that of the log which it is about to copy.
+    pub(crate) fn set_purged_offset(&self, purged: Offset) {
         self.inner.borrow_mut().state.purged = purged;
     }
 

@@ -226,7 +226,7 @@ impl<'a, E: Env> Subscriptions<'a, E> {
             return Err(Setback::Cut(Cut::RestartAt(records.from)));
         }
         if log.last_epoch().is_none() {
-            log.inherit_purged_offset(records.marks.purged);
+            log.set_purged_offset(records.marks.purged);
         } else if records.marks.purged > log.appended_offset().max(log.purged_offset()) {
             // It was no replica for a while, or lost its end, and may have keys whose tombstones are gone.
             return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
