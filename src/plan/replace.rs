@@ -67,6 +67,7 @@ fn change<'a>(topic: &'a Topic, partition: &'a Partition, brokers: Vec<BrokerId>
 /// Picks brokers so that racks differ, then so that the topic is spread, then so that all replicas are.
 struct Chooser<'a> {
     hosts: Hosts<'a>,
+    is_draining: bool,
     /// Replicas by host.
     overall: Vec<usize>,
     in_topic: Vec<usize>,
@@ -76,7 +77,7 @@ impl<'a> Chooser<'a> {
     fn new(layout: &'a Layout, except: Option<BrokerId>) -> Self {
         let hosts = Hosts::new(layout, except);
         let overall = hosts.count(layout.partitions().map(|(_, partition)| partition));
-        Self { hosts, overall, in_topic: Vec::new() }
+        Self { hosts, is_draining: except.is_some(), overall, in_topic: Vec::new() }
     }
 
     fn begin(&mut self, topic: &Topic) {
@@ -91,9 +92,16 @@ impl<'a> Chooser<'a> {
     fn take(&mut self, partition: &Partition, brokers: &[BrokerId]) -> Option<BrokerId> {
         let holders = self.holders(brokers);
         let host = (0..self.hosts.len()).filter(|host| !holders.contains(host)).min_by_key(|&host| {
-            // One that a move under way would remove has the records already.
-            let must_copy = !partition.is_on(self.hosts.brokers[host].id);
-            (self.hosts.rack_mates(&holders, host), must_copy, self.in_topic[host], self.overall[host])
+            // One that a move under way would remove has the records already, but may be being drained too.
+            let has_records = partition.is_on(self.hosts.brokers[host].id);
+            let undoes_drain = has_records && self.is_draining;
+            (
+                undoes_drain,
+                self.hosts.rack_mates(&holders, host),
+                !has_records,
+                self.in_topic[host],
+                self.overall[host],
+            )
         })?;
         self.in_topic[host] += 1;
         self.overall[host] += 1;

@@ -156,6 +156,14 @@ fn a_drain_leaves_what_has_no_leader_and_refuses_to_lower_a_factor() {
 }
 
 #[test]
+fn a_second_drain_does_not_undo_one_that_is_under_way() {
+    let mut layout = cluster("-----");
+    add_topic(&mut layout, [[3, 4, 0]]);
+    let begun = apply(&layout, &drain(&layout, BrokerId(3)).unwrap(), false);
+    assert_eq!(targets(&drain(&begun, BrokerId(4)).unwrap()), [[1, 2, 0]]);
+}
+
+#[test]
 fn the_most_partitions_that_a_cluster_holds_are_planned() {
     let mut layout = cluster(&"abc".repeat(10));
     let ring = |index: i32| [0, 1, 2].map(|step| (index + step) % 21);

@@ -3,6 +3,7 @@
 mod child;
 mod setup;
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -122,8 +123,10 @@ fn stop(children: &mut [Child], inbox: &Receiver<Event>) -> Result<()> {
             Ok(Event::Ready) => {}
             Ok(Event::Ended(place)) => {
                 let status = children[place].reap()?;
-                failure =
-                    failure.or(status.code().filter(|code| *code != 0).map(|_| (children[place].id, status)));
+                // One that had only just begun does not handle the signal yet.
+                if !status.success() && status.signal() != Some(SIGTERM) {
+                    failure.get_or_insert((children[place].id, status));
+                }
             }
             Ok(Event::Signal) | Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
                 bail!("the brokers that had not stopped were killed: they recover at the next start")

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
+use crate::cli::output::note;
 
 /// From the first port on lie those of the brokers, and then those of the voters. Each further shard's
 /// ports lie a stride higher.
@@ -157,7 +158,7 @@ impl Shape {
 
     fn choose(arguments: &Arguments, earlier: Option<Shape>) -> Result<Shape> {
         let brokers = arguments.brokers.or(earlier.map(|shape| shape.brokers)).unwrap_or(DEFAULT_BROKERS);
-        let Some(Shape { voters, port, .. }) = earlier else {
+        let Some(Shape { voters, port, brokers: before }) = earlier else {
             let voters = if brokers < 3 { 1 } else { 3 };
             return Ok(Shape { brokers, voters, port: arguments.port.unwrap_or(DEFAULT_PORT) });
         };
@@ -169,6 +170,11 @@ impl Shape {
             brokers >= voters,
             "the cluster in this directory has {voters} voters: run as many brokers, or give another --dir"
         );
+        if brokers < before {
+            note(format_args!(
+                "warning: the cluster had {before} brokers, and the replicas of the others stay offline"
+            ));
+        }
         Ok(Shape { brokers, voters, port })
     }
 }

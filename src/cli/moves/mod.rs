@@ -70,10 +70,6 @@ pub(super) enum Goal<'a> {
 }
 
 impl Goal<'_> {
-    fn layout(self, client: &mut Client) -> Result<Layout, Error> {
-        client.layout(if let Goal::Replication { topic, .. } = self { Some(topic) } else { None })
-    }
-
     fn plan(self, layout: &Layout) -> Result<Plan<'_>> {
         Ok(match self {
             Goal::Replication { topic, factor } => {
@@ -86,8 +82,13 @@ impl Goal<'_> {
     }
 
     /// Whether a move of this partition that is under way has to end first.
-    fn awaits(self, partition: &Partition) -> bool {
-        partition.moving.is_some() && !matches!(self, Goal::Drain(id) if !partition.is_on(id))
+    fn awaits(self, name: &str, partition: &Partition) -> bool {
+        partition.moving.is_some()
+            && match self {
+                Goal::Replication { topic, .. } => topic == name,
+                Goal::Drain(id) => partition.is_on(id),
+                Goal::Balance => true,
+            }
     }
 
     fn reached(self) -> String {
@@ -102,7 +103,7 @@ impl Goal<'_> {
 }
 
 pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &Common) -> Result<()> {
-    let layout = goal.layout(client)?;
+    let layout = client.layout(None)?;
     let mut proposal = Proposal::new(&layout, goal, options.throttle)?;
     proposal.measure(client, &layout)?;
     warn_of_min_isr(goal, &layout);
@@ -111,7 +112,7 @@ pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &C
         confirm::show(&text, common)?;
     } else if options.confirm.approves(&text, common)? && !options.confirm.yes {
         // The answer may have taken any time.
-        let now = Proposal::new(&goal.layout(client)?, goal, options.throttle)?;
+        let now = Proposal::new(&client.layout(None)?, goal, options.throttle)?;
         if now.orders() != proposal.orders() {
             bail!("nothing was changed, as the cluster is no longer as it was planned for: run this again");
         }
@@ -120,10 +121,10 @@ pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &C
         return common.report(&json, || if text.is_empty() { goal.reached() } else { String::new() });
     }
     check_all(client.move_replicas(proposal.orders())?)?;
-    let mut latest = watch(client, goal, &mut proposal)?;
+    let mut latest = watch(client, &mut proposal)?;
     if matches!(goal, Goal::Balance) && !text.is_empty() {
         client.elect_preferred_leaders()?;
-        latest = goal.layout(client)?;
+        latest = client.layout(None)?;
         let astray = proposal::elections(&latest, |_| true);
         if astray > 0 {
             let partitions = counted(astray, "partition");
@@ -137,8 +138,8 @@ pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &C
 }
 
 fn warn_of_min_isr(goal: Goal, layout: &Layout) {
-    let Goal::Replication { factor, .. } = goal else { return };
-    if layout.partitions().any(|(_, partition)| partition.min_isr as usize > factor) {
+    let Goal::Replication { topic, factor } = goal else { return };
+    if layout.partitions().any(|(name, partition)| name == topic && partition.min_isr as usize > factor) {
         let copies = counted(factor, "replica");
         note(format_args!(
             "warning: min.insync.replicas is higher, but acks=all will wait for only {copies}"
@@ -158,11 +159,11 @@ pub(super) fn check_all(outcomes: Vec<Result<(), Error>>) -> Result<()> {
 }
 
 /// Returns the layout in which no move of the proposal is under way.
-fn watch(client: &mut Client, goal: Goal, proposal: &mut Proposal) -> Result<Layout> {
+fn watch(client: &mut Client, proposal: &mut Proposal) -> Result<Layout> {
     let mut progress = None;
     let layout = loop {
         let since = Instant::now();
-        let layout = goal.layout(client)?;
+        let layout = client.layout(None)?;
         if proposal.transfers.iter().all(|transfer| transfer.stage(&layout) != Stage::Moving) {
             break layout;
         }
@@ -181,10 +182,11 @@ fn watch(client: &mut Client, goal: Goal, proposal: &mut Proposal) -> Result<Lay
 
 /// A cluster that changes while it is balanced is no failure, but a broker that is taken for empty would be.
 fn check_reached(goal: Goal, layout: &Layout) -> Result<()> {
-    if matches!(goal, Goal::Balance) {
-        return Ok(());
-    }
-    let left = goal.plan(layout)?;
+    let is_balance = matches!(goal, Goal::Balance);
+    let left = match goal.plan(layout) {
+        Err(_) if is_balance => return Ok(()),
+        left => left?,
+    };
     if let Some((topic, partition)) = left.leaderless.first() {
         let (count, first) = (left.leaderless.len(), TopicPartition::new(topic, partition.index));
         bail!(
@@ -193,7 +195,8 @@ fn check_reached(goal: Goal, layout: &Layout) -> Result<()> {
             counted(count, "partition")
         );
     }
-    if !left.changes.is_empty() || layout.partitions().any(|(_, partition)| goal.awaits(partition)) {
+    let is_moving = layout.partitions().any(|(topic, partition)| goal.awaits(topic, partition));
+    if !is_balance && (is_moving || !left.changes.is_empty()) {
         bail!("the moves have ended, but other partitions were created or moved meanwhile: run this again");
     }
     Ok(())

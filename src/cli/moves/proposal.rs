@@ -42,7 +42,7 @@ impl Proposal {
             let change = changes.next_if(|change| std::ptr::eq(change.partition, partition));
             let (to, under_way) = match (change, &partition.moving) {
                 (Some(change), _) => (change.target, None),
-                (None, Some(moving)) if goal.awaits(partition) => {
+                (None, Some(moving)) if goal.awaits(topic, partition) => {
                     let to = partition.destination().map(|(broker, _)| (broker, None)).collect();
                     (to, Some(Throttle(moving.bytes_per_second)))
                 }

@@ -97,7 +97,13 @@ impl Tally {
             tally.left_bytes += transfer.bytes_left();
             let leader = transfer.leader(layout);
             let sources = transfer.from.iter().map(|replica| replica.0).filter(|_| leader.is_none());
-            let needed = transfer.copies.iter().map(|copy| copy.0).chain(sources);
+            // A move does not end while it would leave too few replicas in sync.
+            let targets = transfer.to.iter().map(|replica| replica.0);
+            let now = layout.partition(&transfer.partition.topic, transfer.partition.index);
+            let up = targets.clone().filter(|&broker| layout.is_up(broker)).count();
+            let is_short = now.is_some_and(|now| up < now.min_isr as usize);
+            let needed =
+                transfer.copies.iter().map(|copy| copy.0).chain(sources).chain(targets.filter(|_| is_short));
             tally.missing.extend(needed.filter(|&broker| !layout.is_up(broker)));
             for &(broker, copied_bytes) in &transfer.copies {
                 let left_bytes = (transfer.size_bytes - copied_bytes) as f64;
