@@ -68,7 +68,7 @@ def regenerate(options: Options) -> None:
     extras = options.update or options.extras
     restart_gb = options.restart_gb if "footprint" in extras else 0
     compact_gb = 2 * options.compact_gb if "compaction" in extras else 0
-    is_bulky = not earlier or {"replicated", *WORKLOADS} & set(extras)
+    is_bulky = not earlier or {"limits", "replicated", *WORKLOADS} & set(extras)
     machine.check_disk(options.data_dir, max(options.max_gb if is_bulky else 0, restart_gb, compact_gb))
 
     start = time.monotonic()
@@ -113,6 +113,8 @@ def parts(rig: Rig, out: Path) -> dict[str, Callable[[Summary], Summary]]:
     """Each measures something, and puts it in place of its earlier results."""
     options = rig.options
     found: dict[str, Callable[[Summary], Summary]] = {}
+    if "limits" in options.update:
+        found["limits"] = lambda summary: replace(summary, limits=measure_limits(rig))
     if workloads := [name for name in options.update if name in WORKLOADS]:
         chosen = replace(rig, options=replace(options, workloads=workloads))
         found[",".join(workloads)] = partial(with_workloads, chosen, out)
@@ -154,11 +156,7 @@ def measure(rig: Rig) -> Summary:
     corelog = subprocess.check_output([rig.binaries / "corelog", "--version"], text=True).strip()
     kafka = brokers.install_kafka() if any(name.startswith("kafka") for name in options.brokers) else None
 
-    machine_limits = None
-    if "limits" in options.extras:
-        print("the machine's limits", flush=True)
-        seconds = options.warmup + options.duration
-        machine_limits = limits.measure(rig.scratch, rig.cores, seconds, round(options.max_gb * 1e9))
+    machine_limits = measure_limits(rig) if "limits" in options.extras else None
     footprints = footprint.measure(rig) if "footprint" in options.extras else {}
     runs = rounds.measure(rig)
     two_shards = rounds.two_shards(rig) if "two-shards" in options.extras else None
@@ -197,6 +195,13 @@ def with_workloads(rig: Rig, out: Path, summary: Summary) -> Summary:
         median_rounds=summary.median_rounds | median_rounds,
         updates=summary.updates | dict.fromkeys(names, note),
     )
+
+
+def measure_limits(rig: Rig) -> limits.Limits:
+    options = rig.options
+    print("the machine's limits", flush=True)
+    seconds = options.warmup + options.duration
+    return limits.measure(rig.scratch, rig.cores, seconds, round(options.max_gb * 1e9))
 
 
 def with_footprint(rig: Rig, summary: Summary) -> Summary:

@@ -19,7 +19,7 @@ BROKERS = {
 
 STUDIES = ("groups", "compaction", "replicated", "failover", "failover-many")
 # What can also be measured on its own, into existing results.
-UPDATES = (*WORKLOADS, "footprint", *STUDIES)
+UPDATES = ("limits", *WORKLOADS, "footprint", *STUDIES)
 PORTS = 20
 EXTRAS = ("limits", "two-shards", "footprint", *STUDIES)
 
