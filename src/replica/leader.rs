@@ -149,8 +149,12 @@ impl Leadership {
         least(self.followers.iter().map(Follower::durable))
     }
 
-    /// The least start offset among the followers in sync.
+    /// The least start offset among the followers that could be elected.
     pub(crate) fn in_sync_start(&self) -> Offset {
+        // An eligible replica hears of no deletion, and would bring the records back.
+        if self.is_short {
+            return Offset(0);
+        }
         least(self.awaited().map(|follower| follower.report.map_or(Offset(0), |report| report.start)))
     }
 

@@ -59,6 +59,14 @@ fn the_watermark_stops_while_the_controller_counts_on_an_eligible_replica() {
 }
 
 #[test]
+fn no_deletion_is_confirmed_below_the_minimum() {
+    assert_eq!(
+        (leader(&[1], 1).in_sync_start(), leader(&[1], 2).in_sync_start()),
+        (Offset(i64::MAX), Offset(0))
+    );
+}
+
+#[test]
 fn a_follower_joins_at_the_watermark_and_the_epochs_start_and_is_awaited_until_the_controller_answers() {
     let mut leader = leader(&[1], 1);
     report(&mut leader, 2, 4);
