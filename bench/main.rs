@@ -11,6 +11,7 @@ mod own_broker;
 mod report;
 mod run;
 mod settings;
+mod target;
 mod wire;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ enum Command {
     /// Put a broker under load, check every record, and record latency histograms
     #[command(after_help = run::EXIT_STATUS_HELP)]
     Run(Box<run::Args>),
+    /// List the built-in workloads, or print one's file
+    Workloads(settings::built_in::Args),
     /// Show runs side by side, with their ratios to the first
     Compare(report::compare::Args),
 }
@@ -31,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
+        Command::Workloads(args) => settings::built_in::list(&args).map(|()| ExitCode::SUCCESS),
         Command::Compare(args) => report::compare::compare(&args).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| match interrupt::exit_code() {

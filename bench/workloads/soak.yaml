@@ -1,0 +1,21 @@
+# Whether latency or memory creeps up. Compare the last minute with the second.
+# The rate is fixed, so that both minutes carry the same load. It writes 40 GB, of which about 4 are kept.
+format: 1
+description: keyed's requests, 1,000 a second, for 20 minutes under retention
+
+producers: 16
+partitions: 1000
+batches-per-request: 32
+records-per-batch: 1
+record-bytes: 1024
+rate: 1000  # requests a second: 33 MB/s
+
+duration: 20m
+
+topic-config:
+  segment.bytes: 1048576
+  retention.bytes: 3145728
+
+note: >
+  Brokers look for records to delete every 5 minutes unless log.retention.check.interval.ms is lowered.
+  Set it to 1000 on the broker, or with --override for the run's own corelog.
