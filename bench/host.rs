@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 /// The machine that the generator ran on.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Hardware {
     cpu: Option<String>,
     cpus: usize,
@@ -99,6 +99,11 @@ impl Meter {
     /// The most that any one broker's process has had resident since it started.
     pub(crate) fn broker_peak_resident_bytes(&self) -> Option<u64> {
         self.broker_pids.iter().filter_map(|pid| bytes_field(&format!("/proc/{pid}/status"), "VmHWM")).max()
+    }
+
+    /// What the largest of the brokers' processes has resident now.
+    pub(crate) fn broker_resident_bytes(&self) -> Option<u64> {
+        self.broker_pids.iter().filter_map(|pid| bytes_field(&format!("/proc/{pid}/status"), "VmRSS")).max()
     }
 
     /// The kernel times idleness exactly but only samples the busy columns, so busy time is taken as the rest.

@@ -46,7 +46,7 @@ impl Book {
         if error_code == 0 || error_code == DuplicateSequenceNumber.code() {
             let end = &mut shared.end_offsets[partition as usize];
             *end = base_offset.saturating_add(records.into()).max(*end);
-            shared.tally.acknowledged.add(records.into(), &shared.schedule.window_ns, now_ns);
+            shared.tally.records.acknowledged.add(records.into(), &shared.schedule.window_ns, now_ns);
             let since_ns = self.window.acknowledge(index, now_ns).max(request.intended_ns);
             shared.tally.gap.widen(partition, since_ns..now_ns, &shared.schedule.window_ns);
         } else if shared.settings.idempotent {

@@ -170,7 +170,7 @@ fn read_batch(shared: &mut Shared, partition: u32, batch: &Batch, now_ns: u64) -
     if parsed.is_err() {
         shared.ledger.read_corrupt();
     }
-    shared.tally.read.add(records, &shared.schedule.window_ns, now_ns);
+    shared.tally.records.read.add(records, &shared.schedule.window_ns, now_ns);
     if records > 0 && shared.schedule.window_ns.contains(&intended_ns) {
         shared.tally.e2e.record(now_ns.saturating_sub(intended_ns), records);
     }

@@ -30,7 +30,7 @@ use self::poller::{Clock, Poller, Token};
 use self::progress::Progress;
 use self::routes::{NodeIndex, Routes};
 use self::schedule::{MILLISECOND_NS, Schedule};
-use self::tally::Tally;
+use self::tally::{GroupEvents, Tally};
 use crate::cluster::{Leader, Topic, Versions};
 use crate::host::{Meter, Times};
 use crate::interrupt;
@@ -55,6 +55,18 @@ pub(crate) struct Measurement {
     pub(crate) sent_bytes: u64,
     pub(crate) unsent_requests: u64,
     pub(crate) missed_rate: bool,
+    pub(crate) consumers: u32,
+    /// The share of a core that each of the load's threads used in the window.
+    pub(crate) thread_cores: Vec<f64>,
+    /// How many the generator may run on.
+    pub(crate) cpus: usize,
+    /// At the end of each second of the window.
+    pub(crate) broker_resident_bytes: Vec<Option<u64>>,
+    /// With a backlog, whether the consumers worked it off.
+    pub(crate) caught_up: Option<bool>,
+    pub(crate) groups: Option<GroupEvents>,
+    pub(crate) interrupted: bool,
+    pub(crate) short_of_disk: bool,
     /// Why the run ended early.
     pub(crate) failure: Option<String>,
 }
@@ -88,6 +100,7 @@ struct Load<'a> {
     at_end: Option<Times>,
     next_tick_ns: u64,
     progress: Progress,
+    resident_bytes: Vec<Option<u64>>,
 }
 
 /// What began before these moments has taken too long.
@@ -135,7 +148,7 @@ impl<'a> Load<'a> {
             schedule: Schedule::new(settings, settings.producers as usize * leaders.len(), max_requests),
             templates,
             ledger: Ledger::new(settings.producers, settings.partitions),
-            tally: Tally::new(),
+            tally: Tally::new(settings.duration_ms),
             end_offsets: vec![0; settings.partitions as usize],
             read_offsets: vec![0; settings.partitions as usize],
             progressed_ns: 0,
@@ -178,6 +191,7 @@ impl<'a> Load<'a> {
             at_end: None,
             next_tick_ns: TICK_NS,
             progress,
+            resident_bytes: Vec::new(),
         })
     }
 
@@ -250,7 +264,7 @@ impl<'a> Load<'a> {
             self.finish_interval(now_ns)?;
         }
         let Shared { settings, schedule, tally, .. } = &self.shared;
-        let acknowledged_bytes = tally.acknowledged.total * u64::from(settings.record_bytes);
+        let acknowledged_bytes = tally.records.acknowledged.total * u64::from(settings.record_bytes);
         self.progress.show(now_ns, schedule.window_ns.end, acknowledged_bytes);
 
         let ago = |timeout: Duration| now_ns.saturating_sub(timeout.as_nanos() as u64);
@@ -264,8 +278,8 @@ impl<'a> Load<'a> {
 
     fn finish_interval(&mut self, now_ns: u64) -> Result<()> {
         let end_ns = now_ns - self.shared.schedule.window_ns.start;
-        self.shared.tally.ack.finish_interval(end_ns)?;
-        self.shared.tally.e2e.finish_interval(end_ns)
+        self.resident_bytes.push(self.meter.broker_resident_bytes());
+        self.shared.tally.finish_interval(end_ns)
     }
 
     /// Whether all is sent, answered and read. A broker that goes on answering fetches for a whole timeout
@@ -288,17 +302,27 @@ impl<'a> Load<'a> {
         let now_ns = self.shared.clock.now_ns();
         self.shared.schedule.cut_short(now_ns);
         self.lanes.iter().for_each(|lane| lane.abandon(&mut self.shared, now_ns));
-        self.finish_interval(now_ns)?;
+        self.resident_bytes.push(self.meter.broker_resident_bytes());
+        self.shared.tally.finish(now_ns - self.shared.schedule.window_ns.start)?;
 
         let at_end = self.at_end.unwrap_or_else(|| self.meter.read());
         let Shared { settings, clock, routes, schedule, templates, ledger, tally, .. } = self.shared;
+        let times = at_end.since(self.at_start.unwrap_or(at_end));
         Ok(Measurement {
             started_unix_ms: clock.unix_ms(schedule.window_ns.start),
             seconds: (schedule.window_ns.end - schedule.window_ns.start) as f64 / 1e9,
             gap_started_unix_ms: clock.unix_ms(tally.gap.span_ns.start),
             leader_changes: routes.leader_changes,
             tally,
-            times: at_end.since(self.at_start.unwrap_or(at_end)),
+            times,
+            consumers: 1,
+            thread_cores: vec![times.generator / times.wall.max(1e-9)],
+            cpus: crate::host::cpus_of(None)?.len(),
+            broker_resident_bytes: self.resident_bytes,
+            caught_up: None,
+            groups: None,
+            interrupted: false,
+            short_of_disk: false,
             integrity: ledger.close(failure.is_none()),
             sent_requests: schedule.sent,
             sent_bytes: schedule.sent

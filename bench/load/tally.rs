@@ -1,4 +1,4 @@
-//! The counts and latencies of a run.
+//! The counts and latencies of a run. Each thread keeps its own, and they are added up at the end.
 //!
 //! A latency belongs to the window if its request was due in it, however late the answer comes. Throughput
 //! counts what arrived in the window.
@@ -6,10 +6,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hdrhistogram::Histogram;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::series::{Series, histogram};
+use super::series::{DIGITS, Series};
+
+/// Beyond this a run's histograms of each second lose a digit, which makes them a third the size.
+const LONG_RUN_MS: u64 = 300_000;
 
 /// Records over the whole run, and within the window.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +30,15 @@ impl Count {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Records {
+    pub(crate) acknowledged: Count,
+    /// By all the consumers together, as is `expired`.
+    pub(crate) read: Count,
+    /// Deleted by the broker before they were read.
+    pub(crate) expired: u64,
+}
+
 /// The longest that a partition had a batch due from some producer, and acknowledged none of that producer's.
 #[derive(Default)]
 pub(crate) struct Gap {
@@ -35,12 +47,14 @@ pub(crate) struct Gap {
 }
 
 impl Gap {
+    pub(crate) fn length_ns(&self) -> u64 {
+        self.span_ns.end - self.span_ns.start
+    }
+
     /// A wait counts from the start of the window at the earliest, and to its own end however late that is.
     pub(super) fn widen(&mut self, partition: u32, wait_ns: Range<u64>, window_ns: &Range<u64>) {
         let start_ns = wait_ns.start.max(window_ns.start);
-        if wait_ns.end.saturating_sub(start_ns) > self.span_ns.end - self.span_ns.start
-            && start_ns < window_ns.end
-        {
+        if wait_ns.end.saturating_sub(start_ns) > self.length_ns() && start_ns < window_ns.end {
             *self = Self { partition, span_ns: start_ns..wait_ns.end };
         }
     }
@@ -58,17 +72,29 @@ pub(crate) struct Retries {
     pub(crate) unanswered_batches: u64,
 }
 
+/// What the consumer groups went through, all together.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct GroupEvents {
+    /// After the groups had settled.
+    pub(crate) rebalances: u64,
+    pub(crate) commits: u64,
+    pub(crate) coordinator_changes: u64,
+    /// Read again from the same offset after a rebalance, which Kafka allows. They count nowhere else.
+    pub(crate) reread_records: u64,
+}
+
 pub(crate) struct Tally {
     /// For each request, from its intended send to its reply.
     pub(crate) ack: Series,
-    /// For each record, from its intended send to the consumer having it.
+    /// For each record, from its intended send to a consumer having it.
     pub(crate) e2e: Series,
-    /// From the intended to the actual send.
-    pub(crate) lag: Histogram<u64>,
+    /// From the intended to the actual send. One interval, as is `service`.
+    pub(crate) lag: Series,
     /// From the actual send to the reply.
-    pub(crate) service: Histogram<u64>,
-    pub(crate) acknowledged: Count,
-    pub(crate) read: Count,
+    pub(crate) service: Series,
+    pub(crate) records: Records,
+    /// `records` as each interval ended.
+    pub(crate) history: Vec<Records>,
     /// Batches by error code.
     pub(crate) refused: BTreeMap<i16, u64>,
     pub(crate) unanswered: u64,
@@ -77,14 +103,15 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(duration_ms: u64) -> Self {
+        let digits = if duration_ms > LONG_RUN_MS { DIGITS - 1 } else { DIGITS };
         Self {
-            ack: Series::new(),
-            e2e: Series::new(),
-            lag: histogram(),
-            service: histogram(),
-            acknowledged: Count::default(),
-            read: Count::default(),
+            ack: Series::new(digits),
+            e2e: Series::new(digits),
+            lag: Series::new(DIGITS),
+            service: Series::new(DIGITS),
+            records: Records::default(),
+            history: Vec::new(),
             refused: BTreeMap::new(),
             unanswered: 0,
             gap: Gap::default(),
@@ -94,7 +121,20 @@ impl Tally {
 
     pub(super) fn time_requests(&mut self, intended_ns: u64, sent_ns: u64, ended_ns: u64, count: u64) {
         self.ack.record(ended_ns - intended_ns, count);
-        self.lag.saturating_record_n(sent_ns - intended_ns, count);
-        self.service.saturating_record_n(ended_ns - sent_ns, count);
+        self.lag.record(sent_ns - intended_ns, count);
+        self.service.record(ended_ns - sent_ns, count);
+    }
+
+    /// `end_ns` counts from the start of the window.
+    pub(super) fn finish_interval(&mut self, end_ns: u64) -> Result<()> {
+        self.history.push(self.records);
+        self.ack.finish_interval(end_ns)?;
+        self.e2e.finish_interval(end_ns)
+    }
+
+    pub(super) fn finish(&mut self, end_ns: u64) -> Result<()> {
+        self.finish_interval(end_ns)?;
+        self.lag.finish_interval(end_ns)?;
+        self.service.finish_interval(end_ns)
     }
 }

@@ -41,10 +41,12 @@ pub(crate) fn write(directory: &Path, result: &RunResult, measured: &Measurement
     let files = [
         ("ack.hlog", interval_log(&tally.ack, result.started_unix_ms)?),
         ("e2e.hlog", interval_log(&tally.e2e, result.started_unix_ms)?),
+        ("lag.hlog", interval_log(&tally.lag, result.started_unix_ms)?),
+        ("service.hlog", interval_log(&tally.service, result.started_unix_ms)?),
         ("ack.hgrm", distribution(&tally.ack.total()?)?),
         ("e2e.hgrm", distribution(&tally.e2e.total()?)?),
-        ("lag.hgrm", distribution(&tally.lag)?),
-        ("service.hgrm", distribution(&tally.service)?),
+        ("lag.hgrm", distribution(&tally.lag.total()?)?),
+        ("service.hgrm", distribution(&tally.service.total()?)?),
         (RESULT, (serde_json::to_string_pretty(result)? + "\n").into_bytes()),
     ];
     files.iter().try_for_each(|(name, contents)| save(&directory.join(name), contents))

@@ -6,6 +6,7 @@
 mod chart;
 pub(crate) mod compare;
 pub(crate) mod files;
+mod marks;
 mod page;
 pub(crate) mod result;
 pub(crate) mod table;
