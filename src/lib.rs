@@ -30,6 +30,7 @@ mod shard;
 
 // Layer 5
 mod cli;
+mod host;
 mod node;
 
 pub use cli::main;

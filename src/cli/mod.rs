@@ -11,6 +11,7 @@ mod config;
 mod confirm;
 mod consume;
 mod dev;
+mod doctor;
 mod group;
 mod logging;
 mod moves;
@@ -20,16 +21,16 @@ mod produce;
 mod record_json;
 mod time;
 mod topic;
+mod tune;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use options::Common;
+use options::{Common, Settings};
 
 use crate::client;
-use crate::config::{BrokerConfig, settings_help};
+use crate::config::settings_help;
 use crate::node;
 
 const FAILED: u8 = 1;
@@ -54,7 +55,7 @@ const OVERVIEW: &str = concat!(
   2  The arguments are wrong
   3  The topic, partition, group, broker or setting does not exist
   4  No broker answers, or --timeout ran out
-  5  `cluster status --check` found a problem"
+  5  `cluster status --check` or `doctor` found a problem"
 );
 
 /// Arguments that parse but do not go together.
@@ -78,16 +79,22 @@ enum Command {
     #[command(after_help = SERVE_EXAMPLES)]
     #[command(after_long_help = format!("{}\n\n{SERVE_EXAMPLES}", settings_help().trim_end()))]
     Serve {
-        /// Settings in Java properties syntax, such as Kafka's own server.properties
-        #[arg(value_name = "FILE.properties")]
-        file: Option<PathBuf>,
-        /// A setting that beats the file's. May be repeated
-        #[arg(long = "override", value_name = "KEY=VALUE")]
-        overrides: Vec<String>,
+        #[command(flatten)]
+        settings: Settings,
         /// Die with this process, which started the broker
         #[arg(long, hide = true, value_name = "PID")]
         parent: Option<i32>,
     },
+    /// Check this machine for a broker with these settings, and measure its disks
+    #[command(after_help = examples![
+        "doctor",
+        "doctor server.properties --override log.dirs=/var/lib/corelog",
+        "doctor server.properties --json --strict --measure never",
+    ])]
+    Doctor(doctor::Arguments),
+    /// Show, apply or revert the kernel settings of a tuning profile
+    #[command(after_help = examples!["tune", "tune --profile latency --apply", "tune --revert"])]
+    Tune(tune::Arguments),
     /// Run a cluster on this machine until Ctrl-C, to develop against or to try failures on
     #[command(after_help = examples![
         "dev --brokers 3",
@@ -180,9 +187,11 @@ enum Command {
 /// Runs the `corelog` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Serve { file, overrides, parent } => {
-            parent.map_or(Ok(()), dev::die_with).and_then(|()| serve(file.as_deref(), &overrides))
+        Command::Serve { settings, parent } => {
+            parent.map_or(Ok(()), dev::die_with).and_then(|()| serve(&settings))
         }
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Tune(arguments) => tune::run(&arguments),
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Topic { command, common } => topic::run(command, &common),
         Command::Produce { arguments, common } => produce::run(&arguments, &common),
@@ -205,7 +214,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         Some(Missing(_)) => NOT_FOUND,
         Some(Unreachable { .. } | Silent { .. } | Closed { .. } | TimedOut { .. }) => UNAVAILABLE,
         _ if error.is::<Usage>() => BAD_USAGE,
-        _ if error.is::<cluster::Unhealthy>() => UNHEALTHY,
+        _ if error.is::<cluster::Unhealthy>() || error.is::<doctor::Unfit>() => UNHEALTHY,
         _ => FAILED,
     }
 }
@@ -216,14 +225,9 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     output::print(script)
 }
 
-fn serve(file: Option<&Path>, overrides: &[String]) -> Result<()> {
+fn serve(settings: &Settings) -> Result<()> {
     logging::start()?;
-    if let Some(setting) =
-        file.filter(|file| !file.exists()).and_then(Path::to_str).filter(|text| text.contains('='))
-    {
-        bail!("there is no file {setting:?}: if it is a setting, put --override before it");
-    }
-    let (config, warnings) = BrokerConfig::load(file, overrides)?;
+    let (config, warnings) = settings.load()?;
     for warning in warnings {
         tracing::warn!("{warning}");
     }

@@ -1,13 +1,15 @@
 //! The arguments that several commands share.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use serde::Serialize;
 
 use super::output;
 use crate::client::Client;
+use crate::config::BrokerConfig;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -34,6 +36,27 @@ impl Common {
     /// Prints a command's result, for programs or for people.
     pub(super) fn report(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         output::print(if self.json { output::json_line(json) } else { text() })
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Settings {
+    /// Settings in Java properties syntax, such as Kafka's own server.properties
+    #[arg(value_name = "FILE.properties")]
+    file: Option<PathBuf>,
+    /// A setting that beats the file's. May be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+impl Settings {
+    /// Also returns the warnings.
+    pub(super) fn load(&self) -> Result<(BrokerConfig, Vec<String>)> {
+        let missing = self.file.as_deref().filter(|file| !file.exists());
+        if let Some(setting) = missing.and_then(|file| file.to_str()).filter(|text| text.contains('=')) {
+            bail!("there is no file {setting:?}: if it is a setting, put --override before it");
+        }
+        Ok(BrokerConfig::load(self.file.as_deref(), &self.overrides)?)
     }
 }
 

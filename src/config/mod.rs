@@ -30,7 +30,7 @@ pub(crate) use self::{
     group::{Assignor, GroupConfig},
     kind::{items, parse_size},
     listeners::ListenerConfig,
-    machine::usable_cpus,
+    machine::{cgroup_dirs, cgroup_limit_bytes, usable_cpus},
     table::Effect,
     throttle::ThrottledReplicas,
     topic::{TopicConfig, check_topic_setting, default_topic_list},

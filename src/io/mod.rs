@@ -8,6 +8,7 @@ mod buffer;
 mod connect;
 mod disk;
 mod net;
+mod probe;
 mod ring;
 mod timers;
 
@@ -26,6 +27,7 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::env::{Clock, Env};
 pub(crate) use net::{Doorbell, TcpListener};
+pub(crate) use probe::{Support, probe};
 
 /// How long tasks may run before completions and timers are looked at.
 const TIME_SLICE: Duration = Duration::from_micros(250);
@@ -52,11 +54,6 @@ impl Wake for Runnable {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Ordering::Relaxed);
     }
-}
-
-/// Finds out whether this process may use io_uring.
-pub(crate) fn probe() -> io::Result<()> {
-    io_uring::IoUring::new(1).map(drop)
 }
 
 /// Pins this thread to `cpu` and runs `main` with the tasks that it spawns, until `main` ends. Up to

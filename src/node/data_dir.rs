@@ -84,11 +84,7 @@ impl DataDir {
     /// this node's.
     pub(super) fn open(path: &Path, node_id: BrokerId) -> Result<DataDir> {
         let (root, handle) = create_and_lock(path)?;
-        let identity = read_identity(&root)?;
-        match &identity {
-            None => check_empty(&root)?,
-            Some(identity) => check_ours(&root, identity, node_id)?,
-        }
+        let identity = check_contents(&root, node_id)?;
         let dir = DataDir { root, identity, handle };
         dir.warn_if_in_memory();
         Ok(dir)
@@ -205,11 +201,46 @@ fn cannot_write(root: &Path) -> String {
     )
 }
 
-fn create_and_lock(path: &Path) -> Result<(PathBuf, File)> {
+fn cannot_create(path: &Path) -> String {
+    format!("cannot create the data directory {path:?} (create it for this user, or change log.dirs)")
+}
+
+/// Whether a start by this user would accept the directory at an absolute path. Nothing is written or locked.
+pub(crate) fn check_usable(path: &Path, node_id: BrokerId) -> Result<()> {
+    let existing = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+    check_not_a_file(existing)?;
+    let writable = rustix::fs::access(existing, rustix::fs::Access::WRITE_OK);
+    if existing != path {
+        return writable.with_context(|| cannot_create(path));
+    }
+    writable.with_context(|| cannot_write(path))?;
+    check_contents(path, node_id).map(drop)
+}
+
+/// Whether a broker runs on the directory. If none does, this holds the lock for an instant.
+pub(crate) fn is_locked(path: &Path) -> bool {
+    path.is_dir()
+        && File::open(path).is_ok_and(|dir| matches!(dir.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn check_not_a_file(path: &Path) -> Result<()> {
     ensure!(path.is_dir() || !path.exists(), "the data directory {path:?} is not a directory: {ELSEWHERE}");
-    let root = fs::create_dir_all(path).and_then(|()| path.canonicalize()).with_context(|| {
-        format!("cannot create the data directory {path:?} (create it for this user, or change log.dirs)")
-    })?;
+    Ok(())
+}
+
+fn check_contents(root: &Path, node_id: BrokerId) -> Result<Option<Identity>> {
+    let identity = read_identity(root)?;
+    match &identity {
+        None => check_empty(root)?,
+        Some(identity) => check_ours(root, identity, node_id)?,
+    }
+    Ok(identity)
+}
+
+fn create_and_lock(path: &Path) -> Result<(PathBuf, File)> {
+    check_not_a_file(path)?;
+    let root =
+        fs::create_dir_all(path).and_then(|()| path.canonicalize()).with_context(|| cannot_create(path))?;
     rustix::fs::access(&root, rustix::fs::Access::WRITE_OK).with_context(|| cannot_write(&root))?;
     let handle = File::open(&root).with_context(|| cannot_write(&root))?;
     match handle.try_lock() {

@@ -108,7 +108,7 @@ impl DataDirs {
     }
 }
 
-fn check_distinct(paths: &[PathBuf]) -> Result<()> {
+pub(crate) fn check_distinct(paths: &[PathBuf]) -> Result<()> {
     let resolved: Vec<PathBuf> = paths.iter().map(|path| resolve(path)).collect();
     for (place, (path, real)) in paths.iter().zip(&resolved).enumerate() {
         for (earlier, earlier_real) in paths.iter().zip(&resolved).take(place) {
@@ -126,7 +126,7 @@ fn check_distinct(paths: &[PathBuf]) -> Result<()> {
 }
 
 /// The real path, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
+pub(crate) fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let real = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     path.ancestors().find_map(real).unwrap_or_else(|| path.clone())

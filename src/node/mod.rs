@@ -6,7 +6,7 @@
 mod data_dir;
 mod data_dirs;
 mod ports;
-mod preflight;
+pub(crate) mod preflight;
 mod shard_thread;
 
 use std::io::Write;
@@ -25,7 +25,9 @@ use crate::metadata::{Endpoint, Registration};
 use crate::quorum::{BrokerSetup, Notice, Quorum, Setup, Storage};
 use crate::shard::{Broker, Budget};
 use crate::types::{Durability, ShardIndex};
+pub(crate) use data_dir::{check_usable, is_locked};
 use data_dirs::DataDirs;
+pub(crate) use data_dirs::{check_distinct, resolve};
 use ports::BoundListener;
 use shard_thread::{ShardThread, Startup};
 

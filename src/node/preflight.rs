@@ -4,10 +4,10 @@
 
 use std::{fs, io};
 
-use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::BrokerConfig;
+use crate::io::Support;
 
 /// The rings count against this limit.
 const MIN_MEMLOCK_BYTES: u64 = 512 << 10;
@@ -19,7 +19,7 @@ const MIN_DIRECTORY_FILES: u64 = 40;
 const AMPLE_SHARD_FILES: u64 = 1024;
 const RAISE_MEMLOCK: &str =
     "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=`";
-const RAISE_FILES: &str =
+pub(crate) const RAISE_FILES: &str =
     "raise it with `ulimit -n`, LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`";
 
 #[derive(Clone, Copy, Debug)]
@@ -28,45 +28,78 @@ pub(crate) struct Limits {
     pub(crate) open_files: u64,
 }
 
-pub(crate) fn check(config: &BrokerConfig) -> Result<Limits> {
-    let shards = u64::from(config.shards);
+/// Why a broker cannot start.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}: {remedy}")]
+pub(crate) struct Obstacle {
+    pub(crate) cause: String,
+    pub(crate) remedy: String,
+}
+
+pub(crate) fn check(config: &BrokerConfig) -> Result<Limits, Obstacle> {
     let open_files = raise(Resource::Nofile);
     if !config.cluster.is_broker {
         return Ok(Limits { open_files });
     }
-    let least_files = MIN_PROCESS_FILES
-        + (MIN_SHARD_FILES + MIN_DIRECTORY_FILES * (config.log_dirs.len() as u64 - 1)) * shards;
-    ensure!(
-        open_files >= least_files,
-        "the limit on open files (nofile) is {open_files}, and shards={shards} needs at least {least_files}: {RAISE_FILES}"
-    );
-    if open_files < AMPLE_SHARD_FILES * shards {
+    check_open_files(config, open_files)?;
+    if open_files < AMPLE_SHARD_FILES * u64::from(config.shards) {
         tracing::warn!(
             "the limit on open files (nofile) is {open_files}, which allows few connections: {RAISE_FILES}"
         );
     }
-    let memlock_bytes = raise(Resource::Memlock);
-    ensure!(
-        memlock_bytes >= MIN_MEMLOCK_BYTES,
-        "the limit on locked memory (memlock) is {} KiB, and io_uring needs at least {} KiB: {RAISE_MEMLOCK}",
-        memlock_bytes >> 10,
-        MIN_MEMLOCK_BYTES >> 10
-    );
-    if let Err(error) = crate::io::probe() {
-        let sysctl = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
-        bail!("io_uring is not available: {error}: {}", explain_io_uring(&error, sysctl.trim()));
-    }
+    check_memlock(raise(Resource::Memlock))?;
+    check_io_uring()?;
     Ok(Limits { open_files })
 }
 
+pub(crate) fn check_open_files(config: &BrokerConfig, open_files: u64) -> Result<(), Obstacle> {
+    let shards = u64::from(config.shards);
+    let least = MIN_PROCESS_FILES
+        + (MIN_SHARD_FILES + MIN_DIRECTORY_FILES * (config.log_dirs.len() as u64 - 1)) * shards;
+    if open_files >= least {
+        return Ok(());
+    }
+    let cause = format!(
+        "the limit on open files (nofile) is {open_files}, and shards={shards} needs at least {least}"
+    );
+    Err(Obstacle { cause, remedy: RAISE_FILES.into() })
+}
+
+pub(crate) fn check_memlock(memlock_bytes: u64) -> Result<(), Obstacle> {
+    if memlock_bytes >= MIN_MEMLOCK_BYTES {
+        return Ok(());
+    }
+    let cause = format!(
+        "the limit on locked memory (memlock) is {} KiB, and io_uring needs at least {} KiB",
+        memlock_bytes >> 10,
+        MIN_MEMLOCK_BYTES >> 10
+    );
+    Err(Obstacle { cause, remedy: RAISE_MEMLOCK.into() })
+}
+
+pub(crate) fn check_io_uring() -> Result<Support, Obstacle> {
+    let support = crate::io::probe().map_err(|error| {
+        let sysctl = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").unwrap_or_default();
+        Obstacle {
+            cause: format!("io_uring is not available: {error}"),
+            remedy: explain_io_uring(&error, sysctl.trim()),
+        }
+    })?;
+    if support.missing.is_empty() {
+        return Ok(support);
+    }
+    let cause = format!("this kernel's io_uring lacks {}", support.missing.join(", "));
+    Err(Obstacle { cause, remedy: "use Linux 5.13 or later".into() })
+}
+
 /// Returns the limit that is then in force.
-fn raise(resource: Resource) -> u64 {
+pub(crate) fn raise(resource: Resource) -> u64 {
     let Rlimit { current, maximum } = getrlimit(resource);
     let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
     if raised { maximum } else { current }.unwrap_or(u64::MAX)
 }
 
-fn explain_io_uring(error: &io::Error, disabled_sysctl: &str) -> String {
+pub(crate) fn explain_io_uring(error: &io::Error, disabled_sysctl: &str) -> String {
     const ENABLE: &str = "run `sysctl -w kernel.io_uring_disabled=0` as root";
     const SECCOMP: &str = "allow io_uring_setup, io_uring_enter and io_uring_register in the container's seccomp \
                            profile or the unit's SystemCallFilter=";

@@ -27,7 +27,7 @@ pub(crate) struct Budget {
     /// For groups, their members and their offsets.
     pub(super) group_bytes: usize,
     /// What the limit on open files allows.
-    pub(super) max_connections: usize,
+    pub(crate) max_connections: usize,
     /// For the buffers of disk operations in flight.
     pub(crate) io_bytes: usize,
     storage_bytes: usize,

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["controller", "group", "plan", "replica"],
     &["client", "log", "mailbox"],
     &["shard", "io", "quorum"],
-    &["cli", "node", "simulation", "lib", "main"],
+    &["cli", "host", "node", "simulation", "lib", "main"],
 ];
 
 struct SourceFile {

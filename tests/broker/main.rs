@@ -14,6 +14,7 @@ mod fetch;
 mod first_steps;
 mod framing;
 mod groups;
+mod host;
 mod idempotence;
 mod layers;
 mod log_dirs;
