@@ -27,15 +27,16 @@ enum Command {
     Run(Box<run::Args>),
     /// List the built-in workloads, or print one's file
     Workloads(settings::built_in::Args),
-    /// Show runs side by side, with their ratios to the first
-    Compare(report::compare::Args),
+    /// Show runs side by side, as tables, charts and a page, and fail on a regression
+    #[command(after_help = report::compare::EXIT_STATUS_HELP)]
+    Compare(Box<report::compare::Args>),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
         Command::Workloads(args) => settings::built_in::list(&args).map(|()| ExitCode::SUCCESS),
-        Command::Compare(args) => report::compare::compare(&args).map(|()| ExitCode::SUCCESS),
+        Command::Compare(args) => report::compare::compare(&args),
     };
     outcome.unwrap_or_else(|error| match interrupt::exit_code() {
         Some(code) => {

@@ -13,7 +13,6 @@ mod fake_partition;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::Child;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -23,7 +22,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::common::broker::Broker;
-use self::common::programs::{self, Finished};
+use self::common::programs;
 use self::common::{files_under, temp_dir, wait_for, wait_until};
 use self::fake_broker::{FakeBroker, Fault};
 
@@ -128,16 +127,6 @@ impl Run {
 
 fn with_fault(fault: Fault, flags: &str) -> Run {
     Run::against(&FakeBroker::start(fault).address(), &format!("{TWENTY_REQUESTS} {flags}"))
-}
-
-fn compare(runs: &[&Run]) -> (Finished, String, String) {
-    let dir = temp_dir();
-    let mut command = programs::command(BENCH);
-    command.current_dir(&dir).arg("compare").args(runs.iter().map(|run| run.out()));
-    let finished = programs::run(command.args(["--html", "page.html", "--svg", "chart.svg"]), b"");
-    let [page, chart] =
-        ["page.html", "chart.svg"].map(|name| fs::read_to_string(dir.path().join(name)).unwrap_or_default());
-    (finished, page, chart)
 }
 
 fn unix_ms() -> u64 {
@@ -378,49 +367,4 @@ fn bad_flags_name_the_remedy() {
         Run::against(&broker.address(), flags).exits_with(code).says(message);
         assert_eq!(broker.state().topic, None);
     }
-}
-
-#[test]
-fn compare_gives_ratios_differences_and_marks_and_keeps_names_as_text() {
-    let label = "<script>\u{1b}[2J&\"";
-    let first = with_fault(Fault::None, "--label first").exits_with(0);
-    let second = with_fault(Fault::None, &format!("--label {label} --record-bytes 512")).exits_with(0);
-    for (run, p99_ms, marks) in
-        [(&first, 8, json!([])), (&second, 2, json!(["missed_rate", "generator_saturated"]))]
-    {
-        let mut result = run.result();
-        (result["latency_ns"]["ack"]["p99"], result["marks"]) = (json!(p99_ms * MS), marks);
-        fs::write(run.out().join("result.json"), result.to_string()).unwrap();
-    }
-
-    let (finished, page, chart) = compare(&[&first, &second]);
-    assert!(finished.status.success(), "{finished:?}");
-    let rows: Vec<_> =
-        finished.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert!(rows.contains(&"Acknowledged p99, ms 8.00 2.00 (0.250x)".into()), "{rows:#?}");
-    assert!(rows.contains(&"record_bytes 1024 512".into()), "{rows:#?}");
-    assert!(!finished.stdout.contains("partitions"));
-    assert!(page.contains(&chart) && !page.contains("src=") && !page.contains("href="));
-    assert_eq!(chart.matches("<polyline").count(), 6, "two curves and a legend entry for each run");
-    for shown in [&finished.stdout, &page, &chart] {
-        assert!(shown.contains("(missed its rate, generator saturated)") && !shown.contains('\u{1b}'));
-    }
-    assert!(!page.contains("<script") && chart.contains("&lt;script&gt;\\u{1b}[2J&amp;&quot;"));
-}
-
-#[test]
-fn compare_names_a_file_that_it_cannot_use() {
-    let run = with_fault(Fault::None, "").exits_with(0);
-    let complains_of = |text: &str| {
-        let (finished, ..) = compare(&[&run, &run]);
-        assert!(finished.status.code() == Some(1) && finished.stderr.contains(text), "{finished:?}");
-    };
-    File::options().append(true).open(run.out().join("e2e.hlog")).unwrap().write_all(b"junk\n").unwrap();
-    complains_of("e2e.hlog");
-    fs::write(run.out().join("ack.hlog"), "").unwrap();
-    complains_of("0 samples where result.json says 20");
-    fs::write(run.out().join("result.json"), r#"{"format": 2}"#).unwrap();
-    complains_of("its format is 2");
-    fs::remove_dir_all(run.out()).unwrap();
-    complains_of("result.json");
 }

@@ -1,103 +1,72 @@
-//! `corelog-bench compare`: runs side by side, with a list of whatever was not the same between them.
+//! `corelog-bench compare`: from its command line to the tables, the files and the exit status.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::Result;
-use serde_json::{Value, json};
+use anyhow::{Context, Result};
 
-use super::result::RunResult;
-use super::table::{self, Rows};
-use super::{chart, files, page, plain, print};
+use super::chart::{self, Section};
+use super::comparison::Comparison;
+use super::{files, gate, input, page, print, series};
+
+pub(crate) const EXIT_STATUS_HELP: &str = "\
+    Exit status: 0 if all is well; 1 if an input cannot be used or an output written; 2 for a bad flag. \
+    With --fail-above: 4 for a regression; 5 if none was found, but a run is marked or lacks a figure.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Directories that `run` wrote. Ratios are to the first
-    #[arg(value_name = "DIR", required = true, num_args = 2..=chart::MAX_RUNS)]
-    directories: Vec<PathBuf>,
-    /// Write one self-contained page with the percentile curves and the tables
+    #[command(flatten)]
+    input: input::Flags,
+    /// Of a sweep, the rate to show in the figures and percentile curves [default: the highest at which no run
+    /// is marked]
+    #[arg(long, value_name = "RATE")]
+    at: Option<u32>,
+    /// Write one page with every chart and table, which needs no network
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Write the percentile curves alone, for a light or a dark background
+    /// The page's heading [default: the workload's name]
+    #[arg(long, value_name = "TEXT", requires = "html")]
+    title: Option<String>,
+    /// Write the percentile curves alone
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Write each chart as a file of its own
+    #[arg(long, value_name = "DIR")]
+    svg_dir: Option<PathBuf>,
+    #[command(flatten)]
+    gate: gate::Flags,
 }
 
-pub(super) struct Comparison {
-    pub(super) figures: Rows,
-    /// `None` if the runs had the same settings and hardware.
-    pub(super) differences: Option<Rows>,
-    pub(super) shared: Rows,
-    pub(super) warnings: Vec<String>,
-}
-
-pub(crate) fn compare(args: &Args) -> Result<()> {
-    let runs = args.directories.iter().map(|directory| files::read(directory)).collect::<Result<Vec<_>>>()?;
-    let comparison = Comparison::new(&runs.iter().map(|run| &run.result).collect::<Vec<_>>());
-    let chart = chart::draw(&runs);
+pub(crate) fn compare(args: &Args) -> Result<ExitCode> {
+    // The two sides of a gate often have one label, as the same command made both.
+    let apart = args.gate.is_on() && args.input.count() == 2;
+    let all = series::group(args.input.read()?, apart, args.at)?;
+    let verdict = args.gate.judge(&all)?;
+    let (comparison, sections) = (Comparison::new(&all), chart::sections(&all));
     if let Some(path) = &args.html {
-        files::save(path, page::render(&comparison, &chart).as_bytes())?;
+        save(path, &page::render(args.title.as_deref(), &all, &comparison, &sections, verdict.as_ref()))?;
     }
     if let Some(path) = &args.svg {
-        files::save(path, chart.as_bytes())?;
+        save(path, &chart::percentiles(&sections).context("the runs timed nothing, so there is no --svg")?)?;
     }
-    print(&comparison.text())
+    if let Some(directory) = &args.svg_dir {
+        save_charts(directory, &sections)?;
+    }
+    print(&comparison.text())?;
+    let Some(verdict) = verdict else { return Ok(ExitCode::SUCCESS) };
+    print(&format!("\n{}", verdict.text()))?;
+    Ok(verdict.exit_code())
 }
 
-impl Comparison {
-    fn new(results: &[&RunResult]) -> Self {
-        let conditions: Vec<_> = results.iter().map(|result| conditions(result)).collect();
-        let mut differences = vec![table::heading("Setting", results)];
-        let mut shared = vec![vec!["Setting".into(), "Value".into()]];
-        for name in conditions.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
-            let values = conditions.iter().map(|run| run.get(name).map_or("-", String::as_str));
-            let row: Vec<String> = [name.as_str()].into_iter().chain(values).map(Into::into).collect();
-            if row[1..].iter().all(|value| *value == row[1]) {
-                shared.push(row[..2].into());
-            } else {
-                differences.push(row);
-            }
-        }
-        let warnings = results
-            .iter()
-            .flat_map(|result| result.warnings().map(|warning| format!("{}: {warning}.", result.label)));
-        Self {
-            figures: table::side_by_side(results),
-            differences: (differences.len() > 1).then_some(differences),
-            shared,
-            warnings: warnings.collect(),
-        }
-    }
-
-    fn text(&self) -> String {
-        let differences = match &self.differences {
-            Some(rows) => format!("The runs differ in their settings:\n{}", table::render(rows)),
-            None => "The runs had the same settings and hardware.\n".into(),
-        };
-        let warnings: String =
-            self.warnings.iter().map(|text| format!("Warning: {}\n", plain(text))).collect();
-        format!("{}\n{differences}{warnings}", table::render(&self.figures))
-    }
+fn save_charts(directory: &Path, sections: &[Section]) -> Result<()> {
+    let mut charts = sections.iter().flat_map(|section| &section.charts);
+    charts.try_for_each(|chart| save(&directory.join(format!("{}.svg", chart.id)), &chart.standalone()))
 }
 
-/// Everything that was given rather than measured, under dotted names.
-fn conditions(result: &RunResult) -> BTreeMap<String, String> {
-    let broker = json!({ "nodes": result.broker.nodes, "overrides": result.broker.overrides });
-    let mut flat = BTreeMap::new();
-    flatten("", &json!(result.settings), &mut flat);
-    flatten("", &json!({ "hardware": result.hardware, "broker": broker }), &mut flat);
-    flat
-}
-
-fn flatten(name: &str, value: &Value, flat: &mut BTreeMap<String, String>) {
-    match value {
-        Value::Null => {}
-        Value::Object(fields) => {
-            let prefix = if name.is_empty() { String::new() } else { format!("{name}.") };
-            fields.iter().for_each(|(key, value)| flatten(&format!("{prefix}{key}"), value, flat));
-        }
-        other => {
-            flat.insert(name.into(), other.as_str().map_or_else(|| other.to_string(), Into::into));
-        }
+fn save(path: &Path, contents: &str) -> Result<()> {
+    if let Some(directory) = path.parent() {
+        fs::create_dir_all(directory).with_context(|| format!("cannot make the directory {directory:?}"))?;
     }
+    files::save(path, contents.as_bytes())
 }

@@ -2,32 +2,26 @@
 //! distributions (`.hgrm`, in milliseconds, which is what HdrHistogram's plotters assume).
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::interval_log::{IntervalLogIterator, IntervalLogWriterBuilder, LogEntry};
-use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
+use hdrhistogram::serialization::V2DeflateSerializer;
+use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 
 use super::result::{FORMAT, RunResult};
+use super::{hlog, plain};
 use crate::load::Measurement;
-use crate::load::series::{Series, histogram};
+use crate::load::series::Series;
 
-const RESULT: &str = "result.json";
+pub(super) const RESULT: &str = "result.json";
+const MAX_RESULT_BYTES: u64 = 64 << 20;
 const LOG_HEADER: &str = "#[Histogram log format version 1.3]\n";
 const LOG_LEGEND: &str =
     "\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n";
 const HGRM_TICKS_PER_HALF: u32 = 5;
-
-/// A run read back from its directory.
-pub(super) struct Run {
-    pub(super) result: RunResult,
-    pub(super) ack: Histogram<u64>,
-    pub(super) e2e: Histogram<u64>,
-}
 
 /// Makes the directory and tries it, so that a long run does not end with nowhere to write.
 pub(crate) fn prepare(directory: &Path) -> Result<()> {
@@ -60,7 +54,7 @@ fn interval_log(series: &Series, started_unix_ms: u64) -> Result<Vec<u8>> {
     let start = UNIX_EPOCH + Duration::from_millis(started_unix_ms);
     let (mut log, mut serializer) = (Vec::from(LOG_HEADER), V2DeflateSerializer::new());
     IntervalLogWriterBuilder::new()
-        .add_comment("Values are in nanoseconds.")
+        .add_comment(hlog::IN_NANOSECONDS)
         .with_start_time(start)
         .with_base_time(start)
         .begin_log_with(&mut log, &mut serializer)?;
@@ -95,42 +89,27 @@ fn distribution(histogram: &Histogram<u64>) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-pub(super) fn read(directory: &Path) -> Result<Run> {
-    let result = read_file(directory, RESULT, parse_result)?;
-    let ack = read_file(directory, "ack.hlog", |log| merge_log(log, result.latency_ns.ack.count))?;
-    let e2e = read_file(directory, "e2e.hlog", |log| merge_log(log, result.latency_ns.e2e.count))?;
-    Ok(Run { result, ack, e2e })
-}
-
-fn read_file<T>(directory: &Path, name: &str, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    let path = directory.join(name);
-    let contents = fs::read(&path)
+pub(crate) fn read_result(directory: &Path) -> Result<RunResult> {
+    let (path, mut contents) = (directory.join(RESULT), Vec::new());
+    fs::File::open(&path)
+        .and_then(|file| file.take(MAX_RESULT_BYTES + 1).read_to_end(&mut contents))
         .with_context(|| format!("cannot read {path:?}: give a directory that `corelog-bench run` wrote"))?;
-    parse(&contents).with_context(|| format!("cannot use {path:?}"))
+    parse_result(&contents).with_context(|| format!("cannot use {path:?}"))
 }
 
 fn parse_result(contents: &[u8]) -> Result<RunResult> {
-    let json: serde_json::Value = serde_json::from_slice(contents)?;
+    ensure!(contents.len() as u64 <= MAX_RESULT_BYTES, "it is larger than {MAX_RESULT_BYTES} bytes");
+    let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
+    let explain = |error: serde_json::Error| match error.is_eof() {
+        true => anyhow!("it is cut short at line {}: copy it again, or repeat the run", error.line().max(1)),
+        false => anyhow!("it is damaged: {}", plain(&error.to_string())),
+    };
+    let json: serde_json::Value = serde_json::from_slice(contents).map_err(explain)?;
     ensure!(
         json["format"] == FORMAT,
         "its format is {}, and this corelog-bench reads {FORMAT}",
-        json["format"]
+        plain(&json["format"].to_string())
     );
-    Ok(serde_json::from_value(json)?)
-}
-
-fn merge_log(log: &[u8], expected_count: u64) -> Result<Histogram<u64>> {
-    let mut total = histogram();
-    for entry in IntervalLogIterator::new(log) {
-        if let LogEntry::Interval(interval) = entry.map_err(|_| anyhow!("it is not an HdrHistogram log"))? {
-            let encoded = BASE64_STANDARD.decode(interval.encoded_histogram())?;
-            total.add(Deserializer::new().deserialize::<u64, _>(&mut encoded.as_slice())?)?;
-        }
-    }
-    ensure!(
-        total.len() == expected_count,
-        "it has {} samples where {RESULT} says {expected_count}",
-        total.len()
-    );
-    Ok(total)
+    // From the text again, so that an error has its line.
+    serde_json::from_slice(contents).map_err(explain)
 }

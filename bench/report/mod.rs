@@ -1,14 +1,25 @@
-//! What a run leaves behind, and how one or several are shown: files, tables, a chart and a page.
+//! What a run leaves behind, and how one or several are shown: files, tables, charts and a page.
+//!
+//! `compare` reads runs through `input` and sorts them into `series`. Their `figures` go to the tables of
+//! `comparison`, to `chart`, `summary` and `page`, and to the `gate`.
 //!
 //! Labels and settings come from users. They pass through `plain` on the way to a terminal and through
 //! `escape` on the way to markup, so they stay text.
 
 mod chart;
 pub(crate) mod compare;
+mod comparison;
+mod figures;
 pub(crate) mod files;
+mod gate;
+pub(crate) mod hlog;
+mod input;
+mod latency;
 mod marks;
 mod page;
 pub(crate) mod result;
+mod series;
+mod summary;
 pub(crate) mod table;
 
 use std::io::{ErrorKind, Write};
@@ -23,9 +34,13 @@ pub(crate) fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Spells out control characters, which a terminal would obey, and the others that XML forbids.
-fn plain(text: &str) -> String {
-    let is_plain = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
+/// Spells out control characters, which a terminal would obey, those that break a line or reverse the text
+/// after them, and the others that XML forbids.
+pub(crate) fn plain(text: &str) -> String {
+    let is_plain = |c: char| {
+        !c.is_control()
+            && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     text.chars().map(|c| if is_plain(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
 }
 
@@ -34,10 +49,14 @@ fn escape(text: &str) -> String {
 }
 
 /// Three significant digits, or a whole number with thousands separators.
-fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     if value == 0.0 || value >= 99.95 {
-        return indicatif::HumanCount(value.round() as u64).to_string();
+        return count(value.round() as u64);
     }
-    let decimals = (2.0 - value.log10().floor()).min(4.0) as usize;
+    let decimals = (2.0 - value.log10().floor()).min(6.0) as usize;
     format!("{value:.decimals$}")
+}
+
+fn count(number: impl Into<u64>) -> String {
+    indicatif::HumanCount(number.into()).to_string()
 }

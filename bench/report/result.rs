@@ -202,12 +202,6 @@ impl RunResult {
         Ok(Self { marks: marks::of(&result, measured), ..result })
     }
 
-    /// The label with the names of its marks, for a legend.
-    pub(crate) fn marked_label(&self) -> String {
-        let names: Vec<_> = self.marks.iter().map(|mark| mark.name()).collect();
-        if names.is_empty() { self.label.clone() } else { format!("{} ({})", self.label, names.join(", ")) }
-    }
-
     /// A sentence for each mark.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         self.marks.iter().map(|&mark| format!("{}: {}", mark.name(), marks::explain(mark, self)))

@@ -1,0 +1,74 @@
+//! `corelog-bench compare` as its users run it, on runs whose figures are set here, and its page in a browser.
+
+mod common;
+#[path = "report/gate.rs"]
+mod gate;
+#[path = "report/inputs.rs"]
+mod inputs;
+#[path = "report/page.rs"]
+mod page;
+#[path = "report/runs.rs"]
+mod runs;
+
+use serde_json::json;
+
+use self::runs::{Desk, run};
+
+#[test]
+fn runs_stand_side_by_side_with_ratios_differences_and_marks() {
+    let desk = Desk::new();
+    run("first", 8.0).save(&desk, "a");
+    run("second", 2.0).set("/settings/record_bytes", 512).marked("missed_rate").save(&desk, "b");
+    let compared = desk.compare("a b").exits_with(0);
+    compared.has_row("first second (missed its rate)");
+    compared.has_row("Acknowledged p99, ms 8.00 2.00 (0.250x)");
+    compared.has_row("record_bytes 1024 512");
+    compared.says("Warning: second: missed its rate: ");
+    assert!(!compared.output.contains("partitions"), "{}", compared.output);
+}
+
+#[test]
+fn runs_with_one_label_and_the_same_settings_are_repeats() {
+    let desk = Desk::new();
+    for (round, p99_ms) in [(1, 9.0), (2, 2.0), (3, 4.0)] {
+        run("x", p99_ms).set("/settings/max_bytes", round).save(&desk, &format!("all/x-{round}"));
+    }
+    run("y", 1.0).save(&desk, "all/y-1");
+    run("y", 3.0).marked("retried").save(&desk, "all/y-2");
+    let compared = desk.compare("all").exits_with(0);
+    compared.has_row("x y (retried in 1 of 2 runs)");
+    compared.has_row("Median of this many runs 3 2");
+    compared.has_row("Acknowledged p99, ms 4.00 2.00 (0.500x)");
+    compared.has_row("Acknowledged p99, ms 2.00 to 9.00 1.00 to 3.00");
+    compared.says("y, in y-2: retried");
+}
+
+#[test]
+fn one_label_with_other_settings_is_another_series() {
+    let desk = Desk::new();
+    run("x", 1.0).save(&desk, "a");
+    run("x", 2.0).set("/settings/topic_config", json!({ "flush.messages": "1" })).save(&desk, "b");
+    desk.compare("a b").exits_with(0).has_row("x x [topic_config.flush.messages=1]");
+    desk.compare("old=a a=b=b").exits_with(0).has_row("old a=b");
+}
+
+#[test]
+fn a_sweep_is_shown_by_rate_and_at_the_highest_rate_that_all_held() {
+    let desk = Desk::new();
+    desk.sweep("slow", &[(500, 1.0), (1000, 2.0)], &[(2000, 900.0)]);
+    desk.sweep("fast", &[(500, 0.5), (1000, 0.5), (2000, 9.0)], &[]);
+    let compared = desk.compare("slow fast").exits_with(0);
+    compared.has_row("2,000 900 (missed its rate) 9.00 (0.0100x)");
+    compared.has_row("Figures at 1,000 requests a second");
+    compared.has_row("Acknowledged p99, ms 2.00 0.500 (0.250x)");
+    desk.compare("slow fast --at 500").exits_with(0).has_row("Acknowledged p99, ms 1.00 0.500 (0.500x)");
+    desk.compare("slow fast --at 600").exits_with(1).says("all of them have: 500, 1000, 2000");
+}
+
+#[test]
+fn a_ninth_series_is_refused() {
+    let desk = Desk::new();
+    (1..=9).for_each(|number| run(&format!("n{number}"), 1.0).save(&desk, &format!("all/{number}")));
+    desk.compare("all").exits_with(1).says("a comparison holds 8");
+    desk.compare("one=all").exits_with(0).has_row("Median of this many runs 9");
+}
