@@ -35,7 +35,7 @@ impl Hardware {
 }
 
 /// Seconds spent, either since some origin or between two readings.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Times {
     pub(crate) wall: f64,
     pub(crate) generator: f64,
@@ -82,10 +82,9 @@ impl Meter {
 
     pub(crate) fn read(&self) -> Times {
         let wall = self.origin.elapsed().as_secs_f64();
-        let generator = clock_gettime(ClockId::ProcessCPUTime);
         Times {
             wall,
-            generator: generator.tv_sec as f64 + generator.tv_nsec as f64 / 1e9,
+            generator: clock_seconds(ClockId::ProcessCPUTime),
             broker: self
                 .broker_pids
                 .first()
@@ -106,6 +105,14 @@ impl Meter {
         self.broker_pids.iter().filter_map(|pid| bytes_field(&format!("/proc/{pid}/status"), "VmRSS")).max()
     }
 
+    /// The first of the brokers' processes that is gone, or has only its exit status left.
+    pub(crate) fn ended_broker(&self) -> Option<u32> {
+        self.broker_pids
+            .iter()
+            .copied()
+            .find(|pid| bytes_field(&format!("/proc/{pid}/status"), "VmRSS").is_none())
+    }
+
     /// The kernel times idleness exactly but only samples the busy columns, so busy time is taken as the rest.
     fn unused_core_seconds(&self) -> Option<f64> {
         const IDLE_IOWAIT_STEAL: [usize; 3] = [3, 4, 7];
@@ -123,6 +130,16 @@ impl Meter {
 pub(crate) fn cpus_of(thread: Option<Pid>) -> Result<BTreeSet<usize>> {
     let set = sched_getaffinity(thread)?;
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
+
+/// The CPU time of the calling thread.
+pub(crate) fn thread_seconds() -> f64 {
+    clock_seconds(ClockId::ThreadCPUTime)
+}
+
+fn clock_seconds(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn process_seconds(pid: u32) -> Option<f64> {

@@ -4,6 +4,7 @@
 //! and hands the measurements to `report`, which also holds `compare`. See docs/load-generator.md.
 
 mod cluster;
+mod disk;
 mod host;
 mod interrupt;
 mod load;

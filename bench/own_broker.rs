@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tempfile::TempDir;
 
 use crate::host;
+use crate::interrupt::Leftover;
 
 const READY_PREFIX: &str = "corelog ready on ";
 const TMPFS_MAGIC: u32 = 0x0102_1994;
@@ -38,6 +40,7 @@ impl Flags {
 pub(crate) struct OwnBroker {
     child: Child,
     directory: TempDir,
+    leftover: Leftover,
     pub(crate) address: String,
 }
 
@@ -63,7 +66,8 @@ impl OwnBroker {
                 "cannot start {program:?}: build it with `cargo build --release`, or give --bootstrap-server"
             )
         })?;
-        let mut broker = Self { child, directory, address: String::new() };
+        let leftover = Leftover::new(format!("{:?}", directory.path()), Some(Pid::from_child(&child)));
+        let mut broker = Self { child, directory, leftover, address: String::new() };
         split.map_or(Ok(()), |(_, rest)| pin(rest))?;
         broker.address = broker.await_ready()?;
         Ok(broker)
@@ -80,24 +84,18 @@ impl OwnBroker {
         self.child.id()
     }
 
-    /// The bound on the run's data: the one asked for if the disk has room for it, else half the free space.
-    pub(crate) fn max_bytes(&self, wanted: Option<u64>) -> Result<u64> {
-        let space = rustix::fs::statvfs(self.directory.path())?;
-        let free_bytes = space.f_bavail * space.f_frsize;
-        let max_bytes = wanted.unwrap_or(free_bytes / 2);
-        ensure!(
-            max_bytes <= free_bytes,
-            "--max-bytes is {max_bytes}, but {:?} has {free_bytes} bytes free: lower it, or change --data-dir",
-            self.directory.path()
-        );
-        Ok(max_bytes)
+    pub(crate) fn directory(&self) -> &Path {
+        self.directory.path()
     }
 }
 
 impl Drop for OwnBroker {
     fn drop(&mut self) {
         // A clean stop would only write out data that is about to be removed.
-        if let Err(error) = self.child.kill().and_then(|()| self.child.wait()) {
+        let stopped = self.child.kill();
+        // Once it is waited for, its number may be another process's.
+        self.leftover.forget_process();
+        if let Err(error) = stopped.and_then(|()| self.child.wait()) {
             eprintln!("corelog-bench: cannot stop corelog (process {}): {error}", self.child.id());
         }
     }

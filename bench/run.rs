@@ -15,7 +15,7 @@ use crate::{interrupt, settings};
 pub(crate) const EXIT_STATUS_HELP: &str = "\
     Exit status: 0 if every record was acknowledged and read once, in order; \
     1 if the run failed or the broker refused a batch; 2 for a bad flag or workload file; \
-    3 for a lost, duplicated, reordered or corrupt record.";
+    3 for a lost, duplicated, reordered or corrupt record; 130 after Ctrl-C.";
 const INTEGRITY_STATUS: u8 = 3;
 
 #[derive(clap::Args)]
@@ -43,9 +43,9 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let mut settings = args.workload.settings()?;
+    let settings = args.workload.settings()?;
     interrupt::watch()?;
-    let target = Target::open(&args.target, &mut settings)?;
+    let target = Target::open(&args.target)?;
     let (out, label) = args.out_and_label();
     let result = target.measure(&settings, &out, &label)?;
     report::print(&format!("{}\nResults are in {out:?}.\n", table::of_run(&result)))?;
@@ -58,7 +58,7 @@ pub(crate) fn exit_status(result: &RunResult) -> ExitCode {
     } else if result.errors.failure.is_some() || !result.errors.refused_batches.is_empty() {
         ExitCode::FAILURE
     } else {
-        ExitCode::SUCCESS
+        interrupt::exit_code().unwrap_or(ExitCode::SUCCESS)
     }
 }
 

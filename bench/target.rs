@@ -5,12 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::cluster::{Topic, Versions};
+use crate::cluster::Topics;
+use crate::disk::{self, Room};
 use crate::host::Meter;
+use crate::interrupt::Leftover;
 use crate::load;
 use crate::own_broker::{self, OwnBroker};
-use crate::report::files;
 use crate::report::result::{Broker, RunResult};
+use crate::report::{self, files, table};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -23,7 +25,7 @@ pub(crate) struct Flags {
     /// That broker's process, if it runs on this machine, to record its CPU time and memory; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap_server")]
     broker_pid: Vec<u32>,
-    /// Leave the run's topic on that broker
+    /// Leave the run's topics and groups on that broker
     #[arg(long, requires = "bootstrap_server")]
     keep_topic: bool,
     #[command(flatten)]
@@ -38,45 +40,60 @@ pub(crate) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// Starts a corelog unless a server is given, and then bounds the run's data by its disk.
-    pub(crate) fn open(flags: &'a Flags, settings: &mut Settings) -> Result<Self> {
+    /// Starts a corelog unless a server is given.
+    pub(crate) fn open(flags: &'a Flags) -> Result<Self> {
         if let Some(address) = flags.bootstrap_server.clone() {
             return Ok(Self { flags, address, meter: Meter::new(&flags.broker_pid)?, own_broker: None });
         }
         let broker = OwnBroker::start(&flags.own_broker)?;
-        settings.max_bytes = Some(broker.max_bytes(settings.max_bytes)?);
         let meter = Meter::new(&[broker.pid()])?;
         Ok(Self { flags, address: broker.address.clone(), meter, own_broker: Some(broker) })
     }
 
+    /// An interruption gives a result that is marked so, or an error if nothing had been measured yet.
     pub(crate) fn measure(&self, settings: &Settings, out: &Path, label: &str) -> Result<RunResult> {
-        let topic = Topic::create(&self.address, settings)?;
-        let result = self.measure_on(&topic, settings, out, label);
-        if !self.flags.keep_topic
-            && let Err(error) = topic.delete()
-            // The topic of the run's own corelog goes with its directory in the end.
-            && self.own_broker.is_none()
-        {
-            eprintln!("corelog-bench: topic {} is left on the broker: {error:#}", topic.name);
+        let room =
+            self.own_broker.as_ref().map(|broker| Room::new(broker.directory(), settings)).transpose()?;
+        let mut topics = Topics::new(&self.address, settings)?;
+        files::prepare(out).with_context(|| format!("cannot write to {out:?}: choose another --out"))?;
+        disk::check_room_for_results(out, settings)?;
+
+        // Those of the run's own corelog go with its directory in the end.
+        let names = self.own_broker.is_none().then(|| format!("{}* on the broker", topics.names.stem));
+        let _leftover = names.clone().map(|names| Leftover::new(format!("topics and groups {names}"), None));
+        let result = topics.create().and_then(|()| self.measure_on(&topics, room, settings, out, label));
+        if !self.flags.keep_topic {
+            for (what, deleted) in [("groups", topics.delete_groups()), ("topics", topics.delete())] {
+                if let (Some(names), Err(error)) = (&names, deleted) {
+                    eprintln!("corelog-bench: left behind: {what} {names}: {error:#}");
+                }
+            }
         }
         result
     }
 
-    fn measure_on(&self, topic: &Topic, settings: &Settings, out: &Path, label: &str) -> Result<RunResult> {
-        files::prepare(out).with_context(|| format!("cannot write to {out:?}: choose another --out"))?;
-        let leaders = topic.await_leaders()?;
-        let measurement = load::drive(settings, topic, &leaders, &self.meter)?;
-        let versions = Versions::common_to(&leaders);
+    fn measure_on(
+        &self,
+        topics: &Topics,
+        room: Option<Room>,
+        settings: &Settings,
+        out: &Path,
+        label: &str,
+    ) -> Result<RunResult> {
+        let measurement = load::drive(settings, topics, &self.meter, room.as_ref())?;
         let broker = Broker {
             address: self.address.clone(),
-            topic: topic.name.clone(),
-            nodes: leaders.len(),
-            produce_version: versions.produce,
-            fetch_version: versions.fetch,
+            topic: topics.names.stem.clone(),
+            nodes: measurement.nodes,
+            produce_version: measurement.versions.produce,
+            fetch_version: measurement.versions.fetch,
             overrides: self.own_broker.is_some().then(|| self.flags.own_broker.overrides()),
         };
         let result = RunResult::new(label.into(), settings.clone(), broker, &measurement, &self.meter)?;
-        files::write(out, &result, &measurement)?;
+        if let Err(error) = files::write(out, &result, &measurement) {
+            report::print(&table::of_run(&result))?;
+            return Err(error.context("the figures above could not be saved"));
+        }
         Ok(result)
     }
 }

@@ -4,12 +4,18 @@
 //! long they take, and every bound on a latency is one that a delay can only widen.
 
 mod common;
+#[path = "generator/endings.rs"]
+mod endings;
 #[path = "generator/failover.rs"]
 mod failover;
 #[path = "generator/fake_broker.rs"]
 mod fake_broker;
 #[path = "generator/fake_partition.rs"]
 mod fake_partition;
+#[path = "generator/groups.rs"]
+mod groups;
+#[path = "generator/shapes.rs"]
+mod shapes;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

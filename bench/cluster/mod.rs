@@ -1,40 +1,41 @@
-//! Everything said to the brokers apart from the load: versions, the topic, producer ids, and who leads what.
+//! Everything said to the brokers apart from the load: topics, producer ids, groups, and who leads what.
 //!
 //! These calls block, each on a connection of its own. None is on the measured path.
 
+mod admin;
+pub(crate) mod membership;
 mod node;
 pub(crate) mod watcher;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use kafka_protocol::ResponseError::PolicyViolation;
-use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
-    ApiKey, BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-    InitProducerIdRequest, ListOffsetsRequest, MetadataResponse, TopicName,
+    ApiKey, BrokerId, InitProducerIdRequest, ListOffsetsRequest, MetadataResponse, TopicName,
 };
 
+use self::membership::Membership;
 use self::node::{Node, address_of};
 use self::watcher::Watcher;
 use crate::interrupt;
-use crate::settings::Settings;
+use crate::settings::{Compression, Settings};
 use crate::wire::batch::ProducerId;
-use crate::wire::{self, error_name, is_retriable};
+use crate::wire::fetch::LIST_OFFSETS_VERSION;
+use crate::wire::names::Names;
+use crate::wire::{error_name, fetch, is_retriable, produce};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// Kafka refuses a request that would write over 10,000 metadata records.
-const PARTITIONS_PER_STEP: u32 = 5_000;
 const LATEST_OFFSET: i64 = -1;
 
-/// A node that leads some of the topic's partitions. Each corelog shard is one.
+/// A node that leads some of the run's partitions. Each corelog shard is one.
 pub(crate) struct Leader {
     pub(crate) address: SocketAddr,
+    /// In order.
     pub(crate) partitions: Vec<u32>,
     versions: Versions,
 }
@@ -56,12 +57,12 @@ impl Versions {
     }
 }
 
-/// The run's topic.
-pub(crate) struct Topic<'a> {
-    pub(crate) name: String,
+/// The run's topics, and the cluster that they are on.
+pub(crate) struct Topics<'a> {
+    pub(crate) names: Arc<Names>,
     /// The bootstrap servers, then the nodes that the first of them named.
     addresses: Vec<String>,
-    created_partitions: u32,
+    created: Vec<TopicName>,
     settings: &'a Settings,
 }
 
@@ -71,91 +72,27 @@ enum Readiness<T> {
     NotYet(String),
 }
 
-impl<'a> Topic<'a> {
-    /// Creates a topic under a random name, so that no run can touch a topic that it did not make.
-    pub(crate) fn create(bootstrap: &str, settings: &'a Settings) -> Result<Self> {
-        let name = format!("corelog-bench-{:012x}", fastrand::u64(..1 << 48));
-        let addresses = bootstrap.split(',').map(Into::into).collect();
-        let mut topic = Self { name, addresses, created_partitions: settings.partitions, settings };
-        let brokers = topic.any_node()?.metadata(None)?.brokers;
-        topic.addresses.extend(brokers.iter().map(address_of));
-
-        let mut refusal = topic.ask_to_create()?;
-        if refusal.as_ref().is_some_and(|(code, _)| *code == PolicyViolation.code())
-            && settings.partitions > PARTITIONS_PER_STEP
-        {
-            topic.created_partitions = PARTITIONS_PER_STEP;
-            refusal = topic.ask_to_create()?;
-        }
-        if let Some((code, message)) = refusal {
-            bail!("the broker refused to create the topic: {} {message:?}", error_name(code));
-        }
-        Ok(topic)
-    }
-
-    /// The error code and message, if the broker refuses.
-    fn ask_to_create(&self) -> Result<Option<(i16, String)>> {
-        let configs = self.settings.topic_config.iter().map(|(key, value)| {
-            CreatableTopicConfig::default()
-                .with_name(key.clone().into())
-                .with_value(Some(value.clone().into()))
-        });
-        let wanted = CreatableTopic::default()
-            .with_name(self.wire_name())
-            .with_num_partitions(self.created_partitions as i32)
-            .with_replication_factor(self.settings.replication_factor)
-            .with_configs(configs.collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![wanted])
-            .with_timeout_ms(self.settings.timeout_ms as i32);
-        let reply = self.controller()?.call(&request, 2..=7)?;
-        let refused = reply.topics.iter().find(|result| result.error_code != 0);
-        Ok(refused
-            .map(|result| (result.error_code, result.error_message.as_deref().unwrap_or_default().into())))
-    }
-
-    /// Adds the partitions that the broker would not create at once.
-    fn grow(&self) -> Result<()> {
-        let partitions = self.settings.partitions;
-        for present in (self.created_partitions..partitions).step_by(PARTITIONS_PER_STEP as usize) {
-            interrupt::check()?;
-            let wanted = CreatePartitionsTopic::default()
-                .with_name(self.wire_name())
-                .with_count(partitions.min(present + PARTITIONS_PER_STEP) as i32)
-                .with_assignments(None);
-            let request = CreatePartitionsRequest::default()
-                .with_topics(vec![wanted])
-                .with_timeout_ms(self.settings.timeout_ms as i32);
-            let reply = self.controller()?.call(&request, 0..=3)?;
-            if let Some(refused) = reply.results.iter().find(|result| result.error_code != 0) {
-                let message = refused.error_message.as_deref().unwrap_or_default();
-                bail!("the broker refused to add partitions: {} {message:?}", error_name(refused.error_code));
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn delete(&self) -> Result<()> {
-        let request = DeleteTopicsRequest::default()
-            .with_topic_names(vec![self.wire_name()])
-            .with_timeout_ms(self.settings.timeout_ms as i32);
-        let reply = self.controller()?.call(&request, 1..=5)?;
-        match reply.responses.iter().find(|result| result.error_code != 0) {
-            Some(refused) => bail!("the broker answered {}", error_name(refused.error_code)),
-            None => Ok(()),
-        }
+impl<'a> Topics<'a> {
+    /// Finds the cluster's nodes. Nothing is created yet.
+    pub(crate) fn new(bootstrap: &str, settings: &'a Settings) -> Result<Self> {
+        let names = Arc::new(Names::random(settings.topics, settings.partitions));
+        let addresses = bootstrap.split(',').map(|address| address.trim().into()).collect();
+        let mut topics = Self { names, addresses, created: Vec::new(), settings };
+        let mut node =
+            topics.any_node().context("no broker answers: start one, or check --bootstrap-server")?;
+        topics.addresses.extend(node.metadata(&[])?.brokers.iter().map(address_of));
+        Ok(topics)
     }
 
     /// Waits until every partition has all its replicas in sync, and a leader that answers for it.
     pub(crate) fn await_leaders(&self) -> Result<Vec<Leader>> {
-        self.grow()?;
         self.wait_for("the topic", || self.leaders())
     }
 
     /// One for each producer, or none for each if they are not idempotent.
-    pub(crate) fn producer_ids(&self) -> Result<Vec<Option<ProducerId>>> {
+    pub(crate) fn producer_ids(&self, producers: u32) -> Result<Vec<Option<ProducerId>>> {
         if !self.settings.idempotent {
-            return Ok(vec![None; self.settings.producers as usize]);
+            return Ok(vec![None; producers as usize]);
         }
         let mut node = self.any_node()?;
         let request = InitProducerIdRequest::default().with_transactional_id(None);
@@ -166,11 +103,20 @@ impl<'a> Topic<'a> {
             }
             Ok(Readiness::Ready(Some(ProducerId { id: reply.producer_id.0, epoch: reply.producer_epoch })))
         };
-        (0..self.settings.producers).map(|_| self.wait_for("a producer id", &mut ask)).collect()
+        (0..producers).map(|_| self.wait_for("a producer id", &mut ask)).collect()
     }
 
     pub(crate) fn watch(&self) -> Result<Watcher> {
-        Watcher::start(self.wire_name(), self.addresses.clone(), self.settings.reply_timeout())
+        Watcher::start(self.names.clone(), self.addresses.clone(), self.settings.reply_timeout())
+    }
+
+    pub(crate) fn membership(&self, consumer: u32) -> Result<Membership> {
+        Membership::new(
+            self.names.group(consumer),
+            self.names.clone(),
+            self.addresses.clone(),
+            self.settings.timeout(),
+        )
     }
 
     fn wait_for<T>(&self, what: &str, mut ask: impl FnMut() -> Result<Readiness<T>>) -> Result<T> {
@@ -192,28 +138,36 @@ impl<'a> Topic<'a> {
     }
 
     fn leaders(&self) -> Result<Readiness<Vec<Leader>>> {
-        let metadata = self.any_node()?.metadata(Some(self.wire_name()))?;
-        let topic = metadata.topics.first().context("the Metadata reply leaves out the topic")?;
-        if topic.error_code != 0 {
-            return not_yet("Metadata", topic.error_code);
+        let metadata = self.any_node()?.metadata(&self.names.topics)?;
+        let mut led = Vec::new();
+        for topic in &metadata.topics {
+            if topic.error_code != 0 {
+                return not_yet("Metadata", topic.error_code);
+            }
+            for partition in &topic.partitions {
+                let number =
+                    topic.name.as_ref().and_then(|name| self.names.number(name, partition.partition_index));
+                let number = number.context("Metadata names an unknown partition")?;
+                if partition.isr_nodes.len() < partition.replica_nodes.len() {
+                    let why = format!("{} has a replica out of sync", self.names.describe(number));
+                    return Ok(Readiness::NotYet(why));
+                }
+                led.push((number, partition.leader_id));
+            }
         }
-        let mut listed: Vec<_> = topic.partitions.iter().map(|partition| partition.partition_index).collect();
-        listed.sort_unstable();
-        if !listed.into_iter().eq(0..self.settings.partitions as i32) {
+        led.sort_unstable();
+        if !led.iter().map(|&(number, _)| number).eq(0..self.names.partitions()) {
             return Ok(Readiness::NotYet("Metadata does not list all its partitions".into()));
         }
         let mut by_node = BTreeMap::<BrokerId, Vec<u32>>::new();
-        for partition in &topic.partitions {
-            if partition.isr_nodes.len() < partition.replica_nodes.len() {
-                let index = partition.partition_index;
-                return Ok(Readiness::NotYet(format!("partition {index} has a replica out of sync")));
-            }
-            by_node.entry(partition.leader_id).or_default().push(partition.partition_index as u32);
-        }
+        led.into_iter().for_each(|(number, node)| by_node.entry(node).or_default().push(number));
         let mut leaders = Vec::new();
         for (node, partitions) in by_node {
             let Some(address) = address_in(&metadata, node) else {
-                return Ok(Readiness::NotYet(format!("partition {} has no leader", partitions[0])));
+                return Ok(Readiness::NotYet(format!(
+                    "{} has no leader",
+                    self.names.describe(partitions[0])
+                )));
             };
             match self.confirm(&address, partitions)? {
                 Readiness::Ready(leader) => leaders.push(leader),
@@ -226,30 +180,38 @@ impl<'a> Topic<'a> {
     /// Metadata names a leader before that node has opened the partition, so ask the node itself.
     fn confirm(&self, address: &str, partitions: Vec<u32>) -> Result<Readiness<Leader>> {
         let mut node = self.connect(address).context("a leader's advertised address does not answer")?;
-        let ends = partitions.iter().map(|&index| {
-            ListOffsetsPartition::default().with_partition_index(index as i32).with_timestamp(LATEST_OFFSET)
+        let topics = self.names.by_topic(&partitions).into_iter().map(|(name, indexes)| {
+            let ends = indexes.into_iter().map(|(index, _)| {
+                ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_OFFSET)
+            });
+            ListOffsetsTopic::default().with_name(name).with_partitions(ends.collect())
         });
-        let topic = ListOffsetsTopic::default().with_name(self.wire_name()).with_partitions(ends.collect());
-        let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
-        let reply = node.call(&request, 1..=7)?;
+        let request =
+            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics.collect());
+        let reply = node.call(&request, LIST_OFFSETS_VERSION..=LIST_OFFSETS_VERSION)?;
         let mut answers = reply.topics.iter().flat_map(|topic| &topic.partitions);
         if let Some(failed) = answers.find(|answer| answer.error_code != 0) {
             return not_yet(&format!("partition {}", failed.partition_index), failed.error_code);
         }
-        Ok(Readiness::Ready(Leader {
-            address: node.peer()?,
-            partitions,
-            versions: Versions {
-                produce: node.version(ApiKey::Produce, wire::produce::VERSIONS)?,
-                fetch: node.version(ApiKey::Fetch, wire::fetch::VERSIONS)?,
-            },
-        }))
+        Ok(Readiness::Ready(Leader { address: node.peer()?, partitions, versions: self.versions(&node)? }))
+    }
+
+    fn versions(&self, node: &Node) -> Result<Versions> {
+        let (mut produce, mut fetch) = (produce::VERSIONS, fetch::VERSIONS);
+        if self.settings.compression == Compression::Zstd {
+            (produce, fetch) =
+                (produce::FIRST_WITH_ZSTD..=*produce.end(), fetch::FIRST_WITH_ZSTD..=*fetch.end());
+        }
+        Ok(Versions {
+            produce: node.version(ApiKey::Produce, produce)?,
+            fetch: node.version(ApiKey::Fetch, fetch)?,
+        })
     }
 
     /// Metadata may name a controller that has just died. Then the node that named it is asked.
     fn controller(&self) -> Result<Node> {
         let mut node = self.any_node()?;
-        let metadata = node.metadata(None)?;
+        let metadata = node.metadata(&[])?;
         let controller = address_in(&metadata, metadata.controller_id);
         Ok(controller.and_then(|address| self.connect(&address).ok()).unwrap_or(node))
     }
@@ -267,12 +229,7 @@ impl<'a> Topic<'a> {
     }
 
     fn connect(&self, address: &str) -> Result<Node> {
-        Node::connect(address, self.settings.timeout())
-            .with_context(|| format!("cannot reach a broker at {address:?}"))
-    }
-
-    fn wire_name(&self) -> TopicName {
-        TopicName(self.name.clone().into())
+        Node::reach(address, self.settings.timeout())
     }
 }
 

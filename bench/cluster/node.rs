@@ -18,7 +18,10 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 use crate::wire;
 
 pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {
-    let (host, port) = (broker.host.as_str(), broker.port);
+    join_host_port(&broker.host, broker.port)
+}
+
+pub(super) fn join_host_port(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
@@ -29,17 +32,25 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn connect(address: &str, timeout: Duration) -> Result<Self> {
+    pub(super) fn reach(address: &str, timeout: Duration) -> Result<Self> {
+        Self::connect(address, timeout).with_context(|| format!("cannot reach a broker at {address:?}"))
+    }
+
+    fn connect(address: &str, timeout: Duration) -> Result<Self> {
         let mut attempt = Err(ErrorKind::AddrNotAvailable.into());
         for candidate in address.to_socket_addrs().context("it is not a HOST:PORT that resolves")? {
             attempt = attempt.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
         }
         let mut node = Self { stream: attempt?, served: ApiVersionsResponse::default() };
         node.stream.set_nodelay(true)?;
-        node.stream.set_read_timeout(Some(timeout))?;
-        node.stream.set_write_timeout(Some(timeout))?;
+        node.set_timeout(timeout)?;
         node.served = node.exchange(&ApiVersionsRequest::default(), 0)?;
         Ok(node)
+    }
+
+    pub(super) fn set_timeout(&self, timeout: Duration) -> Result<()> {
+        self.stream.set_read_timeout(Some(timeout))?;
+        Ok(self.stream.set_write_timeout(Some(timeout))?)
     }
 
     pub(super) fn peer(&self) -> Result<SocketAddr> {
@@ -56,8 +67,9 @@ impl Node {
         })
     }
 
-    pub(super) fn metadata(&mut self, topic: Option<TopicName>) -> Result<MetadataResponse> {
-        let topics = Vec::from_iter(topic.map(|name| MetadataRequestTopic::default().with_name(Some(name))));
+    pub(super) fn metadata(&mut self, names: &[TopicName]) -> Result<MetadataResponse> {
+        let topics =
+            names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(name.clone()))).collect();
         let request =
             MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(false);
         self.call(&request, 4..=12)

@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use kafka_protocol::messages::TopicName;
 
 use super::node::{Node, address_of};
+use crate::wire::names::Names;
 
 /// Between two questions lies four times the length of the first, within these bounds, so that asking about
 /// a large topic takes little from the brokers.
@@ -42,18 +43,18 @@ struct Source {
 }
 
 struct Asker {
-    topic: TopicName,
+    names: Arc<Names>,
     timeout: Duration,
     sources: Vec<Source>,
 }
 
 impl Watcher {
     /// The thread ends after the watcher is dropped.
-    pub(super) fn start(topic: TopicName, addresses: Vec<String>, timeout: Duration) -> Result<Self> {
+    pub(super) fn start(names: Arc<Names>, addresses: Vec<String>, timeout: Duration) -> Result<Self> {
         let (questions, asked) = sync_channel(1);
         let (answered, answers) = sync_channel(1);
         let (bell, mut rope) = UnixStream::pair()?;
-        let mut asker = Asker { topic, timeout, sources: Vec::new() };
+        let mut asker = Asker { names, timeout, sources: Vec::new() };
         addresses.iter().for_each(|address| asker.learn(address));
         std::thread::Builder::new().name("metadata".into()).spawn(move || {
             for () in asked {
@@ -96,8 +97,8 @@ impl Asker {
 
     fn ask_source(&mut self, index: usize) -> Result<Vec<Leadership>> {
         let source = &mut self.sources[index];
-        let mut node = source.node.take().map_or_else(|| Node::connect(&source.address, self.timeout), Ok)?;
-        let metadata = node.metadata(Some(self.topic.clone()))?;
+        let mut node = source.node.take().map_or_else(|| Node::reach(&source.address, self.timeout), Ok)?;
+        let metadata = node.metadata(&self.names.topics)?;
         source.node = Some(node);
 
         let mut addresses = HashMap::default();
@@ -111,10 +112,11 @@ impl Asker {
                 addresses.insert(broker.node_id, resolved);
             }
         }
-        let partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
-        let led = partitions.filter_map(|partition| {
+        let partitions =
+            metadata.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |each| (topic, each)));
+        let led = partitions.filter_map(|(topic, partition)| {
             Some(Leadership {
-                partition: partition.partition_index as u32,
+                partition: self.names.number(topic.name.as_ref()?, partition.partition_index)?,
                 address: *addresses.get(&partition.leader_id)?,
                 epoch: partition.leader_epoch,
             })

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use kafka_protocol::ResponseError::{DuplicateSequenceNumber, OutOfOrderSequenceNumber};
 
-use super::Shared;
 use super::routes::{Generation, NodeIndex};
 use super::window::{State, Window};
+use super::worker::Shared;
 use crate::wire::produce::Outcome;
 use crate::wire::{error_name, is_retriable};
 
@@ -21,6 +21,7 @@ pub(super) struct Flight {
 
 /// A lane's requests, and what has become of them.
 pub(super) struct Book {
+    /// Among those of its topics.
     pub(super) producer: u32,
     pub(super) window: Window,
     /// Set while batches wait to be sent again.
@@ -39,10 +40,11 @@ impl Book {
         now_ns: u64,
     ) -> Result<()> {
         let &Outcome { partition, error_code, base_offset } = outcome;
-        let index = self.window.find(flight.request, partition, node);
+        let index = self.window.find(flight.request, partition);
+        let index = index.filter(|&index| self.window.batch(index).state == State::Sent(node));
         let index = index.context("a Produce reply names a partition that its request did not")?;
         let request = self.window.request(flight.request);
-        let records = shared.settings.records_per_batch;
+        let records = self.window.batch(index).records;
         if error_code == 0 || error_code == DuplicateSequenceNumber.code() {
             let end = &mut shared.end_offsets[partition as usize];
             *end = base_offset.saturating_add(records.into()).max(*end);
@@ -52,8 +54,7 @@ impl Book {
         } else if shared.settings.idempotent {
             return self.fail(shared, flight, index, error_code);
         } else {
-            let first = self.window.batch_mut(index).sequence;
-            shared.ledger.excuse(self.producer, partition, first..first + u64::from(records));
+            shared.ledger.excuse(self.producer, partition, self.window.batch(index).sequences());
             *shared.tally.refused.entry(error_code).or_default() += 1;
         }
         if self.window.settle(flight.request, index)
@@ -67,14 +68,15 @@ impl Book {
     /// An idempotent producer cannot skip a batch, so an error that is final ends the run.
     #[cold]
     fn fail(&mut self, shared: &mut Shared, flight: &Flight, index: usize, error_code: i16) -> Result<()> {
-        let overtook = error_code == OutOfOrderSequenceNumber.code() && self.window.follows_unsettled(index);
-        let batch = self.window.batch_mut(index);
-        let failure = format!("partition {} gave {}", batch.partition, error_name(error_code));
+        let partition = self.window.batch(index).partition;
+        let overtook = error_code == OutOfOrderSequenceNumber.code()
+            && self.window.follows_unsettled(flight.request, partition);
+        let failure = format!("{} gave {}", shared.names.describe(partition), error_name(error_code));
         if !overtook && !is_retriable(error_code) {
             *shared.tally.refused.entry(error_code).or_default() += 1;
             bail!("{failure}, which cannot be retried");
         }
-        batch.state = State::Waiting;
+        self.window.send_again(index);
         *shared.tally.retries.batches.entry(error_name(error_code)).or_default() += 1;
         if !overtook {
             self.last_failure = Some(failure);

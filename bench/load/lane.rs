@@ -11,13 +11,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::book::{Book, Flight};
 use super::link::Link;
+use super::plan::LanePlan;
 use super::poller::Token;
 use super::routes::NodeIndex;
 use super::window::{State, Window};
-use super::{Deadlines, Shared};
-use crate::cluster::Leader;
+use super::worker::{Deadlines, Shared};
 use crate::wire::batch::{ProducerId, Stamp};
-use crate::wire::produce::Codec;
+use crate::wire::produce;
+use crate::wire::templates::Draft;
 
 struct Connection {
     node: NodeIndex,
@@ -27,39 +28,33 @@ struct Connection {
 
 pub(super) struct Lane {
     index: u32,
-    codec: Codec,
-    /// The schedule's number for the next request.
-    number: u64,
+    identity: Option<ProducerId>,
     correlation_id: i32,
     connections: Vec<Connection>,
     book: Book,
+    /// Its entry in `Shared::busy_lanes`.
+    busy_key: Option<usize>,
 }
 
 impl Lane {
-    pub(super) fn new(
+    pub(super) fn connect(
         index: u32,
-        (producer, identity): (u32, Option<ProducerId>),
-        leader: &Leader,
-        link: Link,
+        plan: LanePlan,
+        identity: Option<ProducerId>,
         shared: &Shared,
-    ) -> Self {
-        // The order is this lane's own, as keys would make it.
-        let mut partitions = leader.partitions.clone();
-        fastrand::Rng::with_seed(index.into()).shuffle(&mut partitions);
-        let Shared { settings, routes, topic, versions, .. } = shared;
-        let window = Window::new(&partitions, settings.batches_per_request);
-        Self {
+    ) -> Result<Self> {
+        let Shared { settings, routes, poller, .. } = shared;
+        let node = routes.leader(plan.partitions[0]);
+        let link = Link::connect(routes.address(node), settings.timeout(), poller, Token::Lane(index, node))?;
+        let window = Window::new(&plan.partitions, plan.picker);
+        Ok(Self {
             index,
-            codec: Codec::new(versions.produce, topic, settings.acks as i16, settings.timeout(), identity),
-            number: index.into(),
+            identity,
             correlation_id: 0,
-            connections: vec![Connection {
-                node: routes.leader(partitions[0]),
-                link,
-                flights: VecDeque::new(),
-            }],
-            book: Book { producer, window, retry_in: None, last_failure: None },
-        }
+            connections: vec![Connection { node, link, flights: VecDeque::new() }],
+            book: Book { producer: plan.rank, window, retry_in: None, last_failure: None },
+            busy_key: None,
+        })
     }
 
     /// Sends every request that is due and fits the window, in one write for each node.
@@ -75,54 +70,65 @@ impl Lane {
         }
         while self.book.retry_in.is_none()
             && self.book.window.len() < shared.settings.in_flight as usize
-            && let Some(intended_ns) = shared.schedule.claim(&mut self.number, now_ns)
+            && let Some(intended_ns) = shared.schedule.claim(self.index as usize, now_ns)
         {
-            let (producer, records) = (self.book.producer, shared.settings.records_per_batch);
-            let number_records = |partition| shared.ledger.send(producer, partition, records);
-            let request = self.book.window.push(intended_ns, now_ns, number_records);
-            self.transmit(shared, request, now_ns)?;
+            let request = self.book.window.push(shared.settings, intended_ns, now_ns, &mut shared.picks);
+            shared.tally.sent_bytes += self.transmit(shared, request, now_ns)?;
         }
+        if self.book.window.len() > 0 {
+            self.busy_key.get_or_insert_with(|| shared.busy_lanes.insert(self.index));
+        } else if let Some(key) = self.busy_key.take() {
+            shared.busy_lanes.remove(key);
+        }
+        self.flush(shared)
+    }
+
+    fn flush(&mut self, shared: &mut Shared) -> Result<()> {
         for at in (0..self.connections.len()).rev() {
-            if let Err(error) = self.connections[at].link.flush(&shared.poller) {
+            let link = &mut self.connections[at].link;
+            if let Err(error) = link.flush(&shared.poller) {
                 self.disconnect(shared, at, error)?;
                 return self.send(shared);
+            }
+            if link.outbox.is_empty() && link.outbox.capacity() > 0 {
+                shared.spare_outboxes.push(std::mem::take(&mut link.outbox));
             }
         }
         Ok(())
     }
 
-    /// Queues a request's waiting batches, as one Produce for each of their leaders.
-    fn transmit(&mut self, shared: &mut Shared, request: u64, now_ns: u64) -> Result<()> {
+    /// Queues a request's waiting batches, as one Produce for each of their leaders, and gives their size.
+    fn transmit(&mut self, shared: &mut Shared, request: u64, sent_ns: u64) -> Result<u64> {
         let intended_ns = self.book.window.request(request).intended_ns;
-        let timestamp_ms = shared.clock.unix_ms(intended_ns) as i64;
+        let (timestamp_ms, mut bytes) = (shared.clock.unix_ms(intended_ns) as i64, 0);
         let waiting = self.book.window.batches_mut(request).find(|batch| batch.state == State::Waiting);
         let mut next_node = waiting.map(|batch| shared.routes.leader(batch.partition));
         while let Some(node) = next_node.take() {
             let at = self.connection_to(shared, node)?;
-            let (connection, producer) = (&mut self.connections[at], self.book.producer);
+            let (Connection { link, flights, .. }, producer) =
+                (&mut self.connections[at], self.book.producer);
             let waiting = self.book.window.batches_mut(request).filter(|batch| batch.state == State::Waiting);
-            let stamps = waiting.filter_map(|batch| {
+            let drafts = waiting.filter_map(|batch| {
                 let leader = shared.routes.leader(batch.partition);
                 if leader != node {
                     next_node = Some(leader);
                     return None;
                 }
                 batch.state = State::Sent(node);
-                Some(Stamp { producer, sequence: batch.sequence, intended_ns, partition: batch.partition })
+                let first =
+                    Stamp { producer, sequence: batch.sequence, intended_ns, partition: batch.partition };
+                Some(Draft { first, records: batch.records, timestamp_ms, producer: self.identity })
             });
+            if link.outbox.capacity() == 0 {
+                link.outbox = shared.spare_outboxes.pop().unwrap_or_default();
+            }
             self.correlation_id = self.correlation_id.wrapping_add(1);
-            let (out, correlation_id) = (&mut connection.link.outbox, self.correlation_id);
-            let batches = self.codec.encode(out, correlation_id, &mut shared.templates, timestamp_ms, stamps);
-            let sent_in = shared.routes.generation;
-            connection.flights.push_back(Flight {
-                correlation_id,
-                request,
-                batches,
-                sent_ns: now_ns,
-                sent_in,
-            });
+            let (correlation_id, sent_in) = (self.correlation_id, shared.routes.generation);
+            let encoded = shared.encoder.encode(&mut link.outbox, correlation_id, drafts)?;
+            flights.push_back(Flight { correlation_id, request, batches: encoded.batches, sent_ns, sent_in });
+            bytes += encoded.bytes;
         }
-        Ok(())
+        Ok(bytes)
     }
 
     fn connection_to(&mut self, shared: &Shared, node: NodeIndex) -> Result<usize> {
@@ -136,7 +142,7 @@ impl Lane {
 
     pub(super) fn on_ready(&mut self, shared: &mut Shared, node: NodeIndex) -> Result<()> {
         if let Some(at) = self.connections.iter().position(|connection| connection.node == node) {
-            match self.connections[at].link.receive() {
+            match self.connections[at].link.receive(usize::MAX) {
                 Ok(()) => self.read_replies(shared, at)?,
                 Err(error) => self.disconnect(shared, at, error)?,
             }
@@ -150,10 +156,16 @@ impl Lane {
         while let Some(reply) = link.next_reply()? {
             let flight = flights.pop_front().context("the broker sent a reply to no request")?;
             let mut answered = 0;
-            self.codec.decode(reply, flight.correlation_id, |outcome| {
-                answered += 1;
-                self.book.enter(shared, *node, &flight, &outcome, now_ns)
-            })?;
+            produce::decode(
+                shared.versions.produce,
+                shared.names,
+                reply,
+                flight.correlation_id,
+                |outcome| {
+                    answered += 1;
+                    self.book.enter(shared, *node, &flight, &outcome, now_ns)
+                },
+            )?;
             ensure!(
                 answered == flight.batches,
                 "a Produce reply covers {answered} of {} partitions",
@@ -183,10 +195,6 @@ impl Lane {
         Ok(())
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.book.window.len() == 0
-    }
-
     pub(super) fn check_timeouts(&mut self, shared: &mut Shared, deadlines: Deadlines) -> Result<()> {
         for at in (0..self.connections.len()).rev() {
             let Connection { link, flights, .. } = &self.connections[at];
@@ -202,22 +210,18 @@ impl Lane {
         self.send(shared)
     }
 
-    /// Times what was never answered or never sent by its wait so far, which is the least it would take.
-    pub(super) fn abandon(&self, shared: &mut Shared, now_ns: u64) {
-        let Book { producer, window, .. } = &self.book;
-        shared.tally.unanswered += window.unsettled_requests().count() as u64;
+    /// Tells the ledger what was sent, and counts what was never answered.
+    pub(super) fn close(&self, shared: &mut Shared, now_ns: u64) {
+        let (Book { producer, window, .. }, window_ns) = (&self.book, &shared.schedule.window_ns);
+        shared.ledger.note_sent(*producer, window.sent());
         for (batch, since_ns) in window.unsettled_batches() {
-            let end = batch.sequence + u64::from(shared.settings.records_per_batch);
-            shared.ledger.excuse(*producer, batch.partition, batch.sequence..end);
-            shared.tally.gap.widen(batch.partition, since_ns..now_ns, &shared.schedule.window_ns);
+            shared.ledger.excuse(*producer, batch.partition, batch.sequences());
+            shared.tally.gap.widen(batch.partition, since_ns..now_ns, window_ns);
         }
-        let unanswered = window.unsettled_requests().map(|request| (request.intended_ns, request.sent_ns, 1));
-        let unsent =
-            shared.schedule.owed(self.number).map(|(intended_ns, count)| (intended_ns, now_ns, count));
-        for (intended_ns, sent_ns, count) in unanswered.chain(unsent) {
-            if shared.schedule.window_ns.contains(&intended_ns) {
-                shared.tally.time_requests(intended_ns, sent_ns, now_ns, count);
-                shared.tally.e2e.record(now_ns - intended_ns, count * shared.settings.records_per_request());
+        for request in window.unsettled_requests() {
+            shared.tally.unanswered += 1;
+            if window_ns.contains(&request.intended_ns) {
+                shared.tally.time_abandoned(shared.settings, request.intended_ns, request.sent_ns, now_ns, 1);
             }
         }
     }

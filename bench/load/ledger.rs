@@ -1,15 +1,23 @@
-//! The check that every acknowledged record is read exactly once, in the order in which it was sent.
+//! The check that each consumer reads every acknowledged record exactly once, in the order in which it was sent.
 //!
-//! Each producer numbers its records in each partition: a stream. A healthy stream costs two counters. A
-//! number that is skipped is reordered if it comes later, and lost if it never does, unless the broker did
-//! not acknowledge it.
+//! Each producer numbers its records in each partition: a stream. Each consumer has an account for each
+//! partition, under a lock of its own, since a group's partitions move between threads. A number that is skipped
+//! is reordered if it comes later, and lost if it never does, unless the broker did not acknowledge it or has
+//! deleted it. What was sent is only set against the accounts at the end, so producers never touch them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::lock;
+
+const MAX_ACCOUNTS: u64 = 1 << 22;
+const MAX_COUNTERS: u64 = 1 << 26;
+/// For the unacknowledged batches, and again for the gaps in all accounts together.
 const MAX_RANGES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,64 +29,54 @@ pub(crate) struct Integrity {
     pub(crate) corrupt: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Stream {
-    sent: u64,
-    expected: u64,
-}
-
 /// Disjoint ranges of sequence numbers: from stream and start to end.
 type Ranges = BTreeMap<(usize, u64), u64>;
 
-pub(super) struct Ledger {
-    producers: u32,
-    streams: Vec<Stream>,
+/// What one consumer has seen of one partition.
+#[derive(Default)]
+pub(super) struct Account {
+    pub(super) next_offset: i64,
+    /// The highest offset that any reply has vouched for.
+    pub(super) end_offset: i64,
+    pub(super) reread: u64,
+    /// By producer.
+    expected: Box<[u64]>,
     skipped: Ranges,
-    unacknowledged: Ranges,
+    max_ranges: usize,
+    /// Skipped, and no longer known by number.
+    forgotten: u64,
+    expired: u64,
+    has_backlog: bool,
     found: Integrity,
 }
 
-impl Ledger {
-    pub(super) fn new(producers: u32, partitions: u32) -> Self {
-        let streams = vec![Stream::default(); producers as usize * partitions as usize];
-        Self {
-            producers,
-            streams,
-            skipped: Ranges::new(),
-            unacknowledged: Ranges::new(),
-            found: Integrity::default(),
-        }
-    }
+/// By partition, then producer.
+struct Sent {
+    counts: Vec<u64>,
+    unacknowledged: Ranges,
+}
 
-    fn index(&self, producer: u32, partition: u32) -> usize {
-        partition as usize * self.producers as usize + producer as usize
-    }
+pub(super) struct Ledger {
+    partitions: usize,
+    /// Of one partition.
+    producers: usize,
+    /// By consumer, then partition.
+    accounts: Vec<Mutex<Account>>,
+    sent: Mutex<Sent>,
+    with_backlog: AtomicUsize,
+}
 
-    /// Numbers `count` new records, and gives the first number.
-    pub(super) fn send(&mut self, producer: u32, partition: u32, count: u32) -> u64 {
-        let index = self.index(producer, partition);
-        self.streams[index].sent += u64::from(count);
-        self.streams[index].sent - u64::from(count)
-    }
-
-    /// Notes records that were refused or never answered. They may be in the log or not.
-    pub(super) fn excuse(&mut self, producer: u32, partition: u32, sequences: Range<u64>) {
-        self.unacknowledged.insert((self.index(producer, partition), sequences.start), sequences.end);
-    }
-
-    pub(super) fn read(&mut self, producer: u32, partition: u32, sequence: u64) {
-        let index = self.index(producer, partition);
-        if producer >= self.producers || sequence >= self.streams[index].sent {
-            return self.read_corrupt();
+impl Account {
+    pub(super) fn read(&mut self, producer: u32, sequence: u64) {
+        let stream = producer as usize;
+        let Some(expected) = self.expected.get_mut(stream) else { return self.read_corrupt() };
+        if sequence < *expected {
+            return self.read_late(stream, sequence);
         }
-        let stream = &mut self.streams[index];
-        if sequence < stream.expected {
-            return self.read_late(index, sequence);
+        let skipped_from = std::mem::replace(expected, sequence.saturating_add(1));
+        if sequence > skipped_from {
+            self.skip(stream, skipped_from..sequence);
         }
-        if sequence > stream.expected {
-            self.skipped.insert((index, stream.expected), sequence);
-        }
-        stream.expected = sequence + 1;
     }
 
     pub(super) fn read_corrupt(&mut self) {
@@ -86,40 +84,164 @@ impl Ledger {
     }
 
     #[cold]
-    fn read_late(&mut self, index: usize, sequence: u64) {
-        match self.skipped.range((index, 0)..=(index, sequence)).next_back() {
+    fn skip(&mut self, stream: usize, sequences: Range<u64>) {
+        if self.skipped.len() >= self.max_ranges {
+            let ranges = std::mem::take(&mut self.skipped).into_iter();
+            self.forgotten += ranges.map(|((_, start), end)| end - start).sum::<u64>();
+        }
+        self.skipped.insert((stream, sequences.start), sequences.end);
+    }
+
+    #[cold]
+    fn read_late(&mut self, stream: usize, sequence: u64) {
+        match self.skipped.range((stream, 0)..=(stream, sequence)).next_back() {
             Some((&(_, start), &end)) if sequence < end => {
                 self.found.reordered += 1;
-                self.skipped.remove(&(index, start));
+                self.skipped.remove(&(stream, start));
                 let rest = [start..sequence, sequence + 1..end].into_iter().filter(|part| !part.is_empty());
-                self.skipped.extend(rest.map(|part| ((index, part.start), part.end)));
+                rest.for_each(|part| self.skip(stream, part));
             }
             _ => self.found.duplicated += 1,
         }
     }
 
+    /// Notes that the log now begins here, and gives the number of records that went unread.
+    pub(super) fn expire(&mut self, log_start: i64) -> u64 {
+        let records = log_start.saturating_sub(self.next_offset).max(0);
+        self.next_offset += records;
+        self.expired += records as u64;
+        records as u64
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.next_offset >= self.end_offset
+    }
+
+    /// Deleted records are known by offset and not by number, so once there are some, only counts are compared.
+    fn lost(&self, sent: &Sent, first_stream: usize, drained: bool) -> u64 {
+        let gaps = self.skipped.iter().map(|(&(stream, start), &end)| (stream, start..end));
+        let counts = &sent.counts[first_stream..];
+        let tails = self.expected.iter().zip(counts).map(|(&expected, &count)| expected..count).enumerate();
+        let missing = gaps
+            .chain(tails.filter(|_| drained))
+            .map(|(stream, range)| (first_stream + stream, range.start..range.end.min(counts[stream])))
+            .filter(|(_, range)| !range.is_empty());
+        if self.forgotten == 0 && self.expired == 0 {
+            return missing
+                .map(|(stream, range)| range.end - range.start - sent.excused(stream, range))
+                .sum();
+        }
+        let streams = first_stream..first_stream + self.expected.len();
+        let excused: u64 = streams.map(|stream| sent.excused(stream, 0..u64::MAX)).sum();
+        let missing: u64 = missing.map(|(_, range)| range.end - range.start).sum();
+        (self.forgotten + missing).saturating_sub(self.expired + excused)
+    }
+}
+
+impl Sent {
+    fn excused(&self, stream: usize, range: Range<u64>) -> u64 {
+        let earlier = self.unacknowledged.range((stream, 0)..(stream, range.end)).rev();
+        let overlapping = earlier.take_while(|&(_, &end)| end > range.start);
+        overlapping.map(|(&(_, start), &end)| end.min(range.end) - start.max(range.start)).sum()
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(consumers: u32, partitions: u32, producers: u32) -> Result<Self> {
+        let accounts = u64::from(consumers.max(1)) * u64::from(partitions);
+        ensure!(
+            accounts <= MAX_ACCOUNTS && accounts * u64::from(producers) <= MAX_COUNTERS,
+            "checking allows {MAX_ACCOUNTS} for --consumers times all partitions, and {MAX_COUNTERS} for that \
+             times the producers of a topic: lower one of them"
+        );
+        let (partitions, producers) = (partitions as usize, producers as usize);
+        let max_ranges = (MAX_RANGES / accounts as usize).max(1);
+        let account = |_| Account { expected: vec![0; producers].into(), max_ranges, ..Account::default() };
+        Ok(Self {
+            partitions,
+            producers,
+            accounts: (0..consumers as usize * partitions).map(account).map(Mutex::new).collect(),
+            sent: Mutex::new(Sent { counts: vec![0; partitions * producers], unacknowledged: Ranges::new() }),
+            with_backlog: AtomicUsize::new(0),
+        })
+    }
+
+    pub(super) fn account(&self, consumer: u32, partition: u32) -> MutexGuard<'_, Account> {
+        lock(&self.accounts[consumer as usize * self.partitions + partition as usize])
+    }
+
+    fn stream(&self, producer: u32, partition: u32) -> usize {
+        partition as usize * self.producers + producer as usize
+    }
+
+    /// Notes how many records a producer has sent to each of its partitions in all.
+    pub(super) fn note_sent(&self, producer: u32, counts: impl Iterator<Item = (u32, u64)>) {
+        let mut sent = lock(&self.sent);
+        counts.for_each(|(partition, count)| sent.counts[self.stream(producer, partition)] = count);
+    }
+
+    /// Notes records that were refused or never answered. They may be in the log or not.
+    pub(super) fn excuse(&self, producer: u32, partition: u32, sequences: Range<u64>) {
+        let stream = self.stream(producer, partition);
+        lock(&self.sent).unacknowledged.insert((stream, sequences.start), sequences.end);
+    }
+
     pub(super) fn check_size(&self) -> Result<()> {
         ensure!(
-            self.skipped.len() + self.unacknowledged.len() <= MAX_RANGES,
-            "over {MAX_RANGES} batches were refused or are missing"
+            lock(&self.sent).unacknowledged.len() <= MAX_RANGES,
+            "over {MAX_RANGES} batches were refused"
         );
         Ok(())
     }
 
-    /// The verdict. Records at a stream's end count as lost only if the consumer `drained` the topic.
-    pub(super) fn close(&self, drained: bool) -> Integrity {
-        let gaps = self.skipped.iter().map(|(&(index, start), &end)| (index, start..end));
-        let tails = self.streams.iter().map(|stream| stream.expected..stream.sent).enumerate();
-        let missing = gaps.chain(tails.filter(|(_, tail)| drained && !tail.is_empty()));
-        Integrity { lost: missing.map(|(index, range)| self.acknowledged(index, range)).sum(), ..self.found }
+    /// Notes how far each partition is known to reach.
+    pub(super) fn note_ends(&self, end_offsets: &[i64]) {
+        for (account, &end) in self.accounts.iter().zip(end_offsets.iter().cycle()) {
+            let mut account = lock(account);
+            account.end_offset = account.end_offset.max(end);
+        }
     }
 
-    fn acknowledged(&self, index: usize, range: Range<u64>) -> u64 {
-        let earlier = self.unacknowledged.range((index, 0)..(index, range.end)).rev();
-        let overlapping = earlier.take_while(|&(_, &end)| end > range.start);
-        let excused: u64 =
-            overlapping.map(|(&(_, start), &end)| end.min(range.end) - start.max(range.start)).sum();
-        range.end - range.start - excused
+    /// Takes what has been written so far as the backlog.
+    pub(super) fn begin_backlog(&self) {
+        for mut account in self.accounts.iter().map(lock).filter(|account| !account.is_at_end()) {
+            account.has_backlog = true;
+            self.with_backlog.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// True once: when the last account with a backlog first reaches the end of its log.
+    pub(super) fn ends_backlog(&self, account: &mut Account) -> bool {
+        if !account.has_backlog || !account.is_at_end() {
+            return false;
+        }
+        account.has_backlog = false;
+        self.with_backlog.fetch_sub(1, Ordering::Relaxed) == 1
+    }
+
+    /// Whether every consumer is at the end of every log. `checked` keeps the accounts known to be.
+    pub(super) fn is_all_read(&self, checked: &mut usize) -> bool {
+        *checked += self.accounts[*checked..].iter().take_while(|account| lock(account).is_at_end()).count();
+        *checked == self.accounts.len()
+    }
+
+    pub(super) fn reread_records(&self) -> u64 {
+        self.accounts.iter().map(|account| lock(account).reread).sum()
+    }
+
+    /// The verdict over all consumers. Records at a stream's end count as lost only if the run `drained`.
+    pub(super) fn close(&self, drained: bool) -> Integrity {
+        let (sent, mut total) = (lock(&self.sent), Integrity::default());
+        for (index, account) in self.accounts.iter().map(lock).enumerate() {
+            let first_stream = index % self.partitions * self.producers;
+            let streams = account.expected.iter().zip(&sent.counts[first_stream..]);
+            total.lost += account.lost(&sent, first_stream, drained);
+            total.duplicated += account.found.duplicated;
+            total.reordered += account.found.reordered;
+            total.corrupt +=
+                account.found.corrupt + streams.filter(|(read, sent)| read > sent).count() as u64;
+        }
+        total
     }
 }
 
@@ -128,9 +250,9 @@ mod tests {
     use super::*;
 
     fn after_sending_six_and_reading(sequences: &[u64]) -> Ledger {
-        let mut ledger = Ledger::new(2, 2);
-        ledger.send(1, 1, 6);
-        sequences.iter().for_each(|&sequence| ledger.read(1, 1, sequence));
+        let ledger = Ledger::new(1, 2, 2).unwrap();
+        ledger.note_sent(1, [(1, 6)].into_iter());
+        sequences.iter().for_each(|&sequence| ledger.account(0, 1).read(1, sequence));
         ledger
     }
 
@@ -142,7 +264,7 @@ mod tests {
             (&[0, 3, 4], Integrity { lost: 3, ..clean }),
             (&[0, 1, 2, 1, 2, 3, 4, 5], Integrity { duplicated: 2, ..clean }),
             (&[0, 4, 2, 1, 3, 5], Integrity { reordered: 3, ..clean }),
-            (&[0, 5, 2, 2, 6], Integrity { lost: 3, duplicated: 1, reordered: 1, corrupt: 1 }),
+            (&[0, 5, 2, 2, 9], Integrity { lost: 3, duplicated: 1, reordered: 1, corrupt: 1 }),
         ] {
             assert_eq!(after_sending_six_and_reading(sequences).close(true), expected, "{sequences:?}");
         }
@@ -150,7 +272,7 @@ mod tests {
 
     #[test]
     fn only_acknowledged_records_can_be_lost() {
-        let mut ledger = after_sending_six_and_reading(&[0, 4]);
+        let ledger = after_sending_six_and_reading(&[0, 4]);
         ledger.excuse(1, 1, 0..2);
         ledger.excuse(1, 1, 3..6);
         assert_eq!(ledger.close(true).lost, 1);
@@ -163,8 +285,25 @@ mod tests {
 
     #[test]
     fn a_record_of_an_unknown_producer_is_corrupt() {
-        let mut ledger = Ledger::new(2, 2);
-        ledger.read(u32::MAX, 1, 0);
-        assert_eq!(ledger.close(true).corrupt, 1);
+        let ledger = after_sending_six_and_reading(&[]);
+        ledger.account(0, 1).read(u32::MAX, 0);
+        assert_eq!(ledger.close(false).corrupt, 1);
+    }
+
+    #[test]
+    fn deleted_records_do_not_hide_a_lost_one() {
+        let ledger = after_sending_six_and_reading(&[]);
+        assert_eq!(ledger.account(0, 1).expire(2), 2);
+        [2, 3, 5].into_iter().for_each(|sequence| ledger.account(0, 1).read(1, sequence));
+        assert_eq!(ledger.close(true).lost, 1);
+    }
+
+    #[test]
+    fn gaps_beyond_the_limit_are_still_counted() {
+        let ledger = after_sending_six_and_reading(&[]);
+        ledger.account(0, 1).max_ranges = 1;
+        [1, 3, 5].into_iter().for_each(|sequence| ledger.account(0, 1).read(1, sequence));
+        assert_eq!(ledger.account(0, 1).skipped.len(), 1);
+        assert_eq!(ledger.close(true).lost, 3);
     }
 }

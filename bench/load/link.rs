@@ -1,6 +1,6 @@
 //! One non-blocking connection: a buffer of requests going out, and whole replies coming in.
 //!
-//! Both buffers are reused. The sender's window bounds the first, and the largest reply the second.
+//! The sender's window bounds the first, and the largest reply the second.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -20,8 +20,9 @@ pub(super) struct Link {
     token: Token,
     pub(super) outbox: Vec<u8>,
     written: usize,
-    blocked: bool,
+    is_watching_writes: bool,
     inbox: Vec<u8>,
+    last_reply_at: usize,
     parsed: usize,
     filled: usize,
 }
@@ -58,8 +59,9 @@ impl Link {
             token,
             outbox: Vec::new(),
             written: 0,
-            blocked: false,
+            is_watching_writes: false,
             inbox,
+            last_reply_at: 0,
             parsed: 0,
             filled: 0,
         })
@@ -79,15 +81,18 @@ impl Link {
             self.outbox.drain(..self.written);
             self.written = 0;
         }
-        if self.blocked == self.outbox.is_empty() {
-            self.blocked = !self.blocked;
-            poller.watch_writes(&self.stream, self.token, self.blocked)?;
+        self.watch_writes(poller, !self.outbox.is_empty())
+    }
+
+    pub(super) fn watch_writes(&mut self, poller: &Poller, watch: bool) -> Result<()> {
+        if std::mem::replace(&mut self.is_watching_writes, watch) != watch {
+            poller.watch_writes(&self.stream, self.token, watch)?;
         }
         Ok(())
     }
 
     /// Reads once, so that a long reply cannot keep the other connections waiting.
-    pub(super) fn receive(&mut self) -> Result<()> {
+    pub(super) fn receive(&mut self, max_bytes: usize) -> Result<()> {
         if self.parsed > 0 {
             self.inbox.copy_within(self.parsed..self.filled, 0);
             (self.parsed, self.filled) = (0, self.filled - self.parsed);
@@ -97,8 +102,12 @@ impl Link {
         {
             self.inbox.resize(end.next_power_of_two(), 0);
         }
-        match self.stream.read(&mut self.inbox[self.filled..]) {
-            Ok(0) => bail!("the broker at {} closed a connection", self.address),
+        let end = self.inbox.len().min(self.filled.saturating_add(max_bytes));
+        match self.stream.read(&mut self.inbox[self.filled..end]) {
+            Ok(0) => bail!(
+                "the broker at {} closed a connection: see whether it still runs, and its log",
+                self.address
+            ),
             Ok(size) => self.filled += size,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => bail!("the connection to {} failed: {error}", self.address),
@@ -109,8 +118,13 @@ impl Link {
     /// The next whole reply, without its length. Take them all before the next `receive`.
     pub(super) fn next_reply(&mut self) -> Result<Option<&[u8]>> {
         let Some(end) = self.reply_end()?.filter(|&end| end <= self.filled) else { return Ok(None) };
-        let start = std::mem::replace(&mut self.parsed, end);
-        Ok(Some(&self.inbox[start + 4..end]))
+        self.last_reply_at = std::mem::replace(&mut self.parsed, end) + 4;
+        Ok(Some(self.last_reply()))
+    }
+
+    /// What `next_reply` last gave. It holds until the next `receive`.
+    pub(super) fn last_reply(&self) -> &[u8] {
+        &self.inbox[self.last_reply_at..self.parsed]
     }
 
     fn reply_end(&self) -> Result<Option<usize>> {

@@ -21,16 +21,18 @@ const TIMER_TOKEN: u64 = u64::MAX;
 #[derive(Clone, Copy)]
 pub(super) enum Token {
     Lane(u32, NodeIndex),
-    Consumer(NodeIndex),
+    Reader(u32, NodeIndex),
     Watcher,
+    Crew,
 }
 
 impl Token {
     fn pack(self) -> EventData {
         EventData::new_u64(match self {
             Self::Lane(index, node) => u64::from(index) << 16 | u64::from(node),
-            Self::Consumer(node) => 1 << 48 | u64::from(node),
+            Self::Reader(index, node) => 1 << 48 | u64::from(index) << 16 | u64::from(node),
             Self::Watcher => 2 << 48,
+            Self::Crew => 3 << 48,
         })
     }
 
@@ -38,8 +40,9 @@ impl Token {
     fn unpack(data: u64) -> Option<Self> {
         match data >> 48 {
             0 => Some(Self::Lane((data >> 16) as u32, data as NodeIndex)),
-            1 => Some(Self::Consumer(data as NodeIndex)),
+            1 => Some(Self::Reader((data >> 16) as u32, data as NodeIndex)),
             2 => Some(Self::Watcher),
+            3 => Some(Self::Crew),
             _ => None,
         }
     }
@@ -53,9 +56,18 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub(super) fn start() -> Self {
+    pub(super) fn start_in(delay: Duration) -> Self {
         let origin_unix = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { origin: Instant::now(), origin_unix }
+        Self { origin: Instant::now() + delay, origin_unix: origin_unix + delay }
+    }
+
+    pub(super) fn start_at(unix_ms: u64) -> Self {
+        let (now, origin_unix) = (Self::start_in(Duration::ZERO), Duration::from_millis(unix_ms));
+        Self { origin: now.origin + origin_unix.saturating_sub(now.origin_unix), origin_unix }
+    }
+
+    pub(super) fn await_start(&self) {
+        std::thread::sleep(self.origin.saturating_duration_since(Instant::now()));
     }
 
     pub(super) fn now_ns(&self) -> u64 {

@@ -54,11 +54,8 @@ impl Routes {
         self.addresses[usize::from(node)]
     }
 
-    /// The partitions that each node leads.
-    pub(super) fn by_node(&self) -> Vec<Vec<u32>> {
-        let mut led = vec![Vec::new(); self.addresses.len()];
-        (0..).zip(&self.leaders).for_each(|(partition, &(node, _))| led[usize::from(node)].push(partition));
-        led
+    pub(super) fn nodes(&self) -> usize {
+        self.addresses.len()
     }
 
     /// The generation in which to repeat a failed request: this one if leaders have changed since it was sent,
@@ -80,8 +77,7 @@ impl Routes {
         self.generation.0 += 1;
         for Leadership { partition, address, epoch } in self.watcher.take_answer()? {
             let node = self.index_of(address)?;
-            let known =
-                self.leaders.get_mut(partition as usize).context("Metadata names an unknown partition")?;
+            let known = &mut self.leaders[partition as usize];
             if (0..known.1).contains(&epoch) {
                 continue;
             }

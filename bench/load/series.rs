@@ -48,7 +48,6 @@ impl Series {
         Ok(())
     }
 
-    #[allow(dead_code)]
     /// Adds another's intervals to these, the first to the first.
     pub(crate) fn add(&mut self, other: &Self) -> Result<()> {
         for (index, interval) in other.intervals().enumerate() {

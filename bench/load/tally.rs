@@ -10,9 +10,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::series::{DIGITS, Series};
+use crate::settings::Settings;
 
 /// Beyond this a run's histograms of each second lose a digit, which makes them a third the size.
 const LONG_RUN_MS: u64 = 300_000;
+const SECONDS_PER_LAG_INTERVAL: usize = 10;
 
 /// Records over the whole run, and within the window.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +39,16 @@ pub(crate) struct Records {
     pub(crate) read: Count,
     /// Deleted by the broker before they were read.
     pub(crate) expired: u64,
+}
+
+impl Records {
+    fn add(&mut self, other: &Self) {
+        for (own, other) in [(&mut self.acknowledged, other.acknowledged), (&mut self.read, other.read)] {
+            own.total += other.total;
+            own.in_window += other.in_window;
+        }
+        self.expired += other.expired;
+    }
 }
 
 /// The longest that a partition had a batch due from some producer, and acknowledged none of that producer's.
@@ -72,6 +84,19 @@ pub(crate) struct Retries {
     pub(crate) unanswered_batches: u64,
 }
 
+impl Retries {
+    pub(crate) fn add(&mut self, other: Self) {
+        add_counts(&mut self.batches, other.batches);
+        add_counts(&mut self.fetched_partitions, other.fetched_partitions);
+        self.failed_connections += other.failed_connections;
+        self.unanswered_batches += other.unanswered_batches;
+    }
+}
+
+pub(crate) fn add_counts<K: Ord>(counts: &mut BTreeMap<K, u64>, others: BTreeMap<K, u64>) {
+    others.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
+}
+
 /// What the consumer groups went through, all together.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct GroupEvents {
@@ -88,13 +113,15 @@ pub(crate) struct Tally {
     pub(crate) ack: Series,
     /// For each record, from its intended send to a consumer having it.
     pub(crate) e2e: Series,
-    /// From the intended to the actual send. One interval, as is `service`.
+    /// From the intended to the actual send. An interval for each ten of `ack`'s.
     pub(crate) lag: Series,
-    /// From the actual send to the reply.
+    /// From the actual send to the reply. One interval.
     pub(crate) service: Series,
     pub(crate) records: Records,
     /// `records` as each interval ended.
     pub(crate) history: Vec<Records>,
+    /// Of the batches, as they first went on the wire.
+    pub(crate) sent_bytes: u64,
     /// Batches by error code.
     pub(crate) refused: BTreeMap<i16, u64>,
     pub(crate) unanswered: u64,
@@ -112,6 +139,7 @@ impl Tally {
             service: Series::new(DIGITS),
             records: Records::default(),
             history: Vec::new(),
+            sent_bytes: 0,
             refused: BTreeMap::new(),
             unanswered: 0,
             gap: Gap::default(),
@@ -125,9 +153,30 @@ impl Tally {
         self.service.record(ended_ns - sent_ns, count);
     }
 
+    /// Times requests that were never answered or never sent by their wait so far, the least they would take.
+    pub(super) fn time_abandoned(
+        &mut self,
+        settings: &Settings,
+        intended_ns: u64,
+        sent_ns: u64,
+        now_ns: u64,
+        count: u64,
+    ) {
+        self.time_requests(intended_ns, sent_ns, now_ns, count);
+        if settings.consumers > 0 {
+            self.e2e.record(
+                now_ns - intended_ns,
+                count * settings.records_per_request() * u64::from(settings.consumers),
+            );
+        }
+    }
+
     /// `end_ns` counts from the start of the window.
     pub(super) fn finish_interval(&mut self, end_ns: u64) -> Result<()> {
         self.history.push(self.records);
+        if self.history.len().is_multiple_of(SECONDS_PER_LAG_INTERVAL) {
+            self.lag.finish_interval(end_ns)?;
+        }
         self.ack.finish_interval(end_ns)?;
         self.e2e.finish_interval(end_ns)
     }
@@ -136,5 +185,34 @@ impl Tally {
         self.finish_interval(end_ns)?;
         self.lag.finish_interval(end_ns)?;
         self.service.finish_interval(end_ns)
+    }
+
+    /// Adds another thread's, once both are finished.
+    pub(super) fn add(&mut self, other: Self) -> Result<()> {
+        self.ack.add(&other.ack)?;
+        self.e2e.add(&other.e2e)?;
+        self.lag.add(&other.lag)?;
+        self.service.add(&other.service)?;
+        self.history.resize(self.history.len().max(other.history.len()), self.records);
+        let others = other.history.iter().chain(std::iter::repeat(&other.records));
+        self.history.iter_mut().zip(others).for_each(|(own, other)| own.add(other));
+        self.records.add(&other.records);
+        self.sent_bytes += other.sent_bytes;
+        add_counts(&mut self.refused, other.refused);
+        self.unanswered += other.unanswered;
+        if other.gap.length_ns() > self.gap.length_ns() {
+            self.gap = other.gap;
+        }
+        self.retries.add(other.retries);
+        Ok(())
+    }
+
+    /// Adds the writing of a backlog, which counts in the totals and was not timed.
+    pub(super) fn add_earlier(&mut self, fill: Self) {
+        for records in self.history.iter_mut().chain([&mut self.records]) {
+            records.acknowledged.total += fill.records.acknowledged.total;
+        }
+        self.sent_bytes += fill.sent_bytes;
+        self.retries.add(fill.retries);
     }
 }

@@ -1,13 +1,14 @@
 //! A lane's requests from when they are due until each of their batches is settled. No clock and no I/O.
 //!
-//! The lane visits its partitions in turn, so a request's batches are a stretch of that order, and a batch
-//! that must be sent again keeps its place among the others.
+//! A request's batches are in the order of their partitions, with one at most for each. A batch that must be
+//! sent again keeps its place among the others.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use foldhash::HashMap;
-
+use super::plan::Picker;
 use super::routes::NodeIndex;
+use crate::settings::Settings;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
@@ -21,9 +22,15 @@ pub(super) struct Batch {
     pub(super) partition: u32,
     /// Of its first record.
     pub(super) sequence: u64,
+    pub(super) records: u32,
     pub(super) state: State,
-    /// The partition's place in the lane's order.
-    place: usize,
+    stream: u32,
+}
+
+impl Batch {
+    pub(super) fn sequences(&self) -> Range<u64> {
+        self.sequence..self.sequence + u64::from(self.records)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -31,31 +38,41 @@ pub(super) struct Request {
     pub(super) intended_ns: u64,
     /// The first time.
     pub(super) sent_ns: u64,
+    /// Among all the batches that the lane has had.
+    first_batch: usize,
+    batches: usize,
     unsettled: usize,
 }
 
+/// The lane's records in one partition.
+struct Stream {
+    partition: u32,
+    sent: u64,
+    acknowledged_ns: u64,
+}
+
 pub(super) struct Window {
-    /// Each partition, and when it last had a batch acknowledged.
-    order: Vec<(u32, u64)>,
-    places: HashMap<u32, usize>,
-    next_place: usize,
-    batches_per_request: usize,
+    streams: Vec<Stream>,
+    picker: Picker,
     /// The number of the oldest request. One that is settled stays until those before it are, which keeps a
     /// repeated batch among the last few of its partition, where a broker recognises it.
     first: u64,
     requests: VecDeque<Request>,
+    retired_batches: usize,
     batches: VecDeque<Batch>,
 }
 
 impl Window {
-    pub(super) fn new(partitions: &[u32], batches_per_request: u32) -> Self {
+    pub(super) fn new(partitions: &[u32], picker: Picker) -> Self {
         Self {
-            order: partitions.iter().map(|&partition| (partition, 0)).collect(),
-            places: partitions.iter().copied().zip(0..).collect(),
-            next_place: 0,
-            batches_per_request: batches_per_request as usize,
+            streams: partitions
+                .iter()
+                .map(|&partition| Stream { partition, sent: 0, acknowledged_ns: 0 })
+                .collect(),
+            picker,
             first: 0,
             requests: VecDeque::new(),
+            retired_batches: 0,
             batches: VecDeque::new(),
         }
     }
@@ -64,24 +81,40 @@ impl Window {
         self.requests.len()
     }
 
-    pub(super) fn numbers(&self) -> std::ops::Range<u64> {
+    pub(super) fn numbers(&self) -> Range<u64> {
         self.first..self.first + self.requests.len() as u64
     }
 
-    /// Adds a request, and gives its number. `number_records` gives a partition's next sequence number.
+    /// Adds a request, and gives its number. `picks` is only room to work in.
     pub(super) fn push(
         &mut self,
+        settings: &Settings,
         intended_ns: u64,
         sent_ns: u64,
-        mut number_records: impl FnMut(u32) -> u64,
+        picks: &mut Vec<(u32, u32)>,
     ) -> u64 {
-        for _ in 0..self.batches_per_request {
-            let (place, partition) = (self.next_place, self.order[self.next_place].0);
-            self.next_place = if place + 1 == self.order.len() { 0 } else { place + 1 };
-            let sequence = number_records(partition);
-            self.batches.push_back(Batch { partition, sequence, state: State::Waiting, place });
+        picks.clear();
+        picks.extend((0..settings.batches_per_request).map(|_| {
+            let stream = self.picker.pick();
+            (self.streams[stream].partition, stream as u32)
+        }));
+        picks.sort_unstable_by_key(|&(partition, _)| partition);
+
+        let before = self.batches.len();
+        for same in picks.chunk_by(PartialEq::eq) {
+            let ((partition, stream), records) = (same[0], same.len() as u32 * settings.records_per_batch);
+            let sent = &mut self.streams[stream as usize].sent;
+            self.batches.push_back(Batch {
+                partition,
+                sequence: *sent,
+                records,
+                state: State::Waiting,
+                stream,
+            });
+            *sent += u64::from(records);
         }
-        self.requests.push_back(Request { intended_ns, sent_ns, unsettled: self.batches_per_request });
+        let (first_batch, batches) = (self.retired_batches + before, self.batches.len() - before);
+        self.requests.push_back(Request { intended_ns, sent_ns, first_batch, batches, unsettled: batches });
         self.numbers().end - 1
     }
 
@@ -89,32 +122,41 @@ impl Window {
         self.requests[(number - self.first) as usize]
     }
 
-    fn start_of(&self, number: u64) -> usize {
-        (number - self.first) as usize * self.batches_per_request
+    fn indexes(&self, request: &Request) -> Range<usize> {
+        let start = request.first_batch - self.retired_batches;
+        start..start + request.batches
     }
 
     pub(super) fn batches_mut(&mut self, number: u64) -> impl Iterator<Item = &mut Batch> {
-        let start = self.start_of(number);
-        self.batches.range_mut(start..start + self.batches_per_request)
+        self.batches.range_mut(self.indexes(&self.request(number)))
     }
 
-    /// The index of a request's batch that is at this node for this partition. It holds until `retire`.
-    pub(super) fn find(&self, number: u64, partition: u32, node: NodeIndex) -> Option<usize> {
-        let start = self.start_of(number);
-        let (place, first_place) = (*self.places.get(&partition)?, self.batches[start].place);
-        let step = place.checked_sub(first_place).unwrap_or_else(|| place + self.order.len() - first_place);
-        let index = start + step;
-        (step < self.batches_per_request && self.batches[index].state == State::Sent(node)).then_some(index)
+    /// The index of a request's batch for this partition. It holds until `retire`.
+    pub(super) fn find(&self, number: u64, partition: u32) -> Option<usize> {
+        let Range { mut start, end } = self.indexes(&self.request(number));
+        let mut size = end - start;
+        while size > 1 {
+            let half = size / 2;
+            if self.batches[start + half].partition <= partition {
+                start += half;
+            }
+            size -= half;
+        }
+        (self.batches[start].partition == partition).then_some(start)
     }
 
-    pub(super) fn batch_mut(&mut self, index: usize) -> &mut Batch {
-        &mut self.batches[index]
+    pub(super) fn batch(&self, index: usize) -> &Batch {
+        &self.batches[index]
     }
 
-    /// Whether an earlier batch for the same partition is still to be settled.
-    pub(super) fn follows_unsettled(&self, index: usize) -> bool {
-        let mut same_partition = self.batches.range(..=index).rev().step_by(self.order.len()).skip(1);
-        same_partition.any(|batch| batch.state != State::Settled)
+    pub(super) fn send_again(&mut self, index: usize) {
+        self.batches[index].state = State::Waiting;
+    }
+
+    /// Whether an earlier request's batch for this partition is still to be settled.
+    pub(super) fn follows_unsettled(&self, number: u64, partition: u32) -> bool {
+        let mut earlier = (self.first..number).filter_map(|earlier| self.find(earlier, partition));
+        earlier.any(|index| self.batches[index].state != State::Settled)
     }
 
     /// Settles a batch, and says whether it was its request's last.
@@ -127,13 +169,14 @@ impl Window {
 
     /// Notes an acknowledgement, and gives the time of the partition's previous one.
     pub(super) fn acknowledge(&mut self, index: usize, now_ns: u64) -> u64 {
-        std::mem::replace(&mut self.order[self.batches[index].place].1, now_ns)
+        std::mem::replace(&mut self.streams[self.batches[index].stream as usize].acknowledged_ns, now_ns)
     }
 
     pub(super) fn retire(&mut self) {
-        while self.requests.front().is_some_and(|request| request.unsettled == 0) {
+        while let Some(&Request { unsettled: 0, batches, .. }) = self.requests.front() {
             self.requests.pop_front();
-            self.batches.drain(..self.batches_per_request);
+            self.batches.drain(..batches);
+            self.retired_batches += batches;
             self.first += 1;
         }
     }
@@ -144,10 +187,17 @@ impl Window {
 
     /// Each with the time since which its partition has waited for it.
     pub(super) fn unsettled_batches(&self) -> impl Iterator<Item = (&Batch, u64)> {
-        let unsettled = self.batches.iter().enumerate().filter(|(_, batch)| batch.state != State::Settled);
-        unsettled.map(|(index, batch)| {
-            let request = self.requests[index / self.batches_per_request];
-            (batch, request.intended_ns.max(self.order[batch.place].1))
+        self.unsettled_requests().flat_map(move |request| {
+            let unsettled =
+                self.batches.range(self.indexes(request)).filter(|batch| batch.state != State::Settled);
+            unsettled.map(move |batch| {
+                (batch, request.intended_ns.max(self.streams[batch.stream as usize].acknowledged_ns))
+            })
         })
+    }
+
+    /// Each partition, and the records sent to it.
+    pub(super) fn sent(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.streams.iter().map(|stream| (stream.partition, stream.sent))
     }
 }

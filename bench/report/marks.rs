@@ -49,9 +49,9 @@ impl Mark {
 }
 
 pub(super) fn of(result: &RunResult, measured: &Measurement) -> Vec<Mark> {
-    let RunResult { usage, errors, drain, .. } = result;
+    let RunResult { settings, usage, errors, drain, .. } = result;
     let records = measured.tally.records;
-    let to_read = records.acknowledged.in_window * u64::from(measured.consumers);
+    let to_read = records.acknowledged.in_window * u64::from(settings.consumers);
     let is_behind = drain
         .as_ref()
         .map_or((records.read.in_window as f64) < to_read as f64 * KEPT_UP, |drain| !drain.caught_up);
@@ -67,7 +67,7 @@ pub(super) fn of(result: &RunResult, measured: &Measurement) -> Vec<Mark> {
         (Mark::GeneratorSaturated, is_saturated),
         (Mark::ConsumerBehind, is_behind),
         (Mark::Expired, errors.expired_records > 0),
-        (Mark::Unchecked, measured.consumers == 0),
+        (Mark::Unchecked, settings.consumers == 0),
         (Mark::Retried, errors.retried != Retries::default()),
     ];
     conditions.into_iter().filter_map(|(mark, holds)| holds.then_some(mark)).collect()

@@ -157,7 +157,7 @@ impl RunResult {
         measured: &Measurement,
         meter: &Meter,
     ) -> Result<Self> {
-        let tally = &measured.tally;
+        let (tally, consumers) = (&measured.tally, settings.consumers);
         let rates = Rates::new(&settings, measured);
         let usage = Usage::new(measured, rates.megabytes_per_second * measured.seconds / 1e3, meter);
         let drain = measured.caught_up.map(|caught_up| Drain {
@@ -190,14 +190,14 @@ impl RunResult {
             usage,
             totals: Totals {
                 sent_requests: measured.sent_requests,
-                sent_bytes: measured.sent_bytes,
+                sent_bytes: tally.sent_bytes,
                 acknowledged_records: tally.records.acknowledged.total,
                 read_records: tally.records.read.total,
             },
             errors: Errors::new(measured),
             drain,
             groups: measured.groups,
-            seconds: seconds(measured),
+            seconds: seconds(measured, consumers),
         };
         Ok(Self { marks: marks::of(&result, measured), ..result })
     }
@@ -208,12 +208,12 @@ impl RunResult {
     }
 }
 
-fn seconds(measured: &Measurement) -> Vec<Second> {
+fn seconds(measured: &Measurement, consumers: u32) -> Vec<Second> {
     let mut before = Records::default();
     let ends = measured.tally.history.iter().take(measured.seconds.ceil() as usize);
     let second = |(index, &end): (usize, &Records)| {
         let start = std::mem::replace(&mut before, end);
-        let to_read = end.acknowledged.total * u64::from(measured.consumers);
+        let to_read = end.acknowledged.total * u64::from(consumers);
         Second {
             records: end.acknowledged.in_window - start.acknowledged.in_window,
             read_records: end.read.in_window - start.read.in_window,
@@ -258,6 +258,8 @@ impl Usage {
     fn new(measured: &Measurement, gigabytes: f64, meter: &Meter) -> Self {
         let times = measured.times;
         let cores = |seconds: f64| if times.wall > 0.0 { seconds / times.wall } else { 0.0 };
+        // All that is known of a broker that has ended.
+        let sampled_bytes = measured.broker_resident_bytes.iter().copied().max().flatten();
         let per_gb = |seconds: f64| (gigabytes > 0.0).then(|| seconds / gigabytes);
         Self {
             generator_cores: cores(times.generator),
@@ -267,7 +269,7 @@ impl Usage {
             broker_cpu_seconds_per_gb: times.broker.and_then(per_gb),
             broker_pinned_to: meter.broker_cores.iter().copied().collect(),
             broker_core_busy_seconds_per_gb: times.broker_cores.and_then(per_gb),
-            broker_peak_resident_bytes: meter.broker_peak_resident_bytes(),
+            broker_peak_resident_bytes: meter.broker_peak_resident_bytes().max(sampled_bytes),
         }
     }
 }

@@ -114,10 +114,9 @@ impl Settings {
             self.producers
         );
         ensure!(
-            self.topics <= self.producers,
-            "each of {} topics needs a producer, but there are {}: lower --topics or raise --producers",
-            self.topics,
-            self.producers
+            self.consumers == 0
+                || !self.topic_config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            "compaction removes records that the consumers would call lost: give --consumers 0"
         );
         ensure!(
             self.consumers > 0 || (self.group_members == 0 && self.backlog_bytes.is_none()),

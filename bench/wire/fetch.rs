@@ -1,25 +1,29 @@
-//! Fetch requests for one topic within an incremental session, and their replies.
+//! What a consumer says on its connection: Fetch within an incremental session, and ListOffsets to learn
+//! where a log begins once retention has overtaken it.
 //!
 //! The waits and sizes are the Java consumer's defaults.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::{Result, bail};
 use bytes::BufMut;
 use kafka_protocol::ResponseError::{FetchSessionIdNotFound, InvalidFetchSessionEpoch};
 use kafka_protocol::messages::ApiKey;
 
+use super::names::Names;
 use super::{Reader, begin_request, error_name, put_string, seal_request};
 
 pub(crate) const VERSIONS: RangeInclusive<i16> = 7..=11;
+pub(crate) const FIRST_WITH_ZSTD: i16 = 10;
+pub(crate) const LIST_OFFSETS_VERSION: i16 = 2;
 pub(crate) const MAX_WAIT_MS: u32 = 500;
 const MIN_BYTES: i32 = 1;
 const MAX_BYTES: i32 = 50 << 20;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
+const EARLIEST_OFFSET: i64 = -2;
 
 pub(crate) struct Session {
     version: i16,
-    topic: String,
     correlation_id: i32,
     /// Zero until the broker grants a session, which it need not do.
     id: i32,
@@ -27,16 +31,23 @@ pub(crate) struct Session {
 }
 
 /// One partition's part of a reply.
-pub(crate) struct Fetched<'a> {
+pub(crate) struct Fetched {
     pub(crate) partition: u32,
     pub(crate) error_code: i16,
     pub(crate) high_watermark: i64,
-    pub(crate) records: &'a [u8],
+    /// Where its batches lie in the reply.
+    pub(crate) records: Range<usize>,
+}
+
+pub(crate) struct LogStart {
+    pub(crate) partition: u32,
+    pub(crate) error_code: i16,
+    pub(crate) offset: i64,
 }
 
 impl Session {
-    pub(crate) fn new(version: i16, topic: &str) -> Self {
-        Self { version, topic: topic.into(), correlation_id: 0, id: 0, epoch: 0 }
+    pub(crate) fn new(version: i16) -> Self {
+        Self { version, correlation_id: 0, id: 0, epoch: 0 }
     }
 
     /// Whether the next request may leave out the partitions whose offset has not moved.
@@ -44,8 +55,13 @@ impl Session {
         self.id != 0
     }
 
-    /// Appends a request for these partitions and offsets.
-    pub(crate) fn encode(&mut self, out: &mut Vec<u8>, offsets: impl ExactSizeIterator<Item = (u32, i64)>) {
+    /// Appends a request for these partitions, which come in order, and offsets.
+    pub(crate) fn encode(
+        &mut self,
+        out: &mut Vec<u8>,
+        names: &Names,
+        offsets: impl Iterator<Item = (u32, i64)>,
+    ) -> Result<()> {
         let start = out.len();
         begin_request(out, ApiKey::Fetch, self.version);
         out.put_i32(-1); // not a replica
@@ -55,33 +71,29 @@ impl Session {
         out.put_i8(0); // read uncommitted
         out.put_i32(self.id);
         out.put_i32(self.epoch);
-        out.put_i32((offsets.len() > 0).into());
-        if offsets.len() > 0 {
-            put_string(out, &self.topic);
-            out.put_i32(offsets.len() as i32);
-        }
-        for (partition, offset) in offsets {
-            out.put_u32(partition);
+        names.put_partitions(out, offsets, |out, offset| {
             if self.version >= 9 {
                 out.put_i32(-1); // any leader epoch
             }
             out.put_i64(offset);
             out.put_i64(-1); // log start offset
             out.put_i32(PARTITION_MAX_BYTES);
-        }
+            Ok(())
+        })?;
         out.put_i32(0); // forgotten topics
         if self.version >= 11 {
             put_string(out, ""); // rack
         }
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        seal_request(&mut out[start..], self.correlation_id);
+        self.seal(&mut out[start..]);
+        Ok(())
     }
 
     /// Reads the reply to the last request. If the broker has dropped the session, the next one starts anew.
     pub(crate) fn decode(
         &mut self,
         frame: &[u8],
-        mut visit: impl FnMut(Fetched) -> Result<()>,
+        names: &Names,
+        mut visit: impl FnMut(Fetched),
     ) -> Result<()> {
         let mut reply = Reader::reply(frame, self.correlation_id)?;
         reply.i32()?; // throttle time
@@ -93,24 +105,54 @@ impl Session {
         (self.id, self.epoch) =
             if dropped || id == 0 { (0, 0) } else { (id, self.epoch.checked_add(1).unwrap_or(1)) };
 
-        for _topic in 0..reply.length()? {
-            reply.skip_string()?;
-            for _partition in 0..reply.length()? {
-                visit(self.fetched(&mut reply)?)?;
+        names.read_partitions(&mut reply, |partition, reply| {
+            let (error_code, high_watermark) = (reply.i16()?, reply.i64()?);
+            reply.take(16)?; // last stable offset, log start offset
+            let aborted_transactions = reply.length()?;
+            reply.take(16 * aborted_transactions)?;
+            if self.version >= 11 {
+                reply.i32()?; // preferred read replica
             }
-        }
+            let size = reply.length()?;
+            let start = frame.len() - reply.0.len();
+            reply.take(size)?;
+            visit(Fetched { partition, error_code, high_watermark, records: start..start + size });
+            Ok(())
+        })
+    }
+
+    /// Appends a request for the first offsets of these partitions, which come in order.
+    pub(crate) fn encode_log_starts(
+        &mut self,
+        out: &mut Vec<u8>,
+        names: &Names,
+        partitions: &[u32],
+    ) -> Result<()> {
+        let start = out.len();
+        begin_request(out, ApiKey::ListOffsets, LIST_OFFSETS_VERSION);
+        out.put_i32(-1); // not a replica
+        out.put_i8(0); // read uncommitted
+        names.put_partitions(out, partitions.iter().map(|&partition| (partition, ())), |out, ()| {
+            out.put_i64(EARLIEST_OFFSET);
+            Ok(())
+        })?;
+        self.seal(&mut out[start..]);
         Ok(())
     }
 
-    fn fetched<'a>(&self, reply: &mut Reader<'a>) -> Result<Fetched<'a>> {
-        let (partition, error_code, high_watermark) = (reply.i32()? as u32, reply.i16()?, reply.i64()?);
-        reply.take(16)?; // last stable offset, log start offset
-        let aborted_transactions = reply.length()?;
-        reply.take(16 * aborted_transactions)?;
-        if self.version >= 11 {
-            reply.i32()?; // preferred read replica
-        }
-        let size = reply.length()?;
-        Ok(Fetched { partition, error_code, high_watermark, records: reply.take(size)? })
+    pub(crate) fn decode_log_starts(&self, frame: &[u8], names: &Names) -> Result<Vec<LogStart>> {
+        let (mut reply, mut starts) = (Reader::reply(frame, self.correlation_id)?, Vec::new());
+        reply.i32()?; // throttle time
+        names.read_partitions(&mut reply, |partition, reply| {
+            let (error_code, _timestamp, offset) = (reply.i16()?, reply.i64()?, reply.i64()?);
+            starts.push(LogStart { partition, error_code, offset });
+            Ok(())
+        })?;
+        Ok(starts)
+    }
+
+    fn seal(&mut self, frame: &mut [u8]) {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        seal_request(frame, self.correlation_id);
     }
 }

@@ -3,8 +3,12 @@
 //! Only the fixed-width versions of Produce and Fetch are spoken. Kafka, Redpanda and corelog all serve them.
 
 pub(crate) mod batch;
+pub(crate) mod compress;
 pub(crate) mod fetch;
+pub(crate) mod keys;
+pub(crate) mod names;
 pub(crate) mod produce;
+pub(crate) mod templates;
 
 use anyhow::{Context, Result, bail};
 use bytes::BufMut;
@@ -96,9 +100,9 @@ impl<'a> Reader<'a> {
         Ok(self.i32()?.max(0) as usize)
     }
 
-    fn skip_string(&mut self) -> Result<()> {
+    fn string(&mut self) -> Result<&'a [u8]> {
         let size = self.i16()?.max(0) as usize;
-        self.take(size).map(drop)
+        self.take(size)
     }
 
     fn varint(&mut self) -> Result<i64> {

@@ -138,7 +138,7 @@ impl Broker {
     }
 
     /// SIGSTOP. A signal takes effect later than its call, so this waits until every thread stands still.
-    pub(super) fn pause(&self) {
+    pub(crate) fn pause(&self) {
         self.signal(Signal::STOP);
         let pid = Pid::from_raw(self.pid() as i32).unwrap();
         waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();

@@ -12,7 +12,7 @@ const ONE_AT_A_TIME: &str = "--replication-factor 2 --in-flight 1";
 
 impl Run {
     #[track_caller]
-    fn read_back(&self, records: u64) {
+    pub(super) fn read_back(&self, records: u64) {
         let totals = ["acknowledged", "read"].map(|name| self.number(&format!("/totals/{name}_records")));
         assert_eq!(totals, [records; 2]);
     }

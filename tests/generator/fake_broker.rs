@@ -42,6 +42,10 @@ pub(crate) enum Fault {
     /// Stores it after the third.
     Reorder,
     Corrupt,
+    /// Retention deletes the first batch before it can be read, and the third is lost.
+    ExpireAndLose,
+    /// Fetches are out of range, though the log begins at 0.
+    Truncate,
     Refuse,
     Disconnect,
     /// Answers no Produce at all.
@@ -69,6 +73,8 @@ pub(crate) struct State {
     pub(crate) replication_factor: i16,
     pub(crate) producer_ids: i64,
     pub(crate) values: Vec<Bytes>,
+    /// Each record's that had one, with its partition.
+    pub(crate) keys: Vec<(i32, Bytes)>,
     pub(crate) incremental_fetches: usize,
     partitions: Vec<Partition>,
     /// When partition 0 got its second batch.
@@ -254,7 +260,8 @@ impl FakeBroker {
     fn list_offsets(&self, node: i32) -> ListOffsetsResponse {
         let error =
             if self.state().opened.insert(node) { ResponseError::NotLeaderOrFollower.code() } else { 0 };
-        let partition = ListOffsetsPartitionResponse::default().with_error_code(error);
+        let start = self.state().partitions[0].start;
+        let partition = ListOffsetsPartitionResponse::default().with_error_code(error).with_offset(start);
         let topic = ListOffsetsTopicResponse::default().with_partitions(vec![partition]);
         ListOffsetsResponse::default().with_topics(vec![topic])
     }
@@ -271,6 +278,7 @@ impl FakeBroker {
             }
             let batch = data.records.clone().unwrap();
             let records = RecordBatchDecoder::decode(&mut batch.clone()).unwrap().records;
+            state.keys.extend(records.iter().filter_map(|record| Some((data.index, record.key.clone()?))));
             state.values.extend(records.into_iter().map(|record| record.value.unwrap()));
             let fault = if data.index == 0 { self.fault } else { Fault::None };
             let outcome = state.partitions[data.index as usize].receive(batch, fault);
@@ -326,7 +334,10 @@ impl FakeBroker {
         let (mut state, _) = self.appended.wait_timeout_while(self.state(), wait, is_idle).unwrap();
         state.incremental_fetches += usize::from(request.session_id != 0);
         let partitions = session.offsets.iter().map(|(&index, &offset)| {
-            let read = if self.leads(&state, node, index) {
+            let is_cut = (self.fault, index) == (Fault::Truncate, 0) && offset > 0;
+            let read = if is_cut || offset < state.partitions[index as usize].start {
+                PartitionData::default().with_error_code(ResponseError::OffsetOutOfRange.code())
+            } else if self.leads(&state, node, index) {
                 state.partitions[index as usize].read(offset)
             } else {
                 PartitionData::default().with_error_code(ResponseError::NotLeaderOrFollower.code())

@@ -12,6 +12,7 @@ use super::fake_broker::Fault;
 #[derive(Default)]
 pub(crate) struct Partition {
     batches: BTreeMap<i64, Bytes>,
+    pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) received: usize,
     held: Option<Bytes>,
@@ -39,7 +40,7 @@ impl Partition {
             *next += (&batch[57..]).get_i32();
         }
         let stored = match (fault, self.received) {
-            (Fault::Lose, 2) | (Fault::LoseTail, 2..) => vec![],
+            (Fault::Lose, 2) | (Fault::ExpireAndLose, 3) | (Fault::LoseTail, 2..) => vec![],
             (Fault::Duplicate, 2) => vec![batch.clone(), batch],
             (Fault::Reorder, 2) => {
                 self.held = Some(batch);
@@ -57,6 +58,9 @@ impl Partition {
             batch[..8].copy_from_slice(&base.to_be_bytes());
             self.end += i64::from((&batch[57..]).get_i32());
             self.batches.insert(base, batch.freeze());
+        }
+        if (fault, self.received) == (Fault::ExpireAndLose, 1) {
+            self.start = self.end;
         }
         outcome
     }
