@@ -45,6 +45,7 @@ impl File for UringFile {
     async fn write_at(&self, buffer: Buffer, position: u64) -> io::Result<()> {
         if self.access == Access::Buffered {
             // On ext4 io_uring hands a buffered write to a worker thread, which costs more than the copy.
+            self.env.0.ring.counters.disk_operations.add();
             return self.file.write_all_at(&buffer, position);
         }
         let len_bytes = u32::try_from(buffer.len()).map_err(io::Error::other)?;

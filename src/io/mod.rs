@@ -6,6 +6,7 @@
 mod blocking;
 mod buffer;
 mod connect;
+mod counters;
 mod disk;
 mod net;
 mod probe;
@@ -99,6 +100,13 @@ pub(crate) fn run<T: 'static>(
         }
         thread.ring.turn(if is_idle { thread.timers.time_to_next() } else { Some(Duration::ZERO) })?;
         thread.timers.wake_due();
+    }
+}
+
+impl Uring {
+    /// Since the thread started.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.ring.counters.named().into_iter()
     }
 }
 

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read};
 use std::net::{self, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -110,7 +110,10 @@ impl TcpStream {
 impl Stream for TcpStream {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
         let spare = buffer.spare_capacity_mut();
-        let len_bytes = ready!(self.0.poll_read(cx, |socket| SockRef::from(socket).recv(spare)))?;
+        let len_bytes = ready!(self.0.poll_read(cx, |socket| {
+            self.0.env.0.ring.counters.socket_reads.add();
+            SockRef::from(socket).recv(spare)
+        }))?;
         // A short read has drained the socket, and whatever comes next brings an event of its own.
         if (1..spare.len()).contains(&len_bytes) && !self.0.readable.ended.get() {
             self.0.readable.ready.set(false);
@@ -121,9 +124,12 @@ impl Stream for TcpStream {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        self.0.poll(cx, &self.0.writable, libc::POLLOUT, |mut socket| match slices {
-            [only] => socket.write(only),
-            _ => socket.write_vectored(slices),
+        self.0.poll(cx, &self.0.writable, libc::POLLOUT, |socket| {
+            self.0.env.0.ring.counters.socket_writes.add();
+            match slices {
+                [only] => SockRef::from(socket).send_with_flags(only, libc::MSG_NOSIGNAL),
+                _ => SockRef::from(socket).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            }
         })
     }
 }

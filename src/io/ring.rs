@@ -17,6 +17,8 @@ use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
+use super::counters::Counters;
+
 const SUBMISSIONS: u32 = 256;
 /// The kernel keeps any more in an overflow list.
 const COMPLETIONS: u32 = 2048;
@@ -26,6 +28,7 @@ const NO_SLOT: u64 = u64::MAX;
 pub(super) struct Ring {
     ring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
+    pub(super) counters: Counters,
 }
 
 enum Slot {
@@ -58,7 +61,7 @@ impl Ring {
         if !ring.params().is_feature_resource_tagging() {
             return Err(io::Error::other("this kernel is too old: use Linux 5.13 or later"));
         }
-        Ok(Self { ring: RefCell::new(ring), slots: RefCell::default() })
+        Ok(Self { ring: RefCell::new(ring), slots: RefCell::default(), counters: Counters::default() })
     }
 
     /// Runs one operation, and gives back its resources with its result.
@@ -71,6 +74,7 @@ impl Ring {
         entry: squeue::Entry,
         resources: R,
     ) -> (io::Result<u32>, R) {
+        self.counters.disk_operations.add();
         let slot = self.slots.borrow_mut().insert(Slot::Running(None));
         let mut operation = Operation { ring: self, slot, resources: Some(resources) };
         // SAFETY: `operation` keeps the resources until the completion arrives.
@@ -119,6 +123,10 @@ impl Ring {
 
     /// Submits what is queued, waits up to `timeout` for a completion, and delivers all that there are.
     pub(super) fn turn(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.counters.ring_enters.add();
+        if timeout != Some(Duration::ZERO) {
+            self.counters.sleeps.add();
+        }
         let mut ring = self.ring.borrow_mut();
         let timeout = timeout.map(Timespec::from);
         let arguments = timeout.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);

@@ -37,6 +37,8 @@ struct Shared {
     census: Census,
     /// By shard: whether it has looked at its mail since the last pulse.
     pulses: Vec<AtomicBool>,
+    /// By shard: the rings of its bell, and the commands that it has sent.
+    messages: Vec<AtomicU64>,
     /// By shard. They live as long as any end does, so a doorbell never reads as closed.
     bells: Vec<Bell>,
 }
@@ -47,7 +49,12 @@ impl Shared {
     }
 
     fn ring(&self, shard: usize) {
+        self.count_message(shard);
         self.bells[shard]();
+    }
+
+    fn count_message(&self, shard: usize) {
+        self.messages[shard].fetch_add(1, Ordering::Relaxed);
     }
 
     fn ring_all(&self) {
@@ -87,6 +94,7 @@ fn connect(bells: Vec<Bell>) -> (ControlEnd, Vec<Link>) {
         closed: false.into(),
         census: Census::new(shards),
         pulses: bells.iter().map(|_| false.into()).collect(),
+        messages: bells.iter().map(|_| 0.into()).collect(),
         bells,
     });
     let (sender, commands) = mpsc::channel(shards.max(1) * (MAX_IN_FLIGHT + URGENT_PLACES));
@@ -205,6 +213,7 @@ impl Mailbox {
         if let Some(refusal) = poll_fn(|cx| call.poll_turn(cx, is_urgent)).await {
             return refusal;
         }
+        self.link.shared.count_message(self.link.shard);
         let caller = Caller { shard: self.link.shard, ticket: call.ticket() };
         // There is room for every call in flight, so this fails only if the control thread has ended.
         let reply = match self.link.commands.try_send((command, caller)) {
@@ -214,6 +223,11 @@ impl Mailbox {
         reply.unwrap_or_else(|| {
             Reply::Refused(Refusal::new(ResponseError::NotController, "The controller is shutting down."))
         })
+    }
+
+    /// How many messages have passed between this shard and the rest of the process.
+    pub(crate) fn messages(&self) -> u64 {
+        self.link.shared.messages[self.link.shard].load(Ordering::Relaxed)
     }
 
     /// Hands the replies that have arrived to their callers.

@@ -152,6 +152,8 @@ impl ShardThread {
         let mut stop = Doorbell::new(&env, self.stop)?;
         self.events.send(Event::ShardReady).ok().context("the process is ending")?;
         let served = shard.serve(listeners, async { while stop.rung().await {} }).await;
+        let counters = shard.counters().chain(env.counters()).map(|(name, count)| format!("{name}={count}"));
+        tracing::info!("shard {} counters: {}", self.index, Vec::from_iter(counters).join(" "));
         served.context("the disk has failed, and a restart recovers what was acknowledged")
     }
 }

@@ -133,6 +133,8 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     }
 
     async fn handle(&self, frame: Frame) -> Result<(), End> {
+        self.shard.requests.update(|count| count + 1);
+        self.shard.request_bytes.update(|bytes| bytes + frame.bytes.len() as u64);
         // The crate's `ApiKey` has no place for corelog's own requests.
         let parsed = Request::parse(&frame.bytes);
         let is_layout = matches!(parsed, Err(Malformed::Api(key)) if api::layout::serves(key));

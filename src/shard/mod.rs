@@ -24,7 +24,7 @@ mod server;
 mod stores;
 mod upkeep;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -67,6 +67,9 @@ pub(crate) struct Shard<E: Env> {
     heavy_requests: Gate,
     /// Every connection reads into this first, so an idle one needs no buffer.
     scratch: RefCell<BytesMut>,
+    /// From clients, since the start.
+    requests: Cell<u64>,
+    request_bytes: Cell<u64>,
 }
 
 /// What every shard of a process has in common.
@@ -105,6 +108,8 @@ impl<E: Env> Shard<E> {
             coordinator: coordinator::Coordinator::default(),
             heavy_requests: Gate::new(2),
             scratch: RefCell::new(BytesMut::with_capacity(input::SMALL_BYTES)),
+            requests: Cell::new(0),
+            request_bytes: Cell::new(0),
             config,
             cluster_id,
             budget,
@@ -124,6 +129,16 @@ impl<E: Env> Shard<E> {
             *in_force = (image.version(), Rc::new(image.config_in_force(&self.config)));
         }
         in_force.1.clone()
+    }
+
+    /// Since the start.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        [
+            ("requests", self.requests.get()),
+            ("request_bytes", self.request_bytes.get()),
+            ("cross_core_messages", self.mailbox.messages()),
+        ]
+        .into_iter()
     }
 
     /// Acts on what the control thread has sent. Called after each ring of the doorbell.
