@@ -3,10 +3,10 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use foldhash::quality::FixedState;
 
-use super::cache::cost_bytes;
+use super::cache::{Batch, cost_bytes};
 use super::error::Refusal;
 use super::partition::{NOT_JOURNALLED, Partition, header};
 use super::producers::Verdict;
@@ -43,23 +43,26 @@ fn jitter_ms(id: PartitionId, segment: Offset, how: &Append) -> i64 {
 }
 
 impl<E: Env> Store<E> {
-    /// Waits until the cache can take another batch, or `append` would refuse it.
+    /// Whether the cache can take another batch, or `append` would refuse it.
+    pub(crate) fn has_room(&self) -> bool {
+        self.segments.cache.trim() || self.segments.space.is_stuck()
+    }
+
     pub(crate) async fn room(&self) {
-        let segments = &self.segments;
-        let has_room = || segments.cache.trim() || segments.space.is_stuck();
-        if !has_room() {
+        if !self.has_room() {
             self.schedule.request();
-            segments.progress.wait_until(has_room).await;
+            self.segments.progress.wait_until(|| self.has_room()).await;
         }
     }
 
     /// Gives an admitted batch its offsets, and starts making it durable. The partition is loaded.
-    pub(crate) fn append(
+    pub(crate) fn append<'a>(
         &self,
         partition: &Rc<Partition>,
-        mut batch: BytesMut,
+        batch: impl Into<Batch<'a>>,
         how: Append,
     ) -> Result<Appended, Refusal> {
+        let mut batch = batch.into();
         if !partition.is_open() {
             return Err(Refusal::Deleted);
         }
@@ -79,7 +82,7 @@ impl<E: Env> Store<E> {
         partition.set_purged_offset(partition.purged_offset().min(base));
         record::stamp(&mut batch, base, how.epoch);
         let (next, timestamp_ms) = (header(&batch).next_offset(), header(&batch).max_timestamp());
-        self.take_in(partition, batch.freeze(), how);
+        self.take_in(partition, self.segments.cache.keep(batch), how);
         Ok(Appended { base, next, timestamp_ms })
     }
 

@@ -5,11 +5,51 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
+use bytes::{Bytes, BytesMut};
+
 use super::partition::Partition;
+use crate::protocol::Output;
 
 const FIRST_SIZE_BYTES: usize = 8 << 20;
+/// Smaller batches lie side by side in chunks, which fill and empty in the cache's order. Replies copy them,
+/// so a slow reader keeps no chunk alive.
+const PACKED_BELOW_BYTES: usize = Output::COPY_BELOW_BYTES;
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// A batch on its way into the log. One that is lent is copied only once it is accepted.
+pub(crate) enum Batch<'a> {
+    Lent(&'a mut [u8]),
+    Given(BytesMut),
+}
+
+impl From<BytesMut> for Batch<'_> {
+    fn from(bytes: BytesMut) -> Self {
+        Self::Given(bytes)
+    }
+}
+
+impl Deref for Batch<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Lent(bytes) => bytes,
+            Self::Given(bytes) => bytes,
+        }
+    }
+}
+
+impl DerefMut for Batch<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Lent(bytes) => bytes,
+            Self::Given(bytes) => bytes,
+        }
+    }
+}
 
 pub(super) struct Cache {
     limit_bytes: usize,
@@ -18,6 +58,8 @@ pub(super) struct Cache {
     used_bytes: Cell<usize>,
     /// The partition of each cached batch, oldest first.
     order: RefCell<VecDeque<Rc<Partition>>>,
+    /// What is left of the newest chunk.
+    chunk: RefCell<BytesMut>,
 }
 
 /// The memory that a cached batch takes: the allocator rounds its size up, and queues keep spare room.
@@ -28,7 +70,29 @@ pub(super) fn cost_bytes(batch_bytes: usize) -> usize {
 impl Cache {
     pub(super) fn new(limit_bytes: usize) -> Self {
         let size_bytes = Cell::new(FIRST_SIZE_BYTES.min(limit_bytes / 2));
-        Self { limit_bytes, size_bytes, used_bytes: Cell::new(0), order: RefCell::default() }
+        Self {
+            limit_bytes,
+            size_bytes,
+            used_bytes: Cell::new(0),
+            order: RefCell::default(),
+            chunk: RefCell::default(),
+        }
+    }
+
+    /// Gives a batch the memory in which it is cached.
+    pub(super) fn keep(&self, batch: Batch<'_>) -> Bytes {
+        match batch {
+            _ if batch.len() < PACKED_BELOW_BYTES => {
+                let mut chunk = self.chunk.borrow_mut();
+                if chunk.capacity() < batch.len() {
+                    *chunk = BytesMut::with_capacity(CHUNK_BYTES);
+                }
+                chunk.extend_from_slice(&batch);
+                chunk.split().freeze()
+            }
+            Batch::Lent(bytes) => Bytes::copy_from_slice(bytes),
+            Batch::Given(bytes) => bytes.freeze(),
+        }
     }
 
     pub(super) fn add(&self, partition: &Rc<Partition>, batch_bytes: usize) {

@@ -49,6 +49,7 @@ mod waiting;
 mod writer;
 
 pub(crate) use append::{Append, Appended};
+pub(crate) use cache::Batch;
 pub(crate) use cut::Cut;
 pub(crate) use error::{Error, Refusal};
 pub(crate) use files::partitions_dir;

@@ -427,11 +427,19 @@ impl Inner {
 
     /// How many batches of the tail end at `offset` or before.
     fn ended_by(&self, offset: Offset) -> usize {
-        // Most readers are a few batches from the end, which is also the part that the CPU has cached.
-        match self.tail.iter().enumerate().rev().take(8).find(|(_, batch)| batch.next_offset <= offset) {
-            Some((last, _)) => last + 1,
-            None => self.tail.partition_point(|batch| batch.next_offset <= offset),
+        // Most readers are near the end, which is also the part that the CPU has cached, so the search starts there.
+        let has_ended = |index: usize| self.tail[index].next_offset <= offset;
+        let (mut low, mut high, mut step) = (0, self.tail.len(), 1);
+        while low < high {
+            let index = high.saturating_sub(step).max(low + (high - low) / 2);
+            if has_ended(index) {
+                low = index + 1
+            } else {
+                high = index
+            }
+            step *= 2;
         }
+        low
     }
 
     /// The batches with these offsets, if the first is cached.

@@ -19,7 +19,7 @@ pub(crate) struct Output {
 
 impl Output {
     /// Below this a copy is cheaper than one more slice in a vectored write.
-    pub(super) const COPY_BELOW_BYTES: usize = 4096;
+    pub(crate) const COPY_BELOW_BYTES: usize = 4096;
 
     /// The end of the queue, to append to.
     #[inline]

@@ -135,6 +135,12 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     async fn handle(&self, frame: Frame) -> Result<(), End> {
         self.shard.requests.update(|count| count + 1);
         self.shard.request_bytes.update(|bytes| bytes + frame.bytes.len() as u64);
+        if frame.bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
+            if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
+                self.replies.borrow_mut().push(Waiting::Produce(reply));
+            }
+            return Ok(());
+        }
         // The crate's `ApiKey` has no place for corelog's own requests.
         let parsed = Request::parse(&frame.bytes);
         let is_layout = matches!(parsed, Err(Malformed::Api(key)) if api::layout::serves(key));
@@ -142,12 +148,6 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             Err(Malformed::Api(key)) if is_layout || key == explain::API_KEY => None,
             request => Some(request?),
         };
-        if request.is_some_and(|request| request.api == ApiKey::Produce) {
-            if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
-                self.replies.borrow_mut().push(Waiting::Produce(reply));
-            }
-            return Ok(());
-        }
         if let Some(request) = request.filter(|request| request.api == ApiKey::OffsetCommit) {
             let reply = Box::pin(offset_commit::handle(self.shard, request)).await?;
             self.replies.borrow_mut().push(Waiting::Commit(reply));

@@ -5,7 +5,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::BytesMut;
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 
@@ -13,7 +12,7 @@ use super::Shard;
 use super::replica::Term;
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::log::{self, Appended, Partition, Refusal, Store};
+use crate::log::{self, Appended, Batch, Partition, Refusal, Store};
 use crate::metadata::{Image, Topic, name};
 use crate::protocol::{LeaderHint, TopicRef};
 use crate::replica::Leadership;
@@ -44,6 +43,12 @@ pub(super) struct Led<E: Env> {
 }
 
 impl<E: Env> Led<E> {
+    pub(super) async fn load(&self) -> Result<(), ResponseError> {
+        let loaded = self.store.load(&self.partition).await;
+        self.term.check()?;
+        loaded.map_err(|_| ResponseError::KafkaStorageError)
+    }
+
     /// Compares the leader epoch that a client believes in, if any, with the real one.
     pub(super) fn check_epoch(self, believed: i32) -> Result<Self, ResponseError> {
         match believed {
@@ -57,7 +62,7 @@ impl<E: Env> Led<E> {
     /// The outer error says that it no longer leads, or has too few replicas for a batch that `must_commit`.
     pub(super) fn append(
         &self,
-        batch: BytesMut,
+        batch: Batch<'_>,
         now_ms: i64,
         must_commit: bool,
     ) -> Result<Result<Appended, Refusal>, ResponseError> {
@@ -111,14 +116,14 @@ impl<E: Env> Shard<E> {
     pub(super) async fn route(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
         let led = self.look_up(topic, index)?;
         if !led.partition.is_open() {
-            let loaded = led.store.load(&led.partition).await;
-            led.term.check()?;
-            loaded.map_err(|_| ResponseError::KafkaStorageError)?;
+            led.load().await?;
         }
         Ok(led)
     }
 
-    fn look_up(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
+    /// As `route`, but the partition may have yet to be loaded.
+    #[inline]
+    pub(super) fn look_up(&self, topic: &TopicRef, index: i32) -> Result<Led<E>, ResponseError> {
         let image_version = self.reconcile();
         let routes = &mut *self.routes.borrow_mut();
         let (topic, internal) = match routes.topics.get(topic) {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::log::Refusal;
+use crate::log::{Batch, Refusal};
 use crate::protocol::produce::{self, Outcome};
 use crate::protocol::{Request, TopicRef};
 use crate::record::{self, Codec, Header, Recompression, Rejection, Rules};
@@ -56,42 +56,53 @@ pub(in crate::shard) async fn handle<E: Env>(
     let timeout = Duration::from_millis(produce.timeout_ms.max(0) as u64);
     let commit_by = (produce.acks == ALL).then(|| shard.env.now() + timeout);
     let mut must_reconnect = false;
-    for (topic, (index, range)) in topics.zip(produce.partitions) {
-        let led = match produce.acks {
-            -1..=1 => shard.route(topic, index).await,
+    // A batch that need not wait passes through no future, which would cost more than appending a small one.
+    for (topic, (index, range)) in topics.zip(&produce.partitions) {
+        let index = *index;
+        let mut led = match produce.acks {
+            -1..=1 => shard.look_up(topic, index),
             _ => Err(ResponseError::InvalidRequiredAcks),
         };
-        if let Ok(led) = &led {
-            link.for_disk(led.store.room()).await.ok_or(End::Closed)?;
-        }
-        let idempotent =
-            Header::parse(&frame.bytes[range.clone()]).filter(|it| it.producer_id().is_some()).cloned();
-        let appended = async {
-            let (led, mut batch) = (led.map_err(|error| (error, None))?, take_batch(&mut frame, range));
-            let now_ms = shard.env.wall_ms();
-            admit(&led, &mut batch, now_ms, version)?;
-            if let Some(codec) = led.config.compression.codec {
-                // Boxed, so that the usual way carries no room for a codec's state.
-                batch = Box::pin(recompress(shard, &led.config, codec, batch)).await.map_err(rejected)?;
+        if let Ok(found) = &led
+            && !(found.partition.is_open() && found.store.has_room())
+        {
+            match found.load().await {
+                Ok(()) => link.for_disk(found.store.room()).await.ok_or(End::Closed)?,
+                Err(error) => led = Err(error),
             }
+        }
+        let (mut batch, now_ms) = (take_batch(&mut frame, range.clone()), shard.env.wall_ms());
+        let idempotent = Header::parse(&batch).filter(|head| head.producer_id().is_some()).cloned();
+        let mut admitted = match &led {
+            Ok(led) => admit(led, &mut batch, now_ms, version).map(|()| led),
+            Err(error) => Err((*error, None)),
+        };
+        if let Ok(led) = admitted
+            && let Some(codec) = led.config.compression.codec
+        {
+            // Boxed, so that the usual way carries no room for a codec's state.
+            let recompressed = Box::pin(recompress(shard, &led.config, codec, &mut batch)).await;
+            admitted = recompressed.map(|()| led).map_err(rejected);
+        }
+        let appended = admitted.and_then(|led| {
             if let Some(head) = &idempotent
                 && let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition, now_ms)
             {
                 return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
             }
-            let (outcome, offset) = append(&led, index, batch, now_ms, commit_by.is_some())?;
-            waits.push((outcomes.len(), Wait { term: led.term, offset, commit_by }));
-            Ok(outcome)
-        };
-        let appended = appended.await;
-        if let (Some(head), Err((error, _))) = (&idempotent, &appended)
-            && error.is_retriable()
-        {
-            // On a new connection the client resends all in order.
-            must_reconnect |= *error == ResponseError::KafkaStorageError
-                || !link.refused.note(topic, index, head, shard.env.wall_ms());
+            let (outcome, offset) = append(led, index, batch, now_ms, commit_by.is_some())?;
+            waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
+            outcomes.push(outcome);
+            Ok(())
+        });
+        if let Err(failure @ (error, _)) = appended {
+            if let Some(head) = idempotent.filter(|_| error.is_retriable()) {
+                // On a new connection the client resends all in order.
+                must_reconnect |= error == ResponseError::KafkaStorageError
+                    || !link.refused.note(topic, index, &head, now_ms);
+            }
+            outcomes.push(failed(shard, link, topic, index, failure));
         }
-        outcomes.push(appended.unwrap_or_else(|failure| failed(shard, link, topic, index, failure)));
         if count > 1 {
             shard.env.yield_if_needed().await;
         }
@@ -110,15 +121,15 @@ fn topic_of_each(topics: &[(TopicRef, usize)]) -> impl Iterator<Item = &TopicRef
     topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count))
 }
 
-/// The cache keeps the batch, so it is copied out unless its frame holds little else.
-fn take_batch(frame: &mut Frame, range: Range<usize>) -> BytesMut {
+/// The cache keeps the batch, so it gets the frame's memory only if that holds little else.
+fn take_batch(frame: &mut Frame, range: Range<usize>) -> Batch<'_> {
     if !frame.owns_buffer || range.len() < frame.bytes.len() / 16 * 15 {
-        return BytesMut::from(&frame.bytes[range]);
+        return Batch::Lent(&mut frame.bytes[range]);
     }
     let mut batch = std::mem::take(&mut frame.bytes);
     batch.truncate(range.end);
     batch.advance(range.start);
-    batch
+    Batch::Given(batch)
 }
 
 fn admit<E: Env>(led: &Led<E>, batch: &mut [u8], now_ms: i64, version: i16) -> Result<(), Failure> {
@@ -146,25 +157,26 @@ async fn recompress<E: Env>(
     shard: &Shard<E>,
     config: &TopicConfig,
     codec: u8,
-    batch: BytesMut,
-) -> Result<BytesMut, Rejection> {
+    batch: &mut Batch<'_>,
+) -> Result<(), Rejection> {
     let codec = Codec::numbered(codec)?;
-    if Header::parse(&batch).is_some_and(|header| header.codec() == Ok(codec)) {
-        return Ok(batch);
+    if Header::parse(batch).is_some_and(|header| header.codec() == Ok(codec)) {
+        return Ok(());
     }
     let _turn = shard.recompressing.enter().await;
     let max_bytes = config.max_message_bytes.min(shard.budget.max_request_bytes);
-    let mut work = Recompression::new(&batch, codec, config.compression.level(), max_bytes)?;
+    let mut work = Recompression::new(batch, codec, config.compression.level(), max_bytes)?;
     while work.step()? {
         shard.env.yield_if_needed().await;
     }
-    work.finish()
+    *batch = work.finish()?.into();
+    Ok(())
 }
 
 fn append<E: Env>(
     led: &Led<E>,
     index: i32,
-    batch: BytesMut,
+    batch: Batch<'_>,
     now_ms: i64,
     must_commit: bool,
 ) -> Result<(Outcome, Offset), Failure> {

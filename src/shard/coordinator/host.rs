@@ -253,7 +253,7 @@ impl<E: Env> Host<'_, E> {
             record.encode(&mut key, &mut value);
             batch.push(cx.wall_ms, Some(&key), Some(&value[..]).filter(|value| !value.is_empty()), &[]);
         }
-        let appended = self.led.append(batch.finish(), cx.wall_ms, true).map_err(for_members)?;
+        let appended = self.led.append(batch.finish().into(), cx.wall_ms, true).map_err(for_members)?;
         appended.map(drop).map_err(|_| CoordinatorNotAvailable)
     }
 
