@@ -33,4 +33,8 @@ mod cli;
 mod host;
 mod node;
 
+#[cfg(feature = "micro")]
+#[path = "../bench/micro/cases.rs"]
+mod micro;
+
 pub use cli::main;
