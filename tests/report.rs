@@ -66,6 +66,31 @@ fn a_sweep_is_shown_by_rate_and_at_the_highest_rate_that_all_held() {
 }
 
 #[test]
+fn a_sweeps_own_summary_says_which_rates_held_its_p99() {
+    let desk = Desk::new();
+    let summarise = |name: &str, p99_ms: u64, complete: bool, held: [bool; 2]| {
+        let steps = [("rate-100", held[0]), ("rate-200", held[1])];
+        let steps = steps.map(|(directory, held)| json!({ "directory": directory, "held": held }));
+        let goal = json!({ "latency": "ack", "p99_ns": p99_ms * 1_000_000 });
+        let summary = json!({ "format": 1, "goal": goal, "complete": complete, "steps": steps });
+        desk.write(&format!("{name}/sweep.json"), summary.to_string());
+    };
+    desk.sweep("a", &[(100, 1.0), (200, 4.0)], &[]);
+    desk.sweep("b", &[(100, 1.0), (200, 6.0)], &[]);
+    summarise("a", 5, true, [true, true]);
+    summarise("b", 5, true, [true, false]);
+    desk.compare("a b --html page.html").exits_with(0).has_row("Highest rate held 200 100");
+    assert!(desk.read("page.html").contains(">limit: 5 ms<"));
+    desk.compare("b a --fail-above 10").exits_with(0);
+    summarise("a", 9, false, [true, true]);
+    let doubted = desk.compare("b a --fail-above 10").exits_with(5);
+    doubted.says("the sweep of a did not finish");
+    doubted.says("not for the same --p99");
+    std::fs::remove_dir_all(desk.path("a/rate-100")).unwrap();
+    desk.compare("a").exits_with(1).says("cannot read \"a/rate-100/result.json\"");
+}
+
+#[test]
 fn a_ninth_series_is_refused() {
     let desk = Desk::new();
     (1..=9).for_each(|number| run(&format!("n{number}"), 1.0).save(&desk, &format!("all/{number}")));

@@ -18,8 +18,8 @@ pub(crate) const EXIT_STATUS_HELP: &str = "\
 pub(crate) struct Args {
     #[command(flatten)]
     input: input::Flags,
-    /// Of a sweep, the rate to show in the figures and percentile curves [default: the highest at which no run
-    /// is marked]
+    /// Of a sweep, the rate to show in the figures and percentile curves [default: the highest that every
+    /// series held]
     #[arg(long, value_name = "RATE")]
     at: Option<u32>,
     /// Write one page with every chart and table, which needs no network

@@ -156,6 +156,12 @@ fn by_rate(all: &[Series], figure: Figure) -> Table {
             table.rows.push(row);
         }
     }
+    if !table.rows.is_empty() {
+        let highest = all
+            .iter()
+            .map(|series| Cell::of(series.highest_held_rate().map_or_else(|| "none".into(), count)));
+        table.rows.push(row("Highest rate held", highest));
+    }
     table
 }
 
@@ -196,5 +202,8 @@ fn warnings(series: &Series) -> Vec<String> {
     let is_assumed = series.runs().any(|run| run.unit_is_assumed);
     let unit =
         is_assumed.then(|| format!("{name}: the log has no unit, and was read as nanoseconds; see --unit."));
-    sentences.chain(unit).collect()
+    let unfinished = series
+        .is_unfinished()
+        .then(|| format!("{name}: the sweep did not finish, so its limit may be higher."));
+    sentences.chain(unit).chain(unfinished).collect()
 }

@@ -106,11 +106,12 @@ impl Figure {
         Self::Latency(kind, 2)
     }
 
-    /// With kernel workers and interrupts, if every run that has its broker's CPU has those too.
+    /// With kernel workers and interrupts, if every run that has its broker's CPU has those too. The kernel samples
+    /// a core's time at its tick, which a load at a fixed rate can keep in step with, so that is not trusted.
     pub(super) fn fullest_cpu(all: &[Series]) -> Self {
         let busy = Self::Reported(&CORES_BUSY);
-        let mut runs = all.iter().flat_map(Series::runs);
-        if runs.all(|run| busy.of(run).is_some() || Self::CPU.of(run).is_none()) { busy } else { Self::CPU }
+        let mut measured = all.iter().flat_map(Series::runs).filter(|run| Self::CPU.of(run).is_some());
+        if measured.all(|run| run.rate().is_none() && busy.of(run).is_some()) { busy } else { Self::CPU }
     }
 
     pub(super) fn all() -> impl Iterator<Item = Self> {

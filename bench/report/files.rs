@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
+use serde::de::DeserializeOwned;
 
 use super::result::{FORMAT, RunResult};
 use super::{hlog, plain};
@@ -90,14 +91,18 @@ fn distribution(histogram: &Histogram<u64>) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn read_result(directory: &Path) -> Result<RunResult> {
-    let (path, mut contents) = (directory.join(RESULT), Vec::new());
-    fs::File::open(&path)
-        .and_then(|file| file.take(MAX_RESULT_BYTES + 1).read_to_end(&mut contents))
-        .with_context(|| format!("cannot read {path:?}: give a directory that `corelog-bench run` wrote"))?;
-    parse_result(&contents).with_context(|| format!("cannot use {path:?}"))
+    read_json(&directory.join(RESULT), FORMAT)
 }
 
-fn parse_result(contents: &[u8]) -> Result<RunResult> {
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path, format: u64) -> Result<T> {
+    let mut contents = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(MAX_RESULT_BYTES + 1).read_to_end(&mut contents))
+        .with_context(|| format!("cannot read {path:?}: give a directory that corelog-bench wrote"))?;
+    parse_json(&contents, format).with_context(|| format!("cannot use {path:?}"))
+}
+
+fn parse_json<T: DeserializeOwned>(contents: &[u8], format: u64) -> Result<T> {
     ensure!(contents.len() as u64 <= MAX_RESULT_BYTES, "it is larger than {MAX_RESULT_BYTES} bytes");
     let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
     let explain = |error: serde_json::Error| match error.is_eof() {
@@ -106,8 +111,8 @@ fn parse_result(contents: &[u8]) -> Result<RunResult> {
     };
     let json: serde_json::Value = serde_json::from_slice(contents).map_err(explain)?;
     ensure!(
-        json["format"] == FORMAT,
-        "its format is {}, and this corelog-bench reads {FORMAT}",
+        json["format"] == format,
+        "its format is {}, and this corelog-bench reads {format}",
         plain(&json["format"].to_string())
     );
     // From the text again, so that an error has its line.

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::figures::Figure;
+use super::input::Run;
 use super::latency::Kind;
 use super::result::Mark;
 use super::series::{self, Series, Step};
@@ -53,9 +54,9 @@ impl Flags {
             all[0].name
         );
         let mut verdict = Verdict { limit_percent, ..Verdict::default() };
-        let held = self.held(&all[0]);
-        if held.is_empty() {
-            verdict.doubts.push(format!("the baseline, {}, is marked: {}", all[0].name, all[0].marks()));
+        all.iter().for_each(|series| self.doubt_marks(series, all, &mut verdict));
+        if series::goals(all).len() > 1 {
+            verdict.doubts.push("the sweeps were not for the same --p99".into());
         }
         for series in &all[1..] {
             let [expected, own] = [&all[0], series].map(workload);
@@ -65,70 +66,73 @@ impl Flags {
                 all[0].name,
                 series.name
             );
-            self.judge_series(series, &held, all, &mut verdict);
+            self.judge_series(series, all, &mut verdict);
         }
         Ok(Some(verdict))
     }
 
-    fn is_sound(&self, step: &Step) -> bool {
-        let is_allowed = |mark: &Mark| self.allow_marks.iter().any(|allowed| allowed.name() == mark.name());
-        step.runs.iter().flat_map(|run| run.marks()).all(is_allowed)
+    /// A sweep climbs until it is too much for the broker, so the marks of overload are expected where it did not
+    /// hold. They still count at a rate that the baseline held.
+    fn doubt_marks(&self, series: &Series, all: &[Series], verdict: &mut Verdict) {
+        const OVERLOAD: [Mark; 3] = [Mark::MissedRate, Mark::ConsumerBehind, Mark::GeneratorSaturated];
+        for step in &series.steps {
+            let is_compared = all[0].step_at(step.rate).is_some_and(|baseline| self.is_held(baseline));
+            let may_overload = series.steps.len() > 1 && !is_compared && !self.is_held(step);
+            let is_excused =
+                |mark| self.allow_marks.contains(mark) || may_overload && OVERLOAD.contains(mark);
+            if !step.runs.iter().flat_map(Run::marks).all(is_excused) {
+                verdict.doubts.push(format!("{} is marked: {}", subject(series, step), step.marks()));
+            }
+        }
+        if series.is_unfinished() {
+            verdict.doubts.push(format!("the sweep of {} did not finish", series.name));
+        }
     }
 
-    fn held<'a>(&self, series: &'a Series) -> Vec<&'a Step> {
-        series.steps.iter().filter(|step| self.is_sound(step)).collect()
+    fn is_held(&self, step: &Step) -> bool {
+        let is_allowed = |run: &Run| run.marks().iter().all(|mark| self.allow_marks.contains(mark));
+        step.runs.iter().all(|run| run.judgement.map_or(is_allowed(run), |judgement| judgement.held))
     }
 
-    fn judge_series(&self, series: &Series, held: &[&Step], all: &[Series], verdict: &mut Verdict) {
-        let mut paired = Vec::new();
-        for &baseline in held {
-            let is_bare = |step: &Step| step.runs[0].result.is_none();
-            let counterpart = match (is_bare(baseline), is_bare(series.shown())) {
-                (false, false) => series.step_at(baseline.rate),
-                (false, true) if baseline.rate != all[0].shown().rate => None,
-                _ => Some(series.shown()),
-            };
-            let Some(step) = counterpart else { continue };
-            paired.push(step.rate);
-            let subject = match step.rate.filter(|_| series::has_rates(all)) {
-                Some(rate) => format!("{} at {}/s", series.name, count(rate)),
-                None => series.name.clone(),
-            };
-            if !self.is_sound(step) {
-                verdict.doubts.push(format!("{subject} is marked: {}", step.marks()));
-            }
-            let figures = self.figures(baseline, step);
-            if figures.is_empty() {
-                verdict.doubts.push(format!("{subject} has no figure in common with the baseline"));
-            }
-            for figure in figures {
-                let [before, after] = [baseline, step].map(|side| Some(figure.over(side)?.median));
+    fn judge_series(&self, series: &Series, all: &[Series], verdict: &mut Verdict) {
+        let (baseline, compared_before) = (&all[0], verdict.compared);
+        let has_bare = baseline.runs().chain(series.runs()).any(|run| run.result.is_none());
+        let is_sweep = baseline.steps.len() > 1 && !has_bare;
+        let pairs: Vec<_> = if has_bare {
+            vec![(baseline.shown(), series.shown())]
+        } else {
+            let steps = baseline.steps.iter().filter(|step| !is_sweep || self.is_held(step));
+            steps.filter_map(|step| Some((step, series.step_at(step.rate)?))).collect()
+        };
+        for (before, after) in pairs {
+            let subject = subject(series, after);
+            for figure in self.figures(before, after) {
                 let name = figure.name_and_unit(all);
-                match before.zip(after) {
-                    Some(values) => verdict.compare(&subject, &name, values, figure.higher_is_better()),
+                match figure.over(before).zip(figure.over(after)) {
+                    Some((before, after)) => {
+                        verdict.compare(
+                            &subject,
+                            &name,
+                            (before.median, after.median),
+                            figure.higher_is_better(),
+                        );
+                    }
                     None => verdict.doubts.push(format!("{subject}: only one side, or neither, has {name}")),
                 }
             }
         }
-        if paired.is_empty() && !held.is_empty() {
-            verdict.doubts.push(format!("{} has no run at a rate that the baseline held", series.name));
+        if verdict.compared == compared_before {
+            verdict.doubts.push(format!(
+                "{} has no figure in common with the baseline at a rate that it held",
+                series.name
+            ));
         }
-        // A sweep may miss a rate that the baseline never held, but it may not break at one.
-        for step in series.steps.iter().filter(|step| !paired.contains(&step.rate) && self.is_broken(step)) {
-            verdict.doubts.push(format!("{} is marked: {}", series.name, step.marks()));
+        if is_sweep {
+            let highest =
+                |side: &Series| side.steps.iter().rfind(|step| self.is_held(step)).and_then(|step| step.rate);
+            let rates = [baseline, series].map(|side| f64::from(highest(side).unwrap_or(0)));
+            verdict.compare(&series.name, "Highest rate held", rates.into(), true);
         }
-        if all[0].steps.len() > 1 && series.runs().any(|run| run.result.is_some()) {
-            let highest = |steps: &[&Step]| f64::from(steps.last().and_then(|step| step.rate).unwrap_or(0));
-            let rates = (highest(held), highest(&self.held(series)));
-            verdict.compare(&series.name, "Highest rate without a mark", rates, true);
-        }
-    }
-
-    fn is_broken(&self, step: &Step) -> bool {
-        let breaks = |mark: &Mark| {
-            matches!(mark, Mark::Failed | Mark::BadRecords | Mark::RefusedBatches | Mark::Interrupted)
-        };
-        !self.is_sound(step) && step.runs.iter().flat_map(|run| run.marks()).any(breaks)
     }
 
     /// Without a rate, latency mostly shows how much is in flight; with one, throughput is the rate.
@@ -145,6 +149,13 @@ impl Flags {
         figures
             .retain(|figure| figure.over(baseline).is_some() && (!has_bare || figure.over(step).is_some()));
         figures
+    }
+}
+
+fn subject(series: &Series, step: &Step) -> String {
+    match step.rate.filter(|_| series.steps.len() > 1) {
+        Some(rate) => format!("{} at {}/s", series.name, count(rate)),
+        None => series.name.clone(),
     }
 }
 

@@ -10,6 +10,7 @@ use super::hlog;
 use super::latency::{Kind, Latency};
 use super::result::{Mark, RunResult};
 use super::series::MAX_SERIES;
+use super::sweep_file::{self, Judgement};
 
 const MAX_RUNS: usize = 1000;
 /// How far below a given directory runs are looked for.
@@ -45,6 +46,8 @@ pub(super) struct Run {
     pub(super) argument: PathBuf,
     /// A bare log has none.
     pub(super) result: Option<RunResult>,
+    /// If it was found in a sweep's directory.
+    pub(super) judgement: Option<Judgement>,
     /// By `Kind`.
     latencies: [Option<Latency>; 2],
     pub(super) unit_is_assumed: bool,
@@ -86,9 +89,9 @@ impl Flags {
         for (name, path) in inputs {
             if path.is_dir() {
                 let before = runs.len();
-                find_runs(path, MAX_DEPTH, &mut |directory| {
+                find_runs(path, MAX_DEPTH, &mut |directory, judgement| {
                     ensure!(runs.len() < MAX_RUNS, "there are over {MAX_RUNS} runs: compare fewer");
-                    runs.push(read_run(directory, name, path)?);
+                    runs.push(Run { judgement, ..read_run(directory, name, path)? });
                     Ok(())
                 })?;
                 ensure!(
@@ -150,6 +153,7 @@ impl Flags {
             path: path.into(),
             argument: path.into(),
             result: None,
+            judgement: None,
             latencies: if is_end_to_end { [None, Some(latency)] } else { [Some(latency), None] },
             unit_is_assumed,
         });
@@ -175,10 +179,20 @@ fn label_of_log(path: &Path, logs: &[&Path]) -> String {
     if is_shared { path.as_os_str() } else { stem }.to_string_lossy().into()
 }
 
-fn find_runs(directory: &Path, depth: usize, visit: &mut impl FnMut(&Path) -> Result<()>) -> Result<()> {
+fn find_runs(
+    directory: &Path,
+    depth: usize,
+    visit: &mut impl FnMut(&Path, Option<Judgement>) -> Result<()>,
+) -> Result<()> {
     // A run that has lost its result is an error, rather than one repeat fewer.
     if [RESULT, "ack.hlog"].iter().any(|name| directory.join(name).exists()) {
-        return visit(directory);
+        return visit(directory, None);
+    }
+    let steps = sweep_file::read(directory)?;
+    if !steps.is_empty() {
+        return steps
+            .into_iter()
+            .try_for_each(|(name, judgement)| visit(&directory.join(name), Some(judgement)));
     }
     if depth == 0 {
         return Ok(());
@@ -215,6 +229,7 @@ fn read_run(directory: &Path, name: Option<&str>, argument: &Path) -> Result<Run
             read(Kind::EndToEnd, result.latency_ns.e2e.count)?,
         ],
         result: Some(result),
+        judgement: None,
         unit_is_assumed: false,
     })
 }

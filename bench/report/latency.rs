@@ -5,9 +5,11 @@ use hdrhistogram::Histogram;
 use super::hlog::Interval;
 use crate::load::series::histogram;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
 pub(super) enum Kind {
+    #[serde(rename = "ack")]
     Ack,
+    #[serde(rename = "e2e")]
     EndToEnd,
 }
 

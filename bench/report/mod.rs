@@ -20,6 +20,7 @@ mod page;
 pub(crate) mod result;
 mod series;
 mod summary;
+mod sweep_file;
 pub(crate) mod table;
 
 use std::io::{ErrorKind, Write};

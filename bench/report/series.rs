@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::count;
 use super::input::Run;
+use super::sweep_file::Goal;
 
 /// As many as can be told apart in a chart.
 pub(super) const MAX_SERIES: usize = 8;
@@ -36,6 +37,11 @@ impl Step {
         self.runs.iter().any(|run| !run.marks().is_empty())
     }
 
+    /// By its sweep's judgement, or else if it has no mark.
+    pub(super) fn is_held(&self) -> bool {
+        self.runs.iter().all(|run| run.judgement.map_or(run.marks().is_empty(), |judgement| judgement.held))
+    }
+
     /// Such as `missed its rate in 1 of 3 runs`; empty if there are none.
     pub(super) fn marks(&self) -> String {
         tally_marks(self.runs.iter().map(std::slice::from_ref).collect(), "in", "runs")
@@ -49,6 +55,14 @@ impl Series {
 
     pub(super) fn runs(&self) -> impl Iterator<Item = &Run> {
         self.steps.iter().flat_map(|step| &step.runs)
+    }
+
+    pub(super) fn highest_held_rate(&self) -> Option<u32> {
+        self.steps.iter().rfind(|step| step.is_held())?.rate
+    }
+
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.runs().filter_map(|run| run.judgement).any(|judgement| !judgement.sweep_is_complete)
     }
 
     pub(super) fn step_at(&self, rate: Option<u32>) -> Option<&Step> {
@@ -70,7 +84,7 @@ impl Series {
             }
         }
         let list = |seen: Vec<String>| match seen.as_slice() {
-            [first, _, _, .., last] => format!("{first} to {last}"),
+            [first, _, .., last] => format!("{first}, ..., {last}"),
             _ => seen.join(", "),
         };
         values.into_iter().map(|(name, seen)| (name, list(seen))).collect()
@@ -79,6 +93,17 @@ impl Series {
 
 pub(super) fn has_rates(all: &[Series]) -> bool {
     all.iter().any(|series| series.steps.len() > 1)
+}
+
+/// Those of the sweeps among the runs, each once.
+pub(super) fn goals(all: &[Series]) -> Vec<Goal> {
+    let mut goals = Vec::new();
+    for judgement in all.iter().flat_map(Series::runs).filter_map(|run| run.judgement) {
+        if !goals.contains(&judgement.goal) {
+            goals.push(judgement.goal);
+        }
+    }
+    goals
 }
 
 /// The rate of the shown steps, if they have one and the same.
@@ -170,8 +195,8 @@ fn distinct_name(label: &str, key: &Conditions, all: &[(Conditions, Series)]) ->
     if details.is_empty() { label.into() } else { format!("{label} [{}]", details.join(", ")) }
 }
 
-/// Shows `at`, or else the highest rate that all ran without a mark, or else the lowest that all ran. Series with
-/// no rate in common each show their own highest without a mark.
+/// Shows `at`, or else the highest rate that all held, or else the lowest that all ran. Series with
+/// no rate in common each show their own highest that held.
 fn choose_steps(all: &mut [Series], at: Option<u32>) -> Result<()> {
     let rates = all[0].steps.iter().map(|step| step.rate);
     let common: Vec<_> =
@@ -184,12 +209,11 @@ fn choose_steps(all: &mut [Series], at: Option<u32>) -> Result<()> {
             list => list,
         }
     );
-    let is_clean =
-        |rate: &&Option<u32>| !all.iter().filter_map(|one| one.step_at(**rate)).any(Step::is_marked);
+    let is_clean = |rate: &&Option<u32>| all.iter().filter_map(|one| one.step_at(**rate)).all(Step::is_held);
     let chosen = at.or(common.iter().rfind(is_clean).or(common.first()).copied().flatten());
     for series in all {
         let at_chosen = series.steps.iter().position(|step| step.rate == chosen);
-        series.shown = at_chosen.or(series.steps.iter().rposition(|step| !step.is_marked())).unwrap_or(0);
+        series.shown = at_chosen.or(series.steps.iter().rposition(Step::is_held)).unwrap_or(0);
     }
     Ok(())
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::figures::Figure;
+use super::figures::{Figure, Spread};
 use super::latency::Kind;
 use super::result::RunResult;
 use super::series::{self, Series};
+use super::sweep_file::Goal;
 use super::{chart, count, escape, figure};
 
-/// A ratio within this of 1 is not called higher or lower.
-const ALIKE: f64 = 0.02;
+const HEADLINE_FIGURES: usize = 4;
+/// A smaller ratio is not called higher or lower.
+const ALIKE: f64 = 1.02;
 /// The formatter has four digits for the year.
 const YEAR_10000_MS: u64 = 253_402_300_800_000;
 
@@ -72,14 +74,16 @@ pub(super) fn headline_figures(all: &[Series]) -> Vec<Figure> {
         figures.insert(0, Figure::GAP);
     }
     figures.retain(|figure| runs().any(|run| figure.of(run).is_some()));
-    figures.truncate(4);
+    figures.truncate(HEADLINE_FIGURES);
     figures
 }
 
 pub(super) fn cards(all: &[Series]) -> String {
     let figures = headline_figures(all);
     let cards = all.iter().enumerate().map(|(index, series)| {
-        let rows: String = figures.iter().map(|&figure| card_row(figure, index, all)).collect();
+        let highest = series::has_rates(all).then(|| highest_rate_row(index, all));
+        let rows = highest.into_iter().chain(figures.iter().map(|&figure| figure_row(figure, index, all)));
+        let rows: String = rows.take(HEADLINE_FIGURES).collect();
         let step = series.shown();
         let runs = match step.runs.len() {
             1 => "1 run".into(),
@@ -107,28 +111,46 @@ pub(super) fn cards(all: &[Series]) -> String {
     format!("<div class=cards>\n{cards}</div>\n{footnote}")
 }
 
-fn card_row(shown: Figure, index: usize, all: &[Series]) -> String {
+fn figure_row(shown: Figure, index: usize, all: &[Series]) -> String {
     let [own, baseline] = [index, 0].map(|index| shown.over(all[index].shown()));
-    let value =
-        own.map_or_else(|| "-".into(), |own| format!("<b>{}</b> {}", figure(own.median), shown.unit()));
-    let pair =
-        own.zip(baseline).filter(|(own, baseline)| index > 0 && own.median > 0.0 && baseline.median > 0.0);
-    let change = pair.map(|(own, baseline)| {
-        let ratio = own.median / baseline.median;
-        let (times, direction) = if ratio < 1.0 { (1.0 / ratio, "lower") } else { (ratio, "higher") };
-        let amount = if times < 10.0 {
-            format!("{times:.*}", if times < 1.1 { 2 } else { 1 })
-        } else {
-            count(times.round() as u64)
-        };
-        if times < 1.0 + ALIKE {
-            "<span>the same</span>".into()
-        } else if own.low <= baseline.high && baseline.low <= own.high {
-            format!("<span>{amount}× {direction}*</span>")
-        } else {
-            let verdict = if (ratio > 1.0) == shown.higher_is_better() { "better" } else { "worse" };
-            format!("<span class={verdict}>{amount}× {direction}</span>")
+    let change = own.zip(baseline).filter(|_| index > 0).map(|pair| change(pair, shown.higher_is_better()));
+    row(&shown.name(all), own.map(|own| (figure(own.median), shown.unit())), change)
+}
+
+fn highest_rate_row(index: usize, all: &[Series]) -> String {
+    let [own, baseline] = [index, 0].map(|index| all[index].highest_held_rate());
+    let name = match series::goals(all)[..] {
+        [Goal { p99_ns: Some(ns), .. }] => {
+            format!("Highest rate with p99 ≤ {}", chart::duration(ns as f64 / 1e6))
         }
-    });
-    format!("<div><dt>{}</dt><dd>{value}{}</dd></div>", escape(&shown.name(all)), change.unwrap_or_default())
+        _ => "Highest rate held".into(),
+    };
+    let spread = |rate: Option<u32>| Spread::of(rate.map(f64::from));
+    let change = spread(own).zip(spread(baseline)).filter(|_| index > 0).map(|pair| change(pair, true));
+    row(&name, own.map(|rate| (count(rate), "a second")), change)
+}
+
+fn row(name: &str, value: Option<(String, &str)>, change: Option<String>) -> String {
+    let value = value.map_or_else(|| "<b>-</b>".into(), |(number, unit)| format!("<b>{number}</b> {unit}"));
+    format!("<div><dt>{}</dt><dd>{value}{}</dd></div>", escape(name), change.unwrap_or_default())
+}
+
+/// It is called better or worse only if no repeat says otherwise.
+fn change((own, baseline): (Spread, Spread), higher_is_better: bool) -> String {
+    let ratio = own.median / baseline.median;
+    if !ratio.is_normal() {
+        return String::new();
+    }
+    let (times, direction) = if ratio < 1.0 { (1.0 / ratio, "lower") } else { (ratio, "higher") };
+    let amount = match times {
+        ..ALIKE => return "<span>the same</span>".into(),
+        ALIKE..1.1 => format!("{times:.2}"),
+        1.1..10.0 => format!("{times:.1}"),
+        _ => count(times.round() as u64),
+    };
+    if own.low <= baseline.high && baseline.low <= own.high {
+        return format!("<span>{amount}× {direction}*</span>");
+    }
+    let verdict = if (ratio > 1.0) == higher_is_better { "better" } else { "worse" };
+    format!("<span class={verdict}>{amount}× {direction}</span>")
 }

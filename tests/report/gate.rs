@@ -51,7 +51,7 @@ fn a_marked_run_on_either_side_does_not_pass_unless_its_mark_is_allowed() {
     for mark in ["failed", "bad_records", "missed_rate", "interrupted", "unchecked", "generator_saturated"] {
         run("marked", 2.0).marked(mark).save(&desk, "marked");
         desk.compare("sound marked --fail-above 10").exits_with(5).says("Cannot pass: marked is marked");
-        desk.compare("marked sound --fail-above 10").exits_with(5).says("the baseline, marked, is marked");
+        desk.compare("marked sound --fail-above 10").exits_with(5).says("Cannot pass: marked is marked");
     }
     desk.compare("sound marked --fail-above 10 --allow-marks retried").exits_with(5);
     desk.compare("sound marked --fail-above 10 --allow-marks generator_saturated").exits_with(0);
@@ -65,7 +65,7 @@ fn what_cannot_be_compared_does_not_pass() {
     run("new", 2.0).set("/settings/rate", 10).save(&desk, "gentler");
     run("new", 2.0).set("/settings/workload", "bulk").save(&desk, "bulk");
     desk.compare("old no-cpu --fail-above 10").exits_with(5).says("has Broker CPU, s/GB");
-    desk.compare("old gentler --fail-above 10").exits_with(5).says("no run at a rate that the baseline held");
+    desk.compare("old gentler --fail-above 10").exits_with(5).says("at a rate that it held");
     desk.compare("old bulk --fail-above 10").exits_with(1).says("different workloads");
     desk.compare("old/ack.hlog old/e2e.hlog --fail-above 10").exits_with(5).says("no figure in common");
 }
@@ -79,7 +79,7 @@ fn sweeps_are_judged_rate_by_rate_and_by_how_high_they_held() {
     desk.sweep("lower", &[(100, 1.0)], &[(150, 900.0)]);
     desk.compare("old same --fail-above 10").exits_with(0);
     desk.compare("old later --fail-above 10").exits_with(4).says("later at 100/s: Acknowledged p99");
-    desk.compare("old lower --fail-above 10").exits_with(4).says("Highest rate without a mark: 200 to 100");
+    desk.compare("old lower --fail-above 10").exits_with(4).says("Highest rate held: 200 to 100");
     run("same", 1.0).set("/settings/rate", 400).marked("bad_records").save(&desk, "same/rate-400");
     desk.compare("old same --fail-above 10").exits_with(5).says("bad records");
 }

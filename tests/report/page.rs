@@ -78,8 +78,7 @@ fn in_a_browser_the_charts_fit_fetch_nothing_and_keep_names_as_text() {
     for file in [&seen[0]].into_iter().chain(&seen[2..]) {
         for (id, texts) in file["charts"].as_object().unwrap() {
             let text = strings(texts).join("|");
-            for part in ["missed its rate in 1 of 3 runs", "failed in 1 of 3 runs", "</text>", "WMend"]
-            {
+            for part in ["missed its rate in 1 of 3 runs", "failed in 1 of 3 runs", "</text>", "WMend"] {
                 assert!(text.contains(part), "{part:?} is not in {id}: {text}");
             }
         }

@@ -97,7 +97,7 @@ pub(super) fn short(value: f64) -> String {
     format!("{digits}{suffix}")
 }
 
-pub(super) fn duration(milliseconds: f64) -> String {
+pub(in crate::report) fn duration(milliseconds: f64) -> String {
     let units = [(1e3, "s"), (1.0, "ms"), (1e-3, "µs")];
     let (scale, unit) =
         units.into_iter().find(|&(scale, _)| milliseconds >= scale * 0.9995).unwrap_or((1e-6, "ns"));

@@ -23,7 +23,7 @@ const PAPER: Colour = Colour("paper", "#fff", "#171c24");
 pub(super) const INK: Colour = Colour("ink", "#1b2128", "#e6ebf1");
 pub(super) const SOFT: Colour = Colour("soft", "#59636e", "#9ba6b2");
 pub(super) const GRID: Colour = Colour("grid", "#dde1e6", "#323b46");
-pub(super) const WARN: Colour = Colour("warn", "#9a3f00", "#ffb570");
+pub(super) const WARN: Colour = Colour("warn", "#b3202c", "#ff9b9b");
 /// The hues of Okabe and Ito's palette for colour-blind readers, with the contrast that each background needs.
 const SERIES: [Colour; MAX_SERIES] = [
     Colour("s0", "#d55e00", "#f58a3c"),
@@ -32,7 +32,7 @@ const SERIES: [Colour; MAX_SERIES] = [
     Colour("s3", "#b8508f", "#e58fc2"),
     Colour("s4", "#3b434c", "#d5dbe2"),
     Colour("s5", "#a67c00", "#f0e442"),
-    Colour("s6", "#3d9bd0", "#4a86e8"),
+    Colour("s6", "#2f8fc6", "#4a86e8"),
     Colour("s7", "#5b3fb5", "#b3a0ff"),
 ];
 /// From a point: a square, a circle, a triangle and a diamond. The later four series have them hollow.
@@ -142,7 +142,7 @@ pub(super) fn marker(index: usize, x: f64, y: f64, tip: &str) -> String {
 /// Drawn round a point whose run has a mark.
 pub(super) fn ring(x: f64, y: f64) -> String {
     let circle = r#"r="8" fill="none" stroke="currentColor" stroke-width="1.3""#;
-    INK.paint(&format!(r#"<circle cx="{}" cy="{}" {circle}/>"#, at(x), at(y)))
+    WARN.paint(&format!(r#"<circle cx="{}" cy="{}" {circle}/>"#, at(x), at(y)))
 }
 
 fn key_at(index: usize, x: f64, y: f64) -> String {

@@ -7,7 +7,8 @@ use super::{direction, shown_label, subtitle};
 use crate::load::series::histogram;
 use crate::report::figures::{Figure, Spread, latency_name};
 use crate::report::latency::{Kind, milliseconds_at};
-use crate::report::series::{Series, Step};
+use crate::report::series::{self, Series, Step};
+use crate::report::sweep_file::Goal;
 use crate::report::{count, figure};
 
 const POINTS_PER_NINE: u32 = 24;
@@ -21,7 +22,7 @@ pub(super) fn by_percentile(all: &[Series]) -> Vec<Chart> {
     });
     let charts = Kind::BOTH.into_iter().zip(&both).filter_map(|(kind, lines)| {
         let y = Axis::log(both.iter().flat_map(|lines| lines::ys(lines)), axis::duration);
-        Plot { lines, x: Axis::percentiles(), x_title: "percentile", y }.draw(
+        Plot { lines, x: Axis::percentiles(), x_title: "percentile", y, limit: None }.draw(
             format!("percentiles-{}", kind.id()),
             &format!("{} by percentile", latency_name(kind, all)),
             &subtitle(all, "lower is better"),
@@ -61,8 +62,15 @@ pub(super) fn by_rate(all: &[Series], shown: Figure) -> Option<Chart> {
         points: series.steps.iter().map(point).collect(),
     };
     let lines: Vec<_> = all.iter().enumerate().map(line).collect();
+    let limit_ms = match series::goals(all)[..] {
+        [Goal { latency, p99_ns: Some(ns) }] if Figure::p99(latency).id() == shown.id() => {
+            Some(ns as f64 / 1e6)
+        }
+        _ => None,
+    };
+    let limit = limit_ms.map(|ms| (ms, format!("limit: {}", axis::duration(ms))));
     let (y, title) = match shown.unit() {
-        "ms" => (Axis::log(lines::ys(&lines), axis::duration), shown.name(all)),
+        "ms" => (Axis::log(lines::ys(&lines).chain(limit_ms), axis::duration), shown.name(all)),
         _ => (Axis::fitting(lines::ys(&lines), axis::short), shown.name_and_unit(all)),
     };
     let x = Axis::fitting(lines::xs(&lines), axis::short);
@@ -70,7 +78,7 @@ pub(super) fn by_rate(all: &[Series], shown: Figure) -> Option<Chart> {
         if x.is_log() { "requests a second offered, log scale" } else { "requests a second offered" };
     let rings =
         if all.iter().any(|series| !series.marks().is_empty()) { "; a ring is a marked run" } else { "" };
-    Plot { lines: &lines, x, x_title, y }.draw(
+    Plot { lines: &lines, x, x_title, y, limit }.draw(
         format!("rate-{}", shown.id()?),
         &format!("{title} against rate"),
         &format!("{}{rings}", direction(shown)),

@@ -29,6 +29,8 @@ pub(super) struct Plot<'a> {
     pub(super) x: Axis,
     pub(super) x_title: &'a str,
     pub(super) y: Axis,
+    /// A dashed rule across the plot, and its caption.
+    pub(super) limit: Option<(f64, String)>,
 }
 
 pub(super) fn xs(lines: &[Line]) -> impl Iterator<Item = f64> + Clone {
@@ -45,6 +47,7 @@ impl Plot<'_> {
     pub(super) fn draw(&self, id: String, title: &str, subtitle: &str) -> Option<Chart> {
         xs(self.lines).next()?;
         let mut svg = self.grid();
+        svg.extend(self.limit.iter().map(|(value, caption)| self.rule(*value, caption)));
         svg.extend(self.lines.iter().map(|line| self.band(line)));
         svg.extend(self.lines.iter().map(|line| self.line(line)));
         let is_listed =
@@ -73,6 +76,12 @@ impl Plot<'_> {
             labels += &text(LEFT - 8.0, y + 4.0, r#" text-anchor="end""#, label);
         }
         GRID.paint(&stroke(&rules, "")) + &SOFT.paint(&labels)
+    }
+
+    fn rule(&self, value: f64, caption: &str) -> String {
+        let (_, y) = self.place(0.0, value);
+        let rule = stroke(&format!("M{LEFT} {y}H{RIGHT}"), r#" stroke-dasharray="4 4""#);
+        SOFT.paint(&(rule + &text(LEFT + 6.0, if y < TOP + 20.0 { y + 15.0 } else { y - 6.0 }, "", caption)))
     }
 
     /// In steps from one point to the next, which take half the bytes of coordinates.

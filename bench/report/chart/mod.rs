@@ -9,6 +9,7 @@ mod lines;
 mod rows;
 mod time;
 
+pub(super) use self::axis::duration;
 use self::canvas::{Chart, Label};
 pub(super) use self::canvas::{key, style};
 use super::figures::Figure;
@@ -25,9 +26,9 @@ pub(super) struct Section {
 }
 
 pub(super) fn sections(all: &[Series]) -> Vec<Section> {
-    let mut sections = vec![by_percentile(all), over_time(all), throughput(all), cost(all), spread(all)];
+    let mut sections = vec![by_percentile(all), over_time(all), throughput_and_cost(all), spread(all)];
     if is_full_speed(all) {
-        sections[..4].rotate_left(2);
+        sections[..3].rotate_right(1);
     }
     sections.insert(0, against_rate(all));
     sections.retain(|section| !section.charts.is_empty());
@@ -94,32 +95,27 @@ fn over_time(all: &[Series]) -> Section {
     section(all, "Latency over time", notes, time::latency(all))
 }
 
-const ON_BARS: &str = "A bar is the median of the repeats, and its whisker their range.";
-
-fn throughput(all: &[Series]) -> Section {
+fn throughput_and_cost(all: &[Series]) -> Section {
+    let cpu = Figure::fullest_cpu(all);
+    let (title, counted) = match cpu.id() == Figure::CPU.id() {
+        true => ("Broker CPU per GB", "the time of the broker's threads"),
+        false => {
+            ("Broker's cores busy, per GB", "all that ran on the broker's cores, the kernel's work included")
+        }
+    };
     let charts = [
         rows::bars(all, Figure::THROUGHPUT, "throughput", "Written"),
+        rows::bars(all, cpu, "cpu", title),
         time::throughput(all),
+        time::memory(all).or_else(|| rows::bars(all, Figure::MEMORY, "memory", "Broker peak memory")),
         rows::bars(all, Figure::DRAIN, "drain", "Backlog drained"),
         time::backlog(all),
     ];
-    let note = "Millions of bytes of record values that were acknowledged.";
-    section(all, "Throughput", [note, ON_BARS], charts.into_iter().flatten().collect())
-}
-
-fn cost(all: &[Series]) -> Section {
-    let cpu = Figure::fullest_cpu(all);
-    let (title, note) = match cpu.id() == Figure::CPU.id() {
-        true => ("Broker CPU per GB", "CPU time of the broker's threads, for each GB written."),
-        false => (
-            "Broker's cores busy, per GB",
-            "All that ran on the broker's cores, kernel workers and interrupts included, for each GB written.",
-        ),
-    };
-    let memory =
-        time::memory(all).or_else(|| rows::bars(all, Figure::MEMORY, "memory", "Broker peak memory"));
-    let charts = [rows::bars(all, cpu, "cpu", title), memory];
-    section(all, "CPU and memory", [note, ON_BARS], charts.into_iter().flatten().collect())
+    let notes = [
+        &format!("Bytes are those of acknowledged record values, and CPU is {counted}."),
+        "Bars and lines are the median of the repeats, and whiskers and bands their range.",
+    ];
+    section(all, "Throughput and cost", notes, charts.into_iter().flatten().collect())
 }
 
 fn spread(all: &[Series]) -> Section {

@@ -74,8 +74,10 @@ pub(super) fn spread(all: &[Series], shown: Figure) -> Option<Chart> {
         _ => Axis::from_zero(values, axis::short),
     };
     let x = |value: f64| at(INSET + scale.share(value) * (WIDTH - 2.0 * INSET));
-    let value =
-        |spread: Spread| format!("{} to {} {}", figure(spread.low), figure(spread.high), shown.unit());
+    let value = |spread: Spread| match [spread.low, spread.high].map(figure) {
+        [low, high] if low == high => format!("{low} {}", shown.unit()),
+        [low, high] => format!("{low} to {high} {}", shown.unit()),
+    };
     let (mut svg, bottom) = stack(&rows, value, |row, spread, top| {
         let (index, y) = (row.label.index, top + BAR_HEIGHT / 2.0);
         let ticks: String =

@@ -7,15 +7,30 @@ use super::{shown_label, subtitle};
 use crate::report::figure;
 use crate::report::figures::{Spread, latency_name};
 use crate::report::input::Run;
-use crate::report::latency::Kind;
+use crate::report::latency::{Kind, Moment};
 use crate::report::result::{RunResult, Second};
 use crate::report::series::Series;
 
 const MAX_POINTS: f64 = 150.0;
 const MARKERS_PER_LINE: usize = 4;
 
-/// A value, and the start and length of the interval that it is for.
-type Sample = (f64, f64, f64);
+/// The value of one interval.
+#[derive(Clone, Copy)]
+struct Sample {
+    value: f64,
+    start_seconds: f64,
+    length_seconds: f64,
+}
+
+impl Sample {
+    fn new(value: f64, moment: &Moment) -> Self {
+        Self { value, start_seconds: moment.start_seconds, length_seconds: moment.length_seconds }
+    }
+
+    fn middle_seconds(&self) -> f64 {
+        self.start_seconds + self.length_seconds / 2.0
+    }
+}
 
 /// Which of the values that share a point is drawn.
 #[derive(Clone, Copy)]
@@ -33,15 +48,17 @@ struct Timeline {
 
 impl Timeline {
     fn new(all: &[Series], keep: Keep, samples: impl Fn(&Run) -> Vec<Sample>) -> Self {
-        let by_series: Vec<Vec<_>> =
+        let mut by_series: Vec<Vec<_>> =
             all.iter().map(|one| one.shown().runs.iter().map(&samples).collect()).collect();
-        let end_seconds =
-            by_series.iter().flatten().flatten().map(|(_, start, length)| start + length).fold(0.0, f64::max);
-        // To the millisecond, as a log's own intervals are only about as long as each other.
-        let usual =
-            by_series.iter().flatten().filter_map(|run| Spread::of(run.iter().map(|sample| sample.2)));
-        let interval = usual.map(|lengths| lengths.median).fold(0.001, f64::max);
+        let lengths = |run: &Vec<Sample>| Spread::of(run.iter().map(|sample| sample.length_seconds));
+        let interval =
+            by_series.iter().flatten().filter_map(lengths).map(|one| one.median).fold(0.001, f64::max);
+        // A log's intervals are only about as long as they were meant to be.
         let interval = if interval > 0.9 { interval.round() } else { interval };
+        by_series.iter_mut().flatten().for_each(|run| fold_remainder(run, interval));
+        let ends =
+            by_series.iter().flatten().flatten().map(|sample| sample.start_seconds + sample.length_seconds);
+        let end_seconds = ends.fold(0.0, f64::max);
         let slot = interval * (end_seconds / interval / (MAX_POINTS + 1.0)).ceil().max(1.0);
         let lines = by_series.iter().enumerate().map(|(index, runs)| Line {
             label: shown_label(index, all),
@@ -57,8 +74,18 @@ impl Timeline {
 
     fn draw(&self, all: &[Series], id: &str, title: &str, y: Axis) -> Option<Chart> {
         let x = Axis::time([self.end_seconds].into_iter());
-        let plot = Plot { lines: &self.lines, x, x_title: "time into the run", y };
+        let plot = Plot { lines: &self.lines, x, x_title: "time into the run", y, limit: None };
         plot.draw(format!("time-{id}"), title, &subtitle(all, &self.resolution))
+    }
+}
+
+/// A run often ends with a sliver of an interval, whose few samples would make a point of their own.
+fn fold_remainder(run: &mut [Sample], interval: f64) {
+    if let [.., before, last] = run
+        && last.length_seconds < interval.min(before.length_seconds) / 2.0
+        && last.start_seconds - before.start_seconds < interval * 1.5
+    {
+        *last = Sample { value: last.value, ..*before };
     }
 }
 
@@ -67,13 +94,13 @@ fn points(runs: &[Vec<Sample>], slot: f64, keep: Keep, phase: f64) -> Vec<Option
     let mut slots: Vec<Vec<Vec<Sample>>> = Vec::new();
     for (run, samples) in runs.iter().enumerate() {
         for &sample in samples {
-            let index = ((sample.1 + sample.2.min(slot) / 2.0) / slot).min(MAX_POINTS + 1.0) as usize;
+            let index = (sample.middle_seconds() / slot).min(MAX_POINTS + 1.0) as usize;
             slots.resize(slots.len().max(index + 1), vec![Vec::new(); runs.len()]);
             slots[index][run].push(sample);
         }
     }
     let reduce = |samples: &Vec<Sample>| {
-        let values = samples.iter().map(|sample| sample.0);
+        let values = samples.iter().map(|sample| sample.value);
         match keep {
             Keep::Highest => values.reduce(f64::max),
             Keep::Mean => values.reduce(|a, b| a + b).map(|sum| sum / samples.len() as f64),
@@ -83,7 +110,7 @@ fn points(runs: &[Vec<Sample>], slot: f64, keep: Keep, phase: f64) -> Vec<Option
     let is_empty = |index: usize| slots.get(index).is_none_or(|runs| runs.iter().all(Vec::is_empty));
     let point = |(index, runs): (usize, &Vec<Vec<Sample>>)| {
         let Spread { low, median, high } = Spread::of(runs.iter().filter_map(reduce))?;
-        let x = Spread::of(runs.iter().flatten().map(|(_, start, length)| start + length / 2.0))?.median;
+        let x = Spread::of(runs.iter().flatten().map(Sample::middle_seconds))?.median;
         let is_alone = is_empty(index.wrapping_sub(1)) && is_empty(index + 1);
         let has_marker = is_alone || index % stride == (phase * stride as f64) as usize;
         Some(Point {
@@ -102,7 +129,7 @@ pub(super) fn latency(all: &[Series]) -> Vec<Chart> {
     let both = Kind::BOTH.map(|kind| {
         Timeline::new(all, Keep::Highest, |run| {
             let moments = run.latency(kind).into_iter().flat_map(|latency| &latency.moments);
-            moments.filter_map(|one| Some((one.p99_ms?, one.start_seconds, one.length_seconds))).collect()
+            moments.filter_map(|one| Some(Sample::new(one.p99_ms?, one))).collect()
         })
     });
     let charts = Kind::BOTH.into_iter().zip(&both).filter_map(|(kind, timeline)| {
@@ -120,7 +147,7 @@ fn by_second(all: &[Series], keep: Keep, value: fn(&RunResult, &Second, f64) -> 
         let whole =
             result.seconds.iter().zip(&ack.moments).filter(|(_, moment)| moment.length_seconds >= 0.5);
         let samples = whole.filter_map(|(second, moment)| {
-            Some((value(result, second, moment.length_seconds)?, moment.start_seconds, moment.length_seconds))
+            Some(Sample::new(value(result, second, moment.length_seconds)?, moment))
         });
         samples.collect()
     })
