@@ -1,17 +1,20 @@
 //! `corelog-bench`: a load generator for any broker that speaks the Kafka protocol.
 //!
 //! `run` reads `settings`, makes a topic through `cluster`, drives it in `load` with the messages of `wire`,
-//! and hands the measurements to `report`, which also holds `compare`. See docs/load-generator.md.
+//! and hands the measurements to `report`, which also holds `compare`. `sweep` makes a run at each of
+//! several rates, and `merge` adds up runs of several machines. See docs/load-generator.md.
 
 mod cluster;
 mod disk;
 mod host;
 mod interrupt;
 mod load;
+mod merge;
 mod own_broker;
 mod report;
 mod run;
 mod settings;
+mod sweep;
 mod target;
 mod wire;
 
@@ -26,6 +29,13 @@ enum Command {
     /// Put a broker under load, check every record, and record latency histograms
     #[command(after_help = run::EXIT_STATUS_HELP)]
     Run(Box<run::Args>),
+    /// Run at rising rates, and find the highest that holds a p99
+    #[command(after_help = sweep::EXIT_STATUS_HELP)]
+    Sweep(Box<sweep::Args>),
+    /// Add up the runs of several machines that loaded one cluster together
+    Merge(merge::Args),
+    /// Print the settings that a workload and flags come to, and run nothing
+    Check(Box<settings::Flags>),
     /// List the built-in workloads, or print one's file
     Workloads(settings::built_in::Args),
     /// Show runs side by side, as tables, charts and a page, and fail on a regression
@@ -36,6 +46,9 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
+        Command::Sweep(args) => sweep::sweep(&args),
+        Command::Merge(args) => merge::merge(&args).map(|()| ExitCode::SUCCESS),
+        Command::Check(flags) => flags.print().map(|()| ExitCode::SUCCESS),
         Command::Workloads(args) => settings::built_in::list(&args).map(|()| ExitCode::SUCCESS),
         Command::Compare(args) => report::compare::compare(&args),
     };

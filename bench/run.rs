@@ -10,13 +10,13 @@ use crate::load::ledger::Integrity;
 use crate::report::result::RunResult;
 use crate::report::{self, table};
 use crate::target::{self, Target};
-use crate::{interrupt, settings};
+use crate::{interrupt, settings, sweep};
 
 pub(crate) const EXIT_STATUS_HELP: &str = "\
     Exit status: 0 if every record was acknowledged and read once, in order; \
     1 if the run failed or the broker refused a batch; 2 for a bad flag or workload file; \
     3 for a lost, duplicated, reordered or corrupt record; 130 after Ctrl-C.";
-const INTEGRITY_STATUS: u8 = 3;
+pub(crate) const INTEGRITY_STATUS: u8 = 3;
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -43,16 +43,19 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let settings = args.workload.settings()?;
+    let mut settings = args.workload.settings()?;
     interrupt::watch()?;
     let target = Target::open(&args.target)?;
     let (out, label) = args.out_and_label();
+    if settings.finds_rate {
+        settings.rate = Some(sweep::highest_rate(&target, &settings, &out.join("search"), &label)?);
+    }
     let result = target.measure(&settings, &out, &label)?;
     report::print(&format!("{}\nResults are in {out:?}.\n", table::of_run(&result)))?;
     Ok(exit_status(&result))
 }
 
-pub(crate) fn exit_status(result: &RunResult) -> ExitCode {
+fn exit_status(result: &RunResult) -> ExitCode {
     if result.errors.integrity != Integrity::default() {
         INTEGRITY_STATUS.into()
     } else if result.errors.failure.is_some() || !result.errors.refused_batches.is_empty() {

@@ -90,7 +90,8 @@ impl<'a> Target<'a> {
             overrides: self.own_broker.is_some().then(|| self.flags.own_broker.overrides()),
         };
         let result = RunResult::new(label.into(), settings.clone(), broker, &measurement, &self.meter)?;
-        if let Err(error) = files::write(out, &result, &measurement) {
+        let tally = &measurement.tally;
+        if let Err(error) = files::write(out, &result, [&tally.ack, &tally.e2e, &tally.lag, &tally.service]) {
             report::print(&table::of_run(&result))?;
             return Err(error.context("the figures above could not be saved"));
         }

@@ -14,8 +14,16 @@ mod fake_broker;
 mod fake_partition;
 #[path = "generator/groups.rs"]
 mod groups;
+#[path = "generator/merge.rs"]
+mod merge;
 #[path = "generator/shapes.rs"]
 mod shapes;
+#[path = "generator/sweep.rs"]
+mod sweep;
+#[path = "generator/workdir.rs"]
+mod workdir;
+#[path = "generator/workload_files.rs"]
+mod workload_files;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

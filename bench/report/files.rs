@@ -12,9 +12,9 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 use serde::de::DeserializeOwned;
 
+use super::openmessaging;
 use super::result::{FORMAT, RunResult};
 use super::{hlog, plain};
-use crate::load::Measurement;
 use crate::load::series::Series;
 
 pub(super) const RESULT: &str = "result.json";
@@ -31,23 +31,27 @@ pub(crate) fn prepare(directory: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn write(directory: &Path, result: &RunResult, measured: &Measurement) -> Result<()> {
-    let tally = &measured.tally;
+pub(crate) fn write(
+    directory: &Path,
+    result: &RunResult,
+    [ack, e2e, lag, service]: [&Series; 4],
+) -> Result<()> {
     let files = [
-        ("ack.hlog", interval_log(&tally.ack, result.started_unix_ms)?),
-        ("e2e.hlog", interval_log(&tally.e2e, result.started_unix_ms)?),
-        ("lag.hlog", interval_log(&tally.lag, result.started_unix_ms)?),
-        ("service.hlog", interval_log(&tally.service, result.started_unix_ms)?),
-        ("ack.hgrm", distribution(&tally.ack.total()?)?),
-        ("e2e.hgrm", distribution(&tally.e2e.total()?)?),
-        ("lag.hgrm", distribution(&tally.lag.total()?)?),
-        ("service.hgrm", distribution(&tally.service.total()?)?),
+        ("ack.hlog", interval_log(ack, result.started_unix_ms)?),
+        ("e2e.hlog", interval_log(e2e, result.started_unix_ms)?),
+        ("lag.hlog", interval_log(lag, result.started_unix_ms)?),
+        ("service.hlog", interval_log(service, result.started_unix_ms)?),
+        ("ack.hgrm", distribution(&ack.total()?)?),
+        ("e2e.hgrm", distribution(&e2e.total()?)?),
+        ("lag.hgrm", distribution(&lag.total()?)?),
+        ("service.hgrm", distribution(&service.total()?)?),
+        ("openmessaging.json", openmessaging::render(result, ack, e2e, lag)?),
         (RESULT, (serde_json::to_string_pretty(result)? + "\n").into_bytes()),
     ];
     files.iter().try_for_each(|(name, contents)| save(&directory.join(name), contents))
 }
 
-pub(super) fn save(path: &Path, contents: &[u8]) -> Result<()> {
+pub(crate) fn save(path: &Path, contents: &[u8]) -> Result<()> {
     fs::write(path, contents).with_context(|| format!("cannot write {path:?}"))
 }
 

@@ -28,6 +28,8 @@ pub(crate) enum Mark {
     Expired,
     Unchecked,
     Retried,
+    /// Of a merged run.
+    Staggered,
 }
 
 impl Mark {
@@ -44,6 +46,7 @@ impl Mark {
             Self::Expired => "expired unread",
             Self::Unchecked => "unchecked",
             Self::Retried => "retried",
+            Self::Staggered => "staggered",
         }
     }
 }
@@ -112,6 +115,11 @@ pub(super) fn explain(mark: Mark, result: &RunResult) -> String {
              give the topic a longer retention, or lower the load"
         ),
         Mark::Unchecked => "with no consumer, nothing was read back, so a lost record would not show".into(),
+        Mark::Staggered => {
+            "the merged runs were not all measuring throughout, so part of the window had less load: \
+            give them one --start-at and one --duration"
+                .into()
+        }
         Mark::Retried => format!(
             "{} leader changes; {} connections failed, with {} batches in flight; \
              errors of batches: {}; of fetched partitions: {}",

@@ -16,6 +16,7 @@ pub(crate) mod hlog;
 mod input;
 mod latency;
 mod marks;
+mod openmessaging;
 mod page;
 pub(crate) mod result;
 mod series;

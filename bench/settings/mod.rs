@@ -1,10 +1,13 @@
 //! From a workload and the flags that change it to the checked `Settings` that a run follows.
 //!
 //! `options` defines each key once, for flags and files alike. `workload` finds a workload among the
-//! `built_in` ones or in a file, which `yaml` reads.
+//! `built_in` ones or in a file, which `yaml` reads and `openmessaging` may have to translate.
 
 pub(crate) mod built_in;
+mod openmessaging;
 mod options;
+#[cfg(test)]
+mod tests;
 mod values;
 mod workload;
 mod yaml;
@@ -16,7 +19,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::options::{Given, Options};
-pub(crate) use self::values::{Acks, Compression, Keys};
+pub(crate) use self::values::{Acks, Compression, Keys, duration};
 use self::workload::Workload;
 
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
@@ -32,12 +35,14 @@ const MAX_READERS: u32 = 1024;
 pub(crate) const MAX_RATE: u32 = 10_000_000;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Workload (a flag overrides the workload, which overrides the default)")]
 pub(crate) struct Flags {
     /// A name that `corelog-bench workloads` lists, or a YAML file: ours or the OpenMessaging Benchmark's
     #[arg(default_value = "latency", value_parser = Workload::find)]
     workload: Workload,
-    #[command(flatten)]
+    #[command(
+        flatten,
+        next_help_heading = "Keys (a flag overrides the workload, which overrides the default)"
+    )]
     given: Given,
 }
 
@@ -50,6 +55,15 @@ impl Flags {
         settings.check()?;
         Ok(settings)
     }
+
+    pub(crate) fn print(&self) -> Result<()> {
+        let settings = self.settings()?;
+        let mut json = serde_json::to_value(&settings)?;
+        if settings.finds_rate {
+            json["rate"] = "highest".into();
+        }
+        crate::report::print(&format!("{json:#}\n"))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,6 +75,9 @@ pub(crate) struct Settings {
     pub(crate) max_bytes: Option<u64>,
     /// Requests a second, or `None` for a closed loop.
     pub(crate) rate: Option<u32>,
+    /// Whether a search has yet to set `rate`.
+    #[serde(skip)]
+    pub(crate) finds_rate: bool,
     pub(crate) threads: u32,
     /// Over all topics.
     pub(crate) producers: u32,
@@ -125,6 +142,10 @@ impl Settings {
         ensure!(
             self.backlog_bytes.zip(self.max_bytes).is_none_or(|(backlog, most)| backlog < most),
             "--backlog leaves nothing of --max-bytes for the load: lower the first, or raise the second"
+        );
+        ensure!(
+            !self.finds_rate || (self.backlog_bytes.is_none() && self.start_at_unix_ms.is_none()),
+            "the highest rate cannot be searched for with --backlog or --start-at: give a --rate"
         );
         self.check_sizes()
     }

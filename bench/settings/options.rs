@@ -11,12 +11,14 @@ use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
 
-use super::values::{boolean, duration, fraction, key_value, size, unix_ms};
+use super::values::{Rate, boolean, duration, fraction, key_value, size, unix_ms};
 use super::{
     Acks, Compression, Keys, MAX_IDEMPOTENT_IN_FLIGHT, MAX_PARTITIONS, MAX_RATE, MAX_READERS, Settings,
 };
 use crate::wire::batch::STAMP_BYTES;
 
+/// How far rounding to whole requests a second may move a rate of records.
+const RATE_ROUNDING: f64 = 0.01;
 const MIN_ISR: &str = "min.insync.replicas";
 
 #[derive(Args)]
@@ -30,9 +32,13 @@ pub(super) struct Options {
     /// End the run once it has sent this much, such as 20GB. The warm-up takes a quarter at most
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_bytes: Option<u64>,
-    /// Requests a second over all producers; 0 sends as fast as the broker answers
-    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=i64::from(MAX_RATE)))]
-    rate: u32,
+    /// Requests a second over all producers; 0 sends as fast as the broker answers; `highest` first searches
+    /// for the highest rate that is kept up
+    #[arg(long, default_value = "0")]
+    rate: Rate,
+    /// The rate in records a second, instead of --rate
+    #[arg(long, value_name = "RATE", overrides_with = "rate", value_parser = value_parser!(u32).range(1..))]
+    record_rate: Option<u32>,
     /// Threads of the generator
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=256))]
     threads: u32,
@@ -170,6 +176,24 @@ impl Options {
         Ok(Self::from_arg_matches(&Self::command().try_get_matches_from(flags)?)?)
     }
 
+    fn requests_per_second(&self) -> Result<Option<u32>> {
+        let Some(records) = self.record_rate.map(f64::from) else {
+            return Ok(if let Rate::Fixed(rate @ 1..) = self.rate { Some(rate) } else { None });
+        };
+        let per_request = f64::from(self.records_per_batch) * f64::from(self.batches_per_request);
+        let rate = (records / per_request).round();
+        ensure!(
+            (rate * per_request - records).abs() <= records * RATE_ROUNDING,
+            "{records} records a second is not a whole number of requests of {per_request}: \
+             change --record-rate or --records-per-batch"
+        );
+        ensure!(
+            rate <= f64::from(MAX_RATE),
+            "{records} records a second is over {MAX_RATE} requests: raise --records-per-batch"
+        );
+        Ok(Some(rate as u32))
+    }
+
     pub(super) fn into_settings(self, workload: &str) -> Result<Settings> {
         let can_be_idempotent = matches!(self.acks, Acks::All) && self.in_flight <= MAX_IDEMPOTENT_IN_FLIGHT;
         ensure!(
@@ -185,12 +209,14 @@ impl Options {
             "both --min-isr and --topic-config set {MIN_ISR}: use --min-isr alone"
         );
         let min_isr = self.min_isr.map(|min_isr| (MIN_ISR.into(), min_isr.to_string()));
+        let rate = self.requests_per_second()?;
         Ok(Settings {
             workload: workload.into(),
             duration_ms: self.duration.as_millis() as u64,
             warmup_ms: self.warmup.as_millis() as u64,
             max_bytes: self.max_bytes,
-            rate: Some(self.rate).filter(|&rate| rate > 0),
+            rate,
+            finds_rate: self.rate == Rate::Highest && self.record_rate.is_none(),
             threads: self.threads,
             producers: self.producers,
             topics: self.topics,

@@ -7,6 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_RATE;
+
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 const MAX_KEYS: u32 = 10_000_000;
 const MAX_ZIPF_EXPONENT: f64 = 10.0;
@@ -19,6 +21,25 @@ pub(crate) enum Acks {
     #[value(alias = "-1")]
     #[serde(rename = "all")]
     All = -1,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rate {
+    /// Requests a second, or 0 for a closed loop.
+    Fixed(u32),
+    Highest,
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fixed = text.parse().ok().filter(|&rate| rate <= MAX_RATE).map(Self::Fixed);
+        let rate = fixed.or(text.eq_ignore_ascii_case("highest").then_some(Self::Highest));
+        rate.ok_or_else(|| {
+            format!("expected a whole number from 0 to {MAX_RATE}, in digits only, or `highest`")
+        })
+    }
 }
 
 /// Numbered as in a batch's attributes.

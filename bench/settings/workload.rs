@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use super::built_in;
 use super::options::{Given, Options};
 use super::yaml::{self, Entry, Problem};
+use super::{built_in, openmessaging};
 
 const FORMAT: &str = "1";
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -33,13 +33,22 @@ impl Workload {
     fn parse(default_name: &str, source: &str) -> Result<Self, Problem> {
         let entries = yaml::entries(source)?;
         let mut workload = Self { name: default_name.into(), ..Self::default() };
+        let keys = Options::keys();
+        openmessaging::refuse_driver_file(&entries)?;
+        if openmessaging::is_its_format(&entries, &keys) {
+            return openmessaging::translate(&entries, &mut workload).map(|()| workload);
+        }
         // A later format's new keys should not be called typos.
         if let Some(entry) = entries.iter().find(|entry| &*entry.key == "format") {
             entry.parse(|text| {
                 (text == FORMAT).then_some(()).ok_or(format!("this corelog-bench reads {FORMAT}"))
             })?;
         }
-        let keys = Options::keys();
+        if let Some(second) =
+            entries.iter().filter(|entry| ["rate", "record-rate"].contains(&&*entry.key)).nth(1)
+        {
+            return Err(second.problem("rate and record-rate both set the rate: remove one of them".into()));
+        }
         entries.iter().try_for_each(|entry| workload.take(entry, &keys))?;
         Ok(workload)
     }
@@ -84,6 +93,7 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
     let text = String::from_utf8_lossy(bytes);
     match text.lines().position(|line| line.contains(['\0', char::REPLACEMENT_CHARACTER])) {
         Some(index) => Err(index + 1),
-        None => Ok(text.trim_start_matches('\u{feff}').into()),
+        // Text that is pasted from a page has no-break spaces.
+        None => Ok(text.trim_start_matches('\u{feff}').replace('\u{a0}', " ")),
     }
 }

@@ -12,10 +12,10 @@ rate: 2500  # requests a second: 20 MB/s
 warmup: 5s
 duration: 60s
 
-# Each partition grows by 1.3 MB a second, so it has a segment to spare after about 33 s.
+# Each partition closes a segment about every second, so deletion begins halfway through the window.
 topic-config:
-  segment.bytes: 8388608
-  retention.bytes: 33554432
+  segment.bytes: 1048576
+  retention.ms: 35000
 
 note: >
   Brokers look for records to delete every 5 minutes unless log.retention.check.interval.ms is lowered.

@@ -1,5 +1,5 @@
 # Whether latency or memory creeps up. Compare the last minute with the second.
-# The rate is fixed, so that both minutes carry the same load. It writes 40 GB, of which about 4 are kept.
+# The rate is fixed, so that both minutes carry the same load. It writes 40 GB, of which about 3 are kept.
 format: 1
 description: keyed's requests, 1,000 a second, for 20 minutes under retention
 
@@ -14,7 +14,7 @@ duration: 20m
 
 topic-config:
   segment.bytes: 1048576
-  retention.bytes: 3145728
+  retention.ms: 60000
 
 note: >
   Brokers look for records to delete every 5 minutes unless log.retention.check.interval.ms is lowered.
