@@ -1,5 +1,6 @@
 """Kafka and corelog as processes. Leaving `running` ends the process and deletes its data."""
 
+import functools
 import os
 import re
 import shutil
@@ -19,6 +20,8 @@ from .machine import pinned, wait_until
 KAFKA = ROOT / "tests/kafka/kafka"
 KAFKA_HEAP = "-Xms2G -Xmx2G -XX:+AlwaysPreTouch"
 SHARD_MEMORY_BYTES = 1 << 30
+# Of the generator's topics, and of the suite's own.
+TOPIC_PREFIX = "corelog-bench-"
 # A run's files must go before the next run, not during it.
 PROMPT_DELETION = ("log.segment.delete.delay.ms=250", "log.initial.task.delay.ms=1000")
 
@@ -34,6 +37,9 @@ class Broker(ABC):
 
     @abstractmethod
     def command(self) -> list[str]: ...
+
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
 
     def launch(self) -> None:
         self.started_at = time.monotonic()
@@ -57,10 +63,12 @@ class Broker(ABC):
             self.process.kill()
             self.process.wait()
 
-    def log_end(self) -> str:
+    def log(self) -> list[str]:
         output = self.directory / "output"
-        lines = output.read_text(errors="replace").splitlines()[-10:] if output.exists() else []
-        return "\n".join([f"The log of {self.directory.name} ends:", *lines])
+        return output.read_text(errors="replace").splitlines() if output.exists() else []
+
+    def log_end(self) -> str:
+        return "\n".join([f"The log of {self.directory.name} ends:", *self.log()[-10:]])
 
     @contextmanager
     def running(self) -> Iterator[Self]:
@@ -78,16 +86,31 @@ class Broker(ABC):
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
-    def peak_resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+    def proc_field(self, file: str, name: str) -> int:
+        self.is_alive()
+        return int(Path(f"/proc/{self.process.pid}/{file}").read_text().split(f"\n{name}:")[1].split()[0])
+
+    def memory_figures(self) -> dict[str, float]:
+        return {"peak_resident_megabytes": self.proc_field("status", "VmHWM") * 1024 / 1e6}
+
+    def disk_read_bytes(self) -> int:
+        return self.proc_field("io", "read_bytes")
 
     def cpu_seconds(self) -> float:
-        columns = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(columns[11]) + int(columns[12])) / os.sysconf("SC_CLK_TCK")
+        """From the clock that clock_getcpuclockid(3) names, since /proc has only hundredths of a second."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
+    def data_files(self) -> Iterator[Path]:
+        """Any of them may be gone by the time that it is opened."""
+        for parent, _, names in os.walk(self.directory / "data"):
+            yield from (Path(parent, name) for name in names)
 
 
 class Corelog(Broker):
     """One shard for each of its CPUs."""
+
+    # For each shard.
+    memory_bytes = SHARD_MEMORY_BYTES
 
     def __init__(self, data: Path, port: int, cpus: frozenset[int], program: Path, durability: str) -> None:
         super().__init__(data / "corelog", port, cpus)
@@ -99,11 +122,21 @@ class Corelog(Broker):
             f"log.dirs={self.directory}/data",
             f"shards={len(self.cpus)}",
             "shard.port.stride=1",
-            f"memory={SHARD_MEMORY_BYTES * len(self.cpus)}",
+            f"memory={self.memory_bytes * len(self.cpus)}",
             f"durability={self.durability}",
             *self.overrides,
         ]
         return [str(self.program), "serve", *(word for pair in settings for word in ("--override", pair))]
+
+    def memory_figures(self) -> dict[str, float]:
+        figures = super().memory_figures()
+        share = figures["peak_resident_megabytes"] * 1e6 / (self.memory_bytes * len(self.cpus))
+        return figures | {"share_of_memory": share}
+
+    def stop(self) -> None:
+        self.process.terminate()
+        if self.process.wait() != 0:
+            raise SuiteError(f"the broker stopped with status {self.process.returncode}")
 
 
 class Kafka(Broker):
@@ -130,15 +163,27 @@ class Kafka(Broker):
         wait_until("the JVM", lambda: self.is_alive() and name.read_text() == "java\n")
         self.started_at = time.monotonic()
 
+    def await_deletion(self) -> None:
+        wait_until(
+            "Kafka to delete the run's files",
+            lambda: self.is_alive() and not any(self.directory.glob(f"data/{TOPIC_PREFIX}*")),
+        )
+
 
 class WarmKafka(Kafka):
-    """One JVM for all the rounds. It is frozen between its runs, so it takes nothing from corelog's."""
+    """One JVM for all the parts. It is frozen between its runs, so it takes nothing from corelog's."""
+
+    # corelog gets these too. Without them, either would be timed asleep.
+    SHARED_OVERRIDES = ("group.initial.rebalance.delay.ms=0", "log.retention.check.interval.ms=1000")
 
     def command(self) -> list[str]:
         return [
             *super().command(),
             # A frozen broker must not be fenced.
             "broker.session.timeout.ms=86400000",
+            # By default it waits a second between assignments, which would be most of a group's settling.
+            "group.consumer.assignment.interval.ms=0",
+            *self.SHARED_OVERRIDES,
             *PROMPT_DELETION,
         ]
 
@@ -149,11 +194,11 @@ class WarmKafka(Kafka):
     @contextmanager
     def awake(self) -> Iterator[Self]:
         self.process.send_signal(signal.SIGCONT)
-        yield self
-        wait_until(
-            "Kafka to delete the run's files",
-            lambda: self.is_alive() and not any(self.directory.glob("data/corelog-bench-*")),
-        )
+        try:
+            yield self
+            self.await_deletion()
+        except SuiteError as error:
+            raise SuiteError(f"{error}\n{self.log_end()}") from None
         self.process.send_signal(signal.SIGSTOP)
 
 
@@ -185,6 +230,7 @@ def newest_jdk() -> Path:
     return max(usable, key=lambda home: [int(part) for part in re.findall(r"\d+", jdk_version(home))])
 
 
+@functools.cache
 def install_kafka() -> str:
     """Fetches the jars if need be, and says which Kafka they are."""
     jars = Path(subprocess.check_output([KAFKA, "classpath"], text=True).strip()).parent

@@ -1,26 +1,27 @@
-"""Three nodes of Kafka or of corelog, each both broker and controller, and taking turns at measuring them."""
+"""Three nodes of Kafka or of corelog, each both broker and controller."""
 
 import os
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Self
 
 from . import SuiteError, protocol
 from .brokers import PROMPT_DELETION, Broker, Corelog, Kafka, check_port_is_free
-from .machine import pinned, settle, time_limit, wait_until
-from .rig import Rig
-from .rounds import Run
+from .machine import wait_until
+from .rig import CORELOG_CLUSTER_PORT, KAFKA_CLUSTER_PORT, Rig, milliseconds
 
 NODES = 3
-REPLICATED = {"replication_factor": NODES, "min_isr": 2}
+KEPT_CLUSTER = "kafka cluster"
+WARMING_WORKLOADS = ("replicated-bulk", "replicated-latency")
+METHOD = (
+    "Three nodes, each broker and controller, share the two cores with the generator; corelog has two shards "
+    "on each. The replication factor is 3 and min ISR 2, and producers are idempotent."
+)
 # Longer than Kafka takes to notice that its timers ran out while it was frozen.
 THAW_SECONDS = 3
-# A workload, a broker and a round.
-Turn = tuple[str, str, int]
 
 
 class Cluster:
@@ -29,7 +30,7 @@ class Cluster:
     ) -> None:
         """Node ids count from 1. A node's ports run from its own to its controller's."""
         self.nodes, self.controller_offset = nodes, controller_offset
-        self.is_frozen = False
+        self.frozen_at: float | None = None
         self.victim: Broker | None = None
         controllers = [f"127.0.0.1:{node.port + controller_offset}" for node in nodes]
         voters = ",".join(f"{index + 1}@{address}" for index, address in enumerate(controllers))
@@ -45,12 +46,12 @@ class Cluster:
 
     @staticmethod
     def of_kafka(rig: Rig) -> "Cluster":
-        ports = [rig.options.port + 4 + 2 * index for index in range(NODES)]
+        ports = [rig.options.port + KAFKA_CLUSTER_PORT + 2 * index for index in range(NODES)]
         return Cluster([Kafka(rig.scratch, port, rig.cores.broker) for port in ports], 1, PROMPT_DELETION)
 
     @staticmethod
     def of_corelog(rig: Rig) -> "Cluster":
-        ports = [rig.options.port + 10 + 3 * index for index in range(NODES)]
+        ports = [rig.options.port + CORELOG_CLUSTER_PORT + 3 * index for index in range(NODES)]
         program = rig.binaries / "corelog"
         return Cluster([Corelog(rig.scratch, port, rig.cores.broker, program, "sync") for port in ports], 2)
 
@@ -65,12 +66,21 @@ class Cluster:
                 directories.callback(shutil.rmtree, node.directory)
                 processes.callback(node.kill)
                 node.launch()
-            yield self
+            with self.showing_logs():
+                yield self
+
+    @contextmanager
+    def showing_logs(self) -> Iterator[None]:
+        try:
+            yield
+        except SuiteError as error:
+            raise SuiteError("\n".join([str(error), *(node.log_end() for node in self.nodes)])) from None
 
     def make_ready(self) -> None:
         """Thaws it, starts the last victim again, and waits until each node knows of the others."""
-        thawed_at = time.monotonic() + (THAW_SECONDS if self.is_frozen else 0)
-        self.set_frozen(False)
+        now = time.monotonic()
+        thawed_at = now + min(THAW_SECONDS, now - (self.frozen_at or now))
+        self.signal_all(signal.SIGCONT)
         if self.victim:
             self.victim.kill()
             self.victim.launch()
@@ -84,70 +94,51 @@ class Cluster:
         alive = all(node.is_alive() for node in self.nodes)
         return alive and all(protocol.count_nodes(node.port) == listed for node in self.nodes)
 
-    def set_frozen(self, is_frozen: bool) -> None:
-        self.is_frozen = is_frozen
+    def freeze(self) -> None:
+        self.frozen_at = time.monotonic()
+        self.signal_all(signal.SIGSTOP)
+
+    def signal_all(self, number: signal.Signals) -> None:
         for node in self.nodes:
-            node.process.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
+            node.process.send_signal(number)
 
     def signal_quorum_leader(self, number: signal.Signals) -> None:
         self.victim = self.nodes[protocol.quorum_leader(self.nodes[0].port) - 1]
         os.kill(self.victim.process.pid, number)
 
     def await_deletion(self) -> None:
-        wait_until(
-            "Kafka to delete the run's files",
-            lambda: not any(any(node.directory.glob("data/corelog-bench-*")) for node in self.nodes),
-        )
+        for node in self.nodes:
+            if isinstance(node, Kafka) and node is not self.victim:
+                node.await_deletion()
 
 
-def turns(rig: Rig, workloads: Sequence[str]) -> list[Turn]:
-    """The order of the brokers reverses each round."""
-    names = [name for name in rig.options.brokers if name in ("kafka", "corelog")]
-    return [
-        (workload, name, round_number)
-        for round_number in range(1, rig.options.rounds + 1)
-        for name in names[:: 1 if round_number % 2 else -1]
-        for workload in workloads
-    ]
+@contextmanager
+def serving_cluster(rig: Rig, name: str) -> Iterator[Cluster]:
+    """A new cluster of corelog, or the warmed one of Kafka, which is frozen between its runs."""
+    if name == "corelog":
+        with Cluster.of_corelog(rig).running() as cluster:
+            cluster.make_ready()
+            yield cluster
+        return
+    kafka = rig.kept.get(KEPT_CLUSTER, lambda: warmed_kafka(rig))
+    try:
+        with kafka.showing_logs():
+            kafka.make_ready()
+            yield kafka
+        kafka.freeze()
+    except BaseException:
+        rig.kept.end(KEPT_CLUSTER)
+        raise
 
 
-def take_turns(
-    rig: Rig,
-    wanted: list[Turn],
-    warm: Callable[[Rig, Cluster], None],
-    measure: Callable[[Rig, Cluster, Turn], Run],
-) -> list[Run]:
-    """Measures with everything on both cores. One Kafka cluster serves all its turns, and is frozen during
-    corelog's. A run that fails is recorded as such, and the turns that would fail as it did are left out."""
-    rig = replace(rig, cores=rig.cores.shared())
-    runs: list[Run] = []
-    kafka: Cluster | None = None
-    with pinned(rig.cores.generator), ExitStack() as kafka_life:
-        while wanted:
-            turn, *wanted = wanted
-            workload, name, round_number = turn
-            if kafka and name != "kafka":
-                kafka.set_frozen(True)
-            settle(rig.scratch)
-            cluster = (kafka or Cluster.of_kafka(rig)) if name == "kafka" else Cluster.of_corelog(rig)
-            with ExitStack() as corelog_life:
-                try:
-                    with time_limit(rig.options.time_limit):
-                        if cluster is not kafka:
-                            (kafka_life if name == "kafka" else corelog_life).enter_context(cluster.running())
-                        cluster.make_ready()
-                        if name == "kafka" and not kafka:
-                            kafka = cluster
-                            warm(rig, kafka)
-                        runs.append(measure(rig, cluster, turn))
-                except (SuiteError, OSError) as error:
-                    print(f"round {round_number}  {workload}  {name} FAILED: {error}", flush=True)
-                    print(*(node.log_end() for node in cluster.nodes), sep="\n", flush=True)
-                    runs.append(Run(workload, name, round_number, {}, ["failed"], str(error).splitlines()[0]))
-                    wanted = [
-                        turn for turn in wanted if turn[1] != name or name != "kafka" and turn[0] != workload
-                    ]
-            if all(turn[1] != "kafka" for turn in wanted):
-                kafka_life.close()
-                kafka = None
-    return runs
+@contextmanager
+def warmed_kafka(rig: Rig) -> Iterator[Cluster]:
+    print(f"  warming Kafka's cluster for {rig.options.kafka_warmup:g} s", flush=True)
+    duration = milliseconds(rig.options.kafka_warmup / len(WARMING_WORKLOADS))
+    with Cluster.of_kafka(rig).running() as kafka:
+        kafka.make_ready()
+        for workload in WARMING_WORKLOADS:
+            rig.load(kafka.nodes, workload, warmup="0s", duration=duration, catch_up="0s")
+            kafka.await_deletion()
+        rig.settle()
+        yield kafka

@@ -1,6 +1,8 @@
 """The machine: its two cores, its disk, and leaving both quiet between runs."""
 
 import os
+import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -13,7 +15,7 @@ from pathlib import Path
 from . import SuiteError
 
 PATIENCE_SECONDS = 300
-SPARE_BYTES = 3e9
+SPARE_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,25 +84,42 @@ def file_system(directory: Path) -> str:
     return subprocess.check_output(command, text=True).split()[-1]
 
 
-def check_disk(directory: Path, gigabytes: float) -> None:
+def describe(directory: Path) -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs, {memory_gib:.0f} GiB, "
+        f"Linux {platform.release()}, {file_system(directory)}"
+    )
+
+
+def busy_seconds(cpus: frozenset[int]) -> float:
+    """From an arbitrary origin. It is what is neither idle, waiting nor stolen, as the generator counts it."""
+    rows = {words[0]: words for words in map(str.split, Path("/proc/stat").read_text().splitlines())}
+    idle_iowait_steal = sum(int(rows[f"cpu{cpu}"][column]) for cpu in cpus for column in (4, 5, 8))
+    return time.monotonic() * len(cpus) - idle_iowait_steal / os.sysconf("SC_CLK_TCK")
+
+
+def check_disk(directory: Path, size_bytes: float) -> None:
     if file_system(directory) in ("tmpfs", "ramfs"):
         raise SuiteError(f"{directory} is in memory, where a sync costs nothing: change --data-dir")
-    needed, free = gigabytes * 1e9 + SPARE_BYTES, shutil.disk_usage(directory).free
+    needed, free = size_bytes * (1 + SPARE_SHARE), shutil.disk_usage(directory).free
     if free < needed:
         raise SuiteError(
             f"{directory} has {free / 1e9:.0f} GB free, and the suite needs {needed / 1e9:.0f} GB: "
-            "lower --max-gb or --restart-gb, or change --data-dir"
+            "lower --max-gb or --scale, or change --data-dir"
         )
 
 
-def settle(directory: Path) -> None:
+def settle(directory: Path, tries: int) -> None:
     """Finishes the writeback and discards that the last run left, so that the next does not pay for them."""
     device = directory.stat().st_dev
     counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
-    for _ in range(20):
+    for _ in range(tries):
         os.sync()
         before = counters.read_text() if counters.exists() else None
         time.sleep(0.25)
         if before is None or counters.read_text() == before:
             return
-    print("warning: something else is using the disk", flush=True)
+    if tries:
+        print("  warning: something else is using the disk", flush=True)

@@ -1,4 +1,4 @@
-"""The Kafka requests that time a start, a creation and a recovery, and that show a cluster's state."""
+"""The Kafka requests that the suite sends itself, where starting a client would disturb what is timed."""
 
 import socket
 import struct
@@ -6,8 +6,9 @@ import struct
 from . import SuiteError
 from .machine import PATIENCE_SECONDS
 
-LIST_OFFSETS, METADATA, API_VERSIONS, CREATE_TOPICS, DESCRIBE_QUORUM = 2, 3, 18, 19, 55
-LATEST = -1
+LIST_OFFSETS, METADATA, API_VERSIONS, CREATE_TOPICS, DELETE_TOPICS, DESCRIBE_QUORUM = 2, 3, 18, 19, 20, 55
+LATEST, EARLIEST = -1, -2
+UNKNOWN_TOPIC = 3
 
 
 def string(text: str) -> bytes:
@@ -22,10 +23,14 @@ def frame(api: int, version: int, body: bytes) -> bytes:
 def call(port: int, api: int, version: int, body: bytes) -> bytes:
     """The reply's body. Raises ConnectionError while the broker is not serving."""
     with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
-        connection.sendall(frame(api, version, body))
-        with connection.makefile("rb") as replies:
-            size = int.from_bytes(replies.read(4), "big")
-            reply = replies.read(size)
+        return exchange(connection, api, version, body)
+
+
+def exchange(connection: socket.socket, api: int, version: int, body: bytes) -> bytes:
+    connection.sendall(frame(api, version, body))
+    with connection.makefile("rb") as replies:
+        size = int.from_bytes(replies.read(4), "big")
+        reply = replies.read(size)
     if not reply or len(reply) < size:
         raise ConnectionError("the broker closed the connection")
     return reply[4:]
@@ -66,10 +71,23 @@ def create_topic(port: int, topic: str, partitions: int) -> None:
         raise SuiteError(f"creating {partitions} partitions failed with error {error}")
 
 
+def delete_topic(port: int, topic: str) -> None:
+    body = struct.pack(">i", 1) + string(topic) + struct.pack(">i", PATIENCE_SECONDS * 1000)
+    (error,) = struct.unpack_from(">h", call(port, DELETE_TOPICS, 1, body), 8 + len(string(topic)))
+    # Kafka can still list a topic that the generator has just deleted.
+    if error not in (0, UNKNOWN_TOPIC):
+        raise SuiteError(f"deleting {topic} failed with error {error}")
+
+
+def offsets(port: int, topic: str, partitions: int, which: int) -> list[int]:
+    """Of the partitions that are served."""
+    head = struct.pack(">i", 1) + string(topic) + struct.pack(">i", partitions)
+    wanted = b"".join(struct.pack(">iq", index, which) for index in range(partitions))
+    reply = call(port, LIST_OFFSETS, 1, struct.pack(">i", -1) + head + wanted)
+    return [offset for _, error, _, offset in struct.iter_unpack(">ihqq", reply[len(head) :]) if not error]
+
+
 def count_records(port: int, topic: str, partitions: int) -> int | None:
     """The sum of the end offsets, or None until every partition is served."""
-    head = struct.pack(">i", 1) + string(topic) + struct.pack(">i", partitions)
-    wanted = b"".join(struct.pack(">iq", index, LATEST) for index in range(partitions))
-    reply = call(port, LIST_OFFSETS, 1, struct.pack(">i", -1) + head + wanted)
-    ends = [end for _, error, _, end in struct.iter_unpack(">ihqq", reply[len(head) :]) if not error]
+    ends = offsets(port, topic, partitions, LATEST)
     return sum(ends) if len(ends) == partitions else None

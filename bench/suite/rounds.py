@@ -1,115 +1,93 @@
-"""The workloads on each broker in turn, with nothing else running and nothing left over between runs."""
+"""Taking turns: one broker at a time, with nothing else running and nothing left over from the last."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
+from . import FAILURES, protocol
 from .brokers import SHARD_MEMORY_BYTES, Broker, WarmKafka
-from .machine import settle
-from .options import BROKERS
-from .rig import Rig, milliseconds
+from .machine import pinned, time_limit
+from .model import MACHINE, Run, Turn
+from .rig import KAFKA_PORT, Rig, milliseconds
 
-SYNCED = {"topic_config": "flush.messages=1"}
-# Below this, a broker can still be holding much of a run's data in memory or in its journal.
-STEADY_BYTES = 2 * SHARD_MEMORY_BYTES
+WARMING_WORKLOADS = ("bulk", "small", "keyed", "latency", "quiet")
+ANNOUNCED_FIGURES = 4
 
-
-@dataclass(frozen=True)
-class Run:
-    workload: str
-    broker: str
-    round: int
-    figures: dict[str, float]
-    marks: list[str]
-    # Why it has no figures.
-    failure: str | None = None
-
-    @staticmethod
-    def of(result: dict[str, Any], broker: str, round_number: int) -> "Run":
-        usage = result["usage"]
-        figures = {
-            **result["rates"],
-            **{
-                f"{series}_{percentile}_ms": result["latency_ns"][series][percentile] / 1e6
-                for series in ("ack", "e2e")
-                for percentile in ("p50", "p99", "p99_9")
-            },
-            "core_seconds_per_gb": usage["broker_core_busy_seconds_per_gb"],
-            "process_seconds_per_gb": usage["broker_cpu_seconds_per_gb"],
-            "generator_seconds_per_gb": usage["generator_cpu_seconds_per_gb"],
-            "peak_resident_megabytes": usage["broker_peak_resident_bytes"] / 1e6,
-            "sent_gigabytes": result["totals"]["sent_bytes"] / 1e9,
-            "measured_seconds": result["measured_seconds"],
-        }
-        is_burst = result["settings"]["rate"] is None and result["totals"]["sent_bytes"] < STEADY_BYTES
-        marks = result["marks"] + (["burst"] if is_burst else [])
-        known = {name: value for name, value in figures.items() if value is not None}
-        return Run(result["settings"]["workload"], broker, round_number, known, marks)
+Measure = Callable[[Rig, Turn], Run]
 
 
-def directory_of(rig: Rig, workload: str, broker: str, round_number: int) -> Path:
-    return rig.scratch / "runs" / f"{workload}-{broker}-{round_number}"
+def lineup(rig: Rig, case: str = "", only: str | None = None) -> list[Turn]:
+    """A turn for each of the part's brokers, or for one if it is among them."""
+    return [Turn(name, case) for name in rig.brokers if only in (None, name)]
 
 
-def measure(rig: Rig) -> list[Run]:
-    options = rig.options
-    kafka = WarmKafka(rig.scratch, options.port, rig.cores.broker)
-    with ExitStack() as stack:
-        if options.workloads and any(name.startswith("kafka") for name in options.brokers):
-            warm(rig, stack.enter_context(kafka.running()))
-        return [run_once(rig, kafka, *turn) for turn in turns(rig)]
+def alternating(rig: Rig, turns: Sequence[Turn]) -> list[Turn]:
+    """The order reverses each round, so that none always follows the same one."""
+    return [
+        replace(turn, round=number)
+        for number in range(1, rig.options.rounds + 1)
+        for turn in turns[:: 1 if number % 2 else -1]
+    ]
 
 
-def turns(rig: Rig) -> Iterator[tuple[str, str, int]]:
-    """The order of the brokers reverses each round, so that none always follows the same one."""
-    for round_number in range(1, rig.options.rounds + 1):
-        for workload in rig.options.workloads:
-            for broker in rig.options.brokers[:: 1 if round_number % 2 else -1]:
-                yield workload, broker, round_number
+def take_turns(
+    rig: Rig,
+    turns: Sequence[Turn],
+    measure: Measure,
+    limit: Measure | None = None,
+    further_seconds: float = 0,
+) -> list[Run]:
+    """`limit` takes the machine's turns. A run that fails is recorded as such, and is not tried again."""
+    runs: list[Run] = []
+    for turn in turns:
+        if any(run.failure and run.turn.label() == turn.label() for run in runs):
+            continue
+        heading = f"  round {turn.round}  {turn.label():34}"
+        try:
+            with pinned(rig.cores.generator), time_limit(rig.options.time_limit + further_seconds):
+                rig.settle()
+                run = (limit if limit and turn.broker == MACHINE else measure)(rig, turn)
+        except FAILURES as error:
+            print(heading, f"FAILED: {error}", flush=True)
+            runs.append(Run(turn, {}, ["failed"], str(error).splitlines()[0]))
+            continue
+        first = [f"{name}={value:.6g}" for name, value in run.figures.items()][:ANNOUNCED_FIGURES]
+        print(heading, *first, *run.marks, flush=True)
+        runs.append(run)
+    return runs
 
 
-def warm(rig: Rig, kafka: WarmKafka) -> None:
-    options, out = rig.options, rig.scratch / "runs/warm-up"
-    print(f"warming Kafka for {options.kafka_warmup:g} s", flush=True)
-    with kafka.awake():
-        for workload in options.workloads:
-            duration = milliseconds(options.kafka_warmup / len(options.workloads))
-            rig.load(kafka, workload, out, warmup="0s", duration=duration)
-        if "kafka-synced" in options.brokers:
-            rig.load(
-                kafka, "small", out, warmup="0s", duration=milliseconds(options.kafka_warmup / 12), **SYNCED
-            )
+@contextmanager
+def serving(rig: Rig, name: str, memory_bytes: int = SHARD_MEMORY_BYTES) -> Iterator[Broker]:
+    """A new corelog with this `memory`, or the warmed Kafka. Neither keeps a topic afterwards."""
+    if name.startswith("corelog"):
+        corelog = rig.corelog(name)
+        corelog.memory_bytes, corelog.overrides = memory_bytes, WarmKafka.SHARED_OVERRIDES
+        with corelog.running():
+            yield corelog
+        return
+    kafka = rig.kept.get("kafka", lambda: warmed_kafka(rig))
+    try:
+        with kafka.awake():
+            yield kafka
+            for topic in rig.topics(kafka):
+                protocol.delete_topic(kafka.port, topic)
+    except BaseException:
+        rig.kept.end("kafka")
+        raise
 
 
-def run_once(rig: Rig, kafka: WarmKafka, workload: str, name: str, round_number: int) -> Run:
-    settle(rig.scratch)
-    corelog = rig.corelog("write" if name == "corelog-write" else "sync")
-    with kafka.awake() if name.startswith("kafka") else corelog.running() as broker:
-        flags = SYNCED if name == "kafka-synced" else {}
-        return record(rig, broker, workload, name, round_number, label=BROKERS[name], **flags)
-
-
-def two_shards(rig: Rig) -> Run:
-    """bulk with nothing pinned by us: two shards and the generator share the two cores."""
-    shared = replace(rig, cores=rig.cores.shared())
-    settle(rig.scratch)
-    with shared.corelog().running() as corelog:
-        return record(shared, corelog, "bulk", "corelog-two-shards", 1, label="corelog, two shards")
-
-
-def record(rig: Rig, broker: Broker, workload: str, name: str, round_number: int, **flags: object) -> Run:
-    result = rig.load(broker, workload, directory_of(rig, workload, name, round_number), **flags)
-    run = Run.of(result, name, round_number)
-    announce(run)
-    return run
-
-
-def announce(run: Run) -> None:
-    print(
-        f"round {run.round}  {run.workload:8} {run.broker:18} {run.figures['megabytes_per_second']:7.1f} MB/s"
-        f"  ack p50 {run.figures['ack_p50_ms']:7.2f}, p99 {run.figures['ack_p99_ms']:7.2f} ms",
-        *run.marks,
-        flush=True,
-    )
+@contextmanager
+def warmed_kafka(rig: Rig) -> Iterator[WarmKafka]:
+    seconds = rig.options.kafka_warmup
+    print(f"  warming Kafka for {seconds:g} s", flush=True)
+    with WarmKafka(rig.scratch, rig.options.port + KAFKA_PORT, rig.cores.broker).running() as kafka:
+        with kafka.awake():
+            for workload in WARMING_WORKLOADS:
+                rig.load(
+                    kafka, workload, warmup="0s", duration=milliseconds(seconds / len(WARMING_WORKLOADS))
+                )
+            duration = milliseconds(seconds / 12)
+            rig.load(kafka, "small", warmup="0s", duration=duration, topic_config="flush.messages=1")
+        rig.settle()
+        yield kafka

@@ -10,11 +10,12 @@ import uuid
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 
-from . import SuiteError
-from .machine import PATIENCE_SECONDS
-from .protocol import frame, string
+from .. import SuiteError
+from ..brokers import TOPIC_PREFIX
+from ..machine import PATIENCE_SECONDS
+from ..protocol import frame, string
 
-TOPIC = "members"
+TOPIC = f"{TOPIC_PREFIX}members"
 MEMBERS = 100
 HEARTBEAT_SECONDS = 0.05
 SESSION_MS = 1_800_000

@@ -6,68 +6,45 @@ import statistics
 import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from . import SuiteError
-from .brokers import Broker, WarmKafka
-from .machine import PATIENCE_SECONDS, settle
+from .. import SuiteError
+from ..brokers import Broker
+from ..machine import PATIENCE_SECONDS
+from ..model import Part, Run, Target, Turn
+from ..rig import Rig
+from ..rounds import alternating, lineup, serving, take_turns
 from .members import MEMBERS, TOPIC, ClassicMember, ConsumerMember, Member, commit
 from .members import settle as settle_group
-from .rig import Rig
-from .rounds import Run
 
-WORKLOAD = "groups"
-MEASURED_BROKERS = ("kafka", "corelog", "corelog-write")
 SETTLES_PER_RUN = 3
-# As in the server.properties that Kafka ships. Otherwise both brokers would be timed asleep.
-NO_DELAY = "group.initial.rebalance.delay.ms=0"
-# By default Kafka waits a second between assignments, which would be most of its time.
-NO_ASSIGNMENT_INTERVAL = "group.consumer.assignment.interval.ms=0"
 SATURATED_SHARE = 0.9
 
 M = TypeVar("M", bound=Member)
 
 
 def measure(rig: Rig) -> list[Run]:
-    options = rig.options
-    names = [name for name in options.brokers if name in MEASURED_BROKERS]
-    kafka = WarmKafka(rig.scratch, options.port, rig.cores.broker)
-    kafka.overrides = (NO_DELAY, NO_ASSIGNMENT_INTERVAL)
-    with ExitStack() as stack:
-        if "kafka" in names:
-            warm(rig, stack.enter_context(kafka.running()))
-        return [
-            run_once(rig, kafka, name, round_number)
-            for round_number in range(1, options.rounds + 1)
-            for name in names[:: 1 if round_number % 2 else -1]
-        ]
+    return take_turns(rig, alternating(rig, lineup(rig)), run_once)
 
 
-def warm(rig: Rig, kafka: WarmKafka) -> None:
+def warm(rig: Rig, kafka: Broker) -> None:
+    """The workloads that warmed the JVM left its coordinator cold."""
     seconds = rig.options.kafka_warmup / 2
-    print(f"warming Kafka's coordinator for {seconds:g} s", flush=True)
-    with kafka.awake():
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            asyncio.run(figures_of(rig, kafka, warmup=seconds / 10, duration=seconds / 10))
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        asyncio.run(figures_of(rig, kafka, warmup=seconds / 10, duration=seconds / 10))
 
 
-def run_once(rig: Rig, kafka: WarmKafka, name: str, round_number: int) -> Run:
-    settle(rig.scratch)
-    corelog = rig.corelog("write" if name == "corelog-write" else "sync")
-    corelog.overrides = (NO_DELAY,)
-    with kafka.awake() if name == "kafka" else corelog.running() as broker:
-        figures = asyncio.run(figures_of(rig, broker, rig.options.warmup, rig.options.duration))
-    marks = ["generator_saturated"] if figures["generator_share"] >= SATURATED_SHARE else []
-    print(
-        f"round {round_number}  {WORKLOAD:8} {name:18} {figures['commits_per_second']:7.0f} commits/s"
-        f"  settled in {figures['classic_settle_ms']:.0f} ms (classic),"
-        f" {figures['consumer_settle_ms']:.0f} ms (consumer)",
-        *marks,
-        flush=True,
+def run_once(rig: Rig, turn: Turn) -> Run:
+    with serving(rig, turn.broker) as broker:
+        if turn == Turn("kafka", round=1):
+            warm(rig, broker)
+        figures = asyncio.run(figures_of(rig, broker, rig.options.warmup, rig.options.short_duration))
+        figures |= broker.memory_figures()
+    return Run(
+        turn, figures, ["generator_saturated"] if figures["generator_share"] >= SATURATED_SHARE else []
     )
-    return Run(WORKLOAD, name, round_number, figures, marks)
 
 
 async def figures_of(rig: Rig, broker: Broker, warmup: float, duration: float) -> dict[str, float]:
@@ -118,3 +95,23 @@ def commit_figures(
     if stored != {member.partitions[0]: offset for member, offset in zip(members, offsets, strict=True)}:
         raise SuiteError("the group's offsets are not the last ones that the broker confirmed")
     return figures
+
+
+PART = Part(
+    "groups",
+    f"{MEMBERS} members commit as fast as the broker confirms, and new groups of {MEMBERS} settle.",
+    measure,
+    {
+        "commits_per_second": "Offset commits a second",
+        "commit_cpu_microseconds": "CPU of the broker's process, µs a commit",
+        "generator_share": "CPU of the generator while committing, cores",
+        "classic_settle_ms": "Settling, classic protocol, ms",
+        "consumer_settle_ms": "Settling, consumer protocol, ms",
+    },
+    [
+        Target("offset commits a second", "commits_per_second", floor=1, higher_is_better=True),
+        Target("settling, classic protocol", "classic_settle_ms", floor=1),
+        Target("settling, consumer protocol", "consumer_settle_ms", floor=1),
+    ],
+    further_brokers=["corelog-write"],
+)

@@ -5,36 +5,34 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from . import SuiteError
-from .brokers import Broker
-from .machine import PATIENCE_SECONDS, settle
-from .rig import Rig
-from .rounds import Run
+from .. import SuiteError
+from ..brokers import Broker
+from ..machine import PATIENCE_SECONDS
+from ..model import Part, Run, Target, Turn
+from ..rig import Rig
+from ..rounds import lineup, take_turns
 
-WORKLOAD = "compaction"
+KEYS = 5_000_000
+VALUE_BYTES = 190
 TOPIC = "compacted"
 KEY_BYTES = 10
 BLOCK_RECORDS = 5000
 POLL_SECONDS = 0.25
 
 
-def measure(rig: Rig) -> list[Run]:
+def run_once(rig: Rig, turn: Turn) -> Run:
     """Every key is written twice, so the first half of the log goes and the second stays."""
-    print("compaction on corelog", flush=True)
-    keys = rig.options.compact_keys
-    value_bytes = max(1, round(rig.options.compact_gb * 1e9 / (2 * keys)) - KEY_BYTES)
+    keys = rig.options.scaled(KEYS)
     corelog = rig.corelog()
     corelog.overrides = ("log.cleaner.backoff.ms=100", "log.retention.check.interval.ms=100")
-    settle(rig.scratch)
     with corelog.running():
         rig.client(corelog, "topic", "create", TOPIC, "--partitions=1")
-        fill(rig, corelog, [lines(keys, letter * value_bytes) for letter in (b"a", b"b")])
+        fill(rig, corelog, [lines(keys, letter * VALUE_BYTES) for letter in (b"a", b"b")])
         figures = {"keys": float(keys), "before_gigabytes": size_bytes(rig, corelog) / 1e9}
         figures["compact_seconds"] = compact_seconds(rig, corelog, keys)
-        check(rig, corelog, lines(keys, b"b" * value_bytes))
+        check(rig, corelog, lines(keys, b"b" * VALUE_BYTES))
         figures["after_gigabytes"] = size_bytes(rig, corelog) / 1e9
-        figures["peak_resident_megabytes"] = corelog.peak_resident_bytes() / 1e6
-    return [Run(WORKLOAD, "corelog", 1, figures, [])]
+        return Run(turn, figures | corelog.memory_figures())
 
 
 def lines(keys: int, value: bytes) -> Iterator[bytes]:
@@ -82,3 +80,19 @@ def check(rig: Rig, broker: Broker, expected: Iterator[bytes]) -> None:
         assert consumer.stdout
         if any(consumer.stdout.read(len(block)) != block for block in expected) or consumer.stdout.read(1):
             raise SuiteError("compaction did not leave exactly the last value of each key")
+
+
+PART = Part(
+    "compaction",
+    "One run, in which every key of one partition is written twice and the first half of the log goes.",
+    lambda rig: take_turns(rig, lineup(rig), run_once),
+    {
+        "keys": "Keys",
+        "before_gigabytes": "Size before, GB",
+        "after_gigabytes": "Size after, GB",
+        "compact_seconds": "Compacting, s",
+        "peak_resident_megabytes": "Peak resident memory, with writing and reading back, MB",
+    },
+    [Target("peak resident memory, to `memory`", "share_of_memory", floor=1, over=None)],
+    brokers=["corelog"],
+)

@@ -1,0 +1,42 @@
+"""The parts of the suite, in the order in which they are measured and shown."""
+
+from . import (
+    backlog,
+    clients,
+    compaction,
+    counters,
+    failover,
+    footprint,
+    groups,
+    headline,
+    replicated,
+    retention,
+    scaling,
+    stock,
+)
+
+PARTS = (
+    headline.BULK,
+    headline.SMALL,
+    headline.KEYED,
+    headline.LATENCY,
+    headline.QUIET,
+    headline.TWO_SHARDS,
+    stock.PART,
+    clients.MANY_CLIENTS,
+    clients.FAN_OUT,
+    backlog.PART,
+    retention.RETENTION,
+    groups.PART,
+    compaction.PART,
+    footprint.FOOTPRINT,
+    footprint.IDLE_PARTITIONS,
+    scaling.PART,
+    counters.PER_REQUEST,
+    counters.CROSS_CORE,
+    replicated.BULK,
+    replicated.LATENCY,
+    failover.FAILOVER,
+    failover.FAILOVER_MANY,
+    retention.SOAK,
+)

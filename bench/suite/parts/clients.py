@@ -1,0 +1,67 @@
+"""Many producers, and many consumers."""
+
+from dataclasses import replace
+from functools import partial
+
+from ..figures import TITLES, run_of
+from ..model import FURTHER, MACHINE, Part, Run, Source, Target, Turn
+from ..rig import Rig
+from ..rounds import alternating, lineup, serving, take_turns
+from . import limits
+
+FEW = "latency"
+
+
+def many_clients(rig: Rig, turn: Turn) -> Run:
+    with serving(rig, turn.broker) as broker:
+        return run_of(turn, rig.load(broker, turn.case or "many-clients", turn), broker)
+
+
+def measure_fan_out(rig: Rig) -> list[Run]:
+    rate = max(1, round(min(full_speed(rig, name) for name in rig.brokers) / 2))
+    turns = alternating(rig, [*lineup(rig), Turn(MACHINE)])
+    return take_turns(rig, turns, partial(fan_out, rate), limits.loopback)
+
+
+def full_speed(rig: Rig, name: str) -> float:
+    """Requests a second."""
+    with serving(rig, name) as broker:
+        rig.settle()
+        return float(rig.load(broker, "bulk", Turn(name, "bulk"))["rates"]["requests_per_second"])
+
+
+def fan_out(rate: int, rig: Rig, turn: Turn) -> Run:
+    with serving(rig, turn.broker) as broker:
+        result = rig.load(broker, "fan-out", turn, rate=rate)
+        read = result["rates"]["read_megabytes_per_second"]
+        run = run_of(turn, result, broker, read_megabytes_per_second=read, offered_requests_per_second=rate)
+    # How much is read is the figure here, so reading less than was offered does not void it.
+    return replace(
+        run, marks=["reads_at_their_limit" if mark == "consumer_behind" else mark for mark in run.marks]
+    )
+
+
+MANY_CLIENTS = Part(
+    "many-clients",
+    "latency's rate over many producer connections. corelog also runs latency itself in each round.",
+    lambda rig: take_turns(rig, alternating(rig, lineup(rig) + lineup(rig, FEW, "corelog")), many_clients),
+    TITLES,
+    [
+        Target("ack p99", "ack_p99_ms", floor=1),
+        Target("ack p99, to corelog's in latency", "ack_p99_ms", goal=1.5, over=Source(case=FEW)),
+    ],
+    further_brokers=FURTHER,
+)
+FAN_OUT = Part(
+    "fan-out",
+    "Several consumers each read everything. All brokers are offered the same rate: half of what the slowest "
+    "reaches in bulk just before. So two that keep up read equally much, and differ in CPU and latency.",
+    measure_fan_out,
+    {"offered_requests_per_second": "Offered, requests a second", **TITLES},
+    [
+        # Two brokers that keep up differ by what is in flight at the window's ends.
+        Target("read throughput", "read_megabytes_per_second", floor=0.99, goal=2, higher_is_better=True),
+        Target("CPU of the process per GB", "process_seconds_per_gb", floor=1),
+    ],
+    further_brokers=FURTHER,
+)
