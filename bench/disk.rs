@@ -10,7 +10,9 @@ use crate::settings::{Compression, Settings};
 /// About twice what is usual, so that a run which starts can also be written.
 const RESULT_BYTES: u64 = 256 << 10;
 const RESULT_BYTES_PER_SECOND: u64 = 8 << 10;
-/// A run leaves a tenth of the free space untouched, up to this.
+/// A run leaves a tenth of the free space untouched, within these bounds. The lower lies well above the point
+/// at which corelog refuses writes.
+const MIN_RESERVE_BYTES: u64 = 256 << 20;
 const MAX_RESERVE_BYTES: u64 = 2 << 30;
 const RETENTION_KEYS: [&str; 2] = ["retention.bytes", "retention.ms"];
 
@@ -26,22 +28,24 @@ pub(crate) struct Room {
 impl Room {
     pub(crate) fn new(directory: &Path, settings: &Settings) -> Result<Self> {
         let free_bytes = free_bytes(directory)?;
-        let reserve_bytes = MAX_RESERVE_BYTES.min(free_bytes / 10);
+        let reserve_bytes = (free_bytes / 10).clamp(MIN_RESERVE_BYTES, MAX_RESERVE_BYTES);
         let is_set =
             |key: &&str| settings.topic_config.get(*key).is_some_and(|value| !value.starts_with('-'));
         let has_retention = RETENTION_KEYS.iter().any(is_set);
         let stored_share =
             if settings.compression == Compression::None { 1.0 } else { settings.random_fraction };
         let stored = |bytes: u64| (bytes as f64 * stored_share) as u64;
-        for (flag, bytes) in [
-            ("--backlog", settings.backlog_bytes),
-            ("--max-bytes", settings.max_bytes.filter(|_| !has_retention)),
-        ] {
+        let wishes = [
+            ("a run", Some(0), ""),
+            ("--backlog", settings.backlog_bytes, "lower it, or "),
+            ("--max-bytes", settings.max_bytes.filter(|_| !has_retention), "lower it, or "),
+        ];
+        for (what, bytes, remedy) in wishes {
             let needed_bytes = stored(bytes.unwrap_or(0)).saturating_add(reserve_bytes);
             ensure!(
                 needed_bytes <= free_bytes,
-                "too little disk: {flag} needs {} with some to spare, but {directory:?} has {} free: \
-                 lower it, or change --data-dir",
+                "too little disk: {what} needs {} with some to spare, but {directory:?} has {} free: \
+                 {remedy}change --data-dir",
                 DecimalBytes(needed_bytes),
                 DecimalBytes(free_bytes)
             );

@@ -13,6 +13,7 @@ use super::poller::{Poller, Token};
 use crate::wire::reply_size;
 
 const INITIAL_INBOX_BYTES: usize = 4096;
+const ADVICE: &str = "see whether the broker still runs, and whether it allows this many connections";
 
 pub(super) struct Link {
     pub(super) address: SocketAddr,
@@ -75,7 +76,7 @@ impl Link {
         match self.stream.write(&self.outbox[self.written..]) {
             Ok(size) => self.written += size,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => bail!("the connection to {} failed: {error}", self.address),
+            Err(error) => bail!("the connection to {} failed: {error}: {ADVICE}", self.address),
         }
         if self.written * 2 >= self.outbox.len() {
             self.outbox.drain(..self.written);
@@ -104,13 +105,10 @@ impl Link {
         }
         let end = self.inbox.len().min(self.filled.saturating_add(max_bytes));
         match self.stream.read(&mut self.inbox[self.filled..end]) {
-            Ok(0) => bail!(
-                "the broker at {} closed a connection: see whether it still runs, and its log",
-                self.address
-            ),
+            Ok(0) => bail!("the broker at {} closed a connection: {ADVICE}", self.address),
             Ok(size) => self.filled += size,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => bail!("the connection to {} failed: {error}", self.address),
+            Err(error) => bail!("the connection to {} failed: {error}: {ADVICE}", self.address),
         }
         Ok(())
     }

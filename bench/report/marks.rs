@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError::KafkaStorageError;
 use serde::{Deserialize, Serialize};
 
 use super::result::{Errors, RunResult};
 use crate::load::Measurement;
 use crate::load::ledger::Integrity;
 use crate::load::tally::Retries;
+use crate::wire::error_name;
 
 /// The share of a core from which the generator, not the broker, may be what limits a run.
 const SATURATED: f64 = 0.9;
@@ -94,6 +96,11 @@ pub(super) fn explain(mark: Mark, result: &RunResult) -> String {
         ),
         Mark::BadRecords => {
             format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {corrupt} corrupt")
+        }
+        Mark::RefusedBatches
+            if errors.refused_batches.contains_key(&error_name(KafkaStorageError.code())) =>
+        {
+            format!("{}; the broker's disk is full or failing", by_error(&errors.refused_batches))
         }
         Mark::RefusedBatches => by_error(&errors.refused_batches),
         Mark::MissedRate => format!(

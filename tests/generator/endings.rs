@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::common::broker::Broker;
-use super::common::{programs, temp_dir, wait_until};
+use super::common::programs::{self, Finished};
+use super::common::{temp_dir, wait_until};
 use super::fake_broker::{FakeBroker, Fault};
 use super::{BENCH, Run, with_fault};
 
@@ -85,16 +86,29 @@ fn a_backlog_that_cannot_fit_the_own_brokers_disk_is_refused() {
     assert!(run.data_directories().is_empty());
 }
 
+/// Runs in a directory of this size. It is an overlay, since a run refuses to put its broker on a bare tmpfs.
+fn on_small_disk(size: &str, flags: &str) -> Finished {
+    let script = format!(
+        r#"mount -t tmpfs -o size={size} disk "$0" && cd "$0" && mkdir lower upper work disk &&
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,userxattr disk disk && cd disk &&
+        exec setpriv --pdeathsig KILL "$1" run {flags}"#
+    );
+    let (mut command, dir) = (programs::command("unshare"), temp_dir());
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script]).arg(dir.path()).arg(BENCH);
+    programs::run(&mut command, b"")
+}
+
 #[test]
 fn a_run_does_not_start_without_room_for_its_results() {
-    let (broker, dir) = (FakeBroker::start(Fault::None), temp_dir());
-    let script =
-        r#"mount -t tmpfs -o size=64k disk "$0" && exec "$1" run --bootstrap-server "$2" --out "$0""#;
-    let mut command = programs::command("unshare");
-    command
-        .args(["--map-root-user", "--mount", "sh", "-c", script])
-        .arg(dir.path())
-        .args([BENCH, &broker.address()]);
-    let finished = programs::run(&mut command, b"");
+    let finished =
+        on_small_disk("64k", &format!("--bootstrap-server {}", FakeBroker::start(Fault::None).address()));
     assert!(finished.stderr.contains("too little disk: the results may take"), "{finished:?}");
+}
+
+#[test]
+fn a_run_ends_before_it_fills_the_own_brokers_disk() {
+    let flags =
+        "bulk --rate 200 --warmup 0s --duration 100s --timeout 100s --data-dir . --override memory=128M";
+    let finished = on_small_disk("300m", flags);
+    assert!(finished.status.success() && finished.stdout.contains("short of disk"), "{finished:?}");
 }

@@ -59,13 +59,13 @@ fn groups_and_producers_outlast_the_death_of_a_coordinator_and_leader() {
         let mut cluster = Cluster::start(3, &[PROMPT_GROUPS[0], PROMPT_GROUPS[1], "shards=1"]);
         let flags = format!(
             "quiet --rate 100 --duration {seconds}s --threads 2 --topics 2 --partitions 3 --replication-factor 3 \
-             --min-isr 2 --consumers 8 --group-members 2 --keys uniform:100 --compression zstd --keep-topic"
+             --min-isr 2 --consumers 16 --group-members 2 --keys uniform:100 --compression zstd --keep-topic"
         );
         let mut run = Run::against(&cluster.bootstrap(), &flags);
         run.await_measuring();
         cluster.kill(2);
         let run = run.exits_with(0);
-        assert_eq!(run.number("/totals/read_records"), 800 * seconds);
+        assert_eq!(run.number("/totals/read_records"), 1600 * seconds);
         run.is_marked("retried") && run.number("/groups/coordinator_changes") > 0
     });
     assert!(met_the_death);
