@@ -40,7 +40,7 @@ fn runs_with_one_label_and_the_same_settings_are_repeats() {
     compared.has_row("Median of this many runs 3 2");
     compared.has_row("Acknowledged p99, ms 4.00 2.00 (0.500x)");
     compared.has_row("Acknowledged p99, ms 2.00 to 9.00 1.00 to 3.00");
-    compared.says("y, in y-2: retried");
+    compared.says("y, in run y-2: retried");
 }
 
 #[test]
@@ -50,6 +50,10 @@ fn one_label_with_other_settings_is_another_series() {
     run("x", 2.0).set("/settings/topic_config", json!({ "flush.messages": "1" })).save(&desk, "b");
     desk.compare("a b").exits_with(0).has_row("x x [topic_config.flush.messages=1]");
     desk.compare("old=a a=b=b").exits_with(0).has_row("old a=b");
+    run("x", 1.0).set("/settings/workload", "other").save(&desk, "c");
+    let compared = desk.compare("a c").exits_with(0);
+    compared.has_row("x [quiet] x [other]");
+    compared.says("not like for like");
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Comparison {
         let kinds = Kind::BOTH.into_iter().filter(|_| series::has_rates(all));
         let by_rate =
             kinds.map(|kind| by_rate(all, Figure::p99(kind))).filter(|table| !table.rows.is_empty());
-        let warnings = all.iter().flat_map(warnings).collect();
+        let warnings = unlike(all).into_iter().chain(all.iter().flat_map(warnings)).collect();
         Self { figures: figures(all), by_rate: by_rate.collect(), differences, shared, warnings }
     }
 
@@ -184,6 +184,14 @@ fn settings(all: &[Series]) -> (Table, Table) {
     (differences, shared)
 }
 
+fn unlike(all: &[Series]) -> Option<String> {
+    let results = all.iter().filter_map(|series| series.shown().runs[0].result.as_ref());
+    let loads: BTreeSet<_> =
+        results.map(|result| (&result.settings.workload, result.settings.rate)).collect();
+    (loads.len() > 1)
+        .then(|| "The series ran different workloads or rates, so their ratios are not like for like.".into())
+}
+
 /// A sentence for each kind of mark, from the first run that has it.
 fn warnings(series: &Series) -> Vec<String> {
     let mut by_mark = BTreeMap::new();
@@ -196,8 +204,8 @@ fn warnings(series: &Series) -> Vec<String> {
     let (name, total) = (&series.name, series.runs().count());
     let sentences = by_mark.into_values().map(|(marked, first, warning)| match (marked, total) {
         (_, 1) => format!("{name}: {warning}."),
-        (1, _) => format!("{name}, in {}: {warning}.", first.display()),
-        _ => format!("{name}, in {} and {} more: {warning}.", first.display(), marked - 1),
+        (1, _) => format!("{name}, in run {}: {warning}.", first.display()),
+        _ => format!("{name}, in run {} and {} more: {warning}.", first.display(), marked - 1),
     });
     let is_assumed = series.runs().any(|run| run.unit_is_assumed);
     let unit =

@@ -16,6 +16,8 @@ use hdrhistogram::serialization::Deserializer;
 /// The comment by which our own logs state their unit.
 pub(super) const IN_NANOSECONDS: &str = "Values are in nanoseconds.";
 const MAX_LINES: usize = 1_000_000;
+/// Low enough that the counts of many logs can be summed.
+const MAX_SAMPLES: u64 = 1_000_000_000_000_000;
 /// Of a line, and of the histogram in it once inflated.
 const MAX_BYTES: u64 = 16 << 20;
 /// As in Java's reader, a timestamp this long before the StartTime counts from it, not from 1970.
@@ -44,6 +46,7 @@ struct Reader {
     start_time: Option<f64>,
     base_time: Option<f64>,
     first_start: Option<f64>,
+    samples: u64,
     says_nanoseconds: bool,
 }
 
@@ -89,6 +92,8 @@ impl Reader {
         };
         let start = self.since_1970(seconds(start)?);
         let (histogram, scale) = decode(encoded)?;
+        self.samples = self.samples.saturating_add(histogram.len());
+        ensure!(self.samples <= MAX_SAMPLES, "it brings the log to over {MAX_SAMPLES} samples");
         Ok(Some(Interval {
             tag,
             start_seconds: start - *self.first_start.get_or_insert(start),

@@ -82,7 +82,8 @@ impl Run {
             desk.write(&format!("{name}/{kind}.hlog"), &log);
             self = self.set(&format!("/latency_ns/{kind}/count"), count);
         }
-        self.result["seconds"] = vec![self.result["seconds"][0].clone(); self.seconds as usize].into();
+        let second = json!({ "records": 1000, "read_records": 1000, "backlog_records": 0, "broker_resident_bytes": 1 << 26 });
+        self.result["seconds"] = vec![second; self.seconds as usize].into();
         desk.write(&format!("{name}/result.json"), format!("{:#}", self.result));
     }
 }

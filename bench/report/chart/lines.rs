@@ -4,7 +4,7 @@ use super::axis::Axis;
 use super::canvas::{self, Chart, Colour, GRID, Label, MARGIN, SOFT, WIDTH, at, stroke, text};
 
 const LEFT: f64 = 66.0;
-const RIGHT: f64 = WIDTH - 28.0;
+const RIGHT: f64 = WIDTH - 32.0;
 const TOP: f64 = 62.0;
 const BOTTOM: f64 = 262.0;
 

@@ -51,10 +51,10 @@ impl Timeline {
         let mut by_series: Vec<Vec<_>> =
             all.iter().map(|one| one.shown().runs.iter().map(&samples).collect()).collect();
         let lengths = |run: &Vec<Sample>| Spread::of(run.iter().map(|sample| sample.length_seconds));
-        let interval =
-            by_series.iter().flatten().filter_map(lengths).map(|one| one.median).fold(0.001, f64::max);
         // A log's intervals are only about as long as they were meant to be.
-        let interval = if interval > 0.9 { interval.round() } else { interval };
+        let tidy = |seconds: f64| if seconds > 0.9 { seconds.round() } else { seconds.max(0.001) };
+        let usual = Spread::of(by_series.iter().flatten().filter_map(lengths).map(|run| tidy(run.median)));
+        let (finest, interval) = usual.map_or((1.0, 1.0), |usual| (usual.low, usual.high));
         by_series.iter_mut().flatten().for_each(|run| fold_remainder(run, interval));
         let ends =
             by_series.iter().flatten().flatten().map(|sample| sample.start_seconds + sample.length_seconds);
@@ -65,8 +65,8 @@ impl Timeline {
             points: points(runs, slot, keep, index as f64 / all.len() as f64),
         });
         let resolution = match keep {
-            _ if slot == interval => format!("each {} s", axis::short(slot)),
-            Keep::Highest => format!("the worst {} s of each {}", axis::short(interval), axis::short(slot)),
+            _ if slot < finest * 1.1 => format!("each {} s", axis::short(slot)),
+            Keep::Highest => format!("the worst {} s of each {}", axis::short(finest), axis::short(slot)),
             Keep::Mean => format!("the mean of each {} s", axis::short(slot)),
         };
         Self { lines: lines.collect(), end_seconds, resolution }
