@@ -1,4 +1,5 @@
-//! `corelog-bench compare` as its users run it, on runs whose figures are set here, and its page in a browser.
+//! `corelog-bench compare` as its users run it, on runs whose figures are set here, and its page in a
+//! browser.
 
 mod common;
 #[path = "report/gate.rs"]

@@ -106,8 +106,9 @@ impl Figure {
         Self::Latency(kind, 2)
     }
 
-    /// With kernel workers and interrupts, if every run that has its broker's CPU has those too. The kernel samples
-    /// a core's time at its tick, which a load at a fixed rate can keep in step with, so that is not trusted.
+    /// With kernel workers and interrupts, if every run that has its broker's CPU has those too. The kernel
+    /// samples a core's time at its tick, which a load at a fixed rate can keep in step with, so that is not
+    /// trusted.
     pub(super) fn fullest_cpu(all: &[Series]) -> Self {
         let busy = Self::Reported(&CORES_BUSY);
         let mut measured = all.iter().flat_map(Series::runs).filter(|run| Self::CPU.of(run).is_some());

@@ -1,4 +1,5 @@
-//! `--fail-above`: judges every series against the first. It passes only what it has compared and found sound.
+//! `--fail-above`: judges every series against the first. It passes only what it has compared and found
+//! sound.
 
 use std::process::ExitCode;
 
@@ -23,9 +24,10 @@ pub(super) struct Flags {
     /// Fail if a figure is worse than the first series' by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_above: Option<f64>,
-    /// The figures that count, such as ack-p99.9,memory [default: p50 and p99 at a fixed rate, else throughput;
-    /// cpu and drain where they were measured]
-    #[arg(long, value_name = "FIGURE", value_delimiter = ',', value_parser = figure_named, requires = "fail_above")]
+    /// The figures that count, such as ack-p99.9,memory [default: p50 and p99 at a fixed rate, else
+    /// throughput; cpu and drain where they were measured]
+    #[arg(long, value_name = "FIGURE", value_delimiter = ',', value_parser = figure_named)]
+    #[arg(requires = "fail_above")]
     fail_on: Vec<Figure>,
     /// Marks that do not fail the gate, as result.json spells them, such as generator_saturated
     #[arg(long, value_name = "MARK", value_delimiter = ',', value_parser = mark_named, requires = "fail_above")]
@@ -50,7 +52,8 @@ impl Flags {
         let Some(limit_percent) = self.fail_above else { return Ok(None) };
         ensure!(
             all.len() > 1,
-            "--fail-above needs two series, and these runs are all of {:?}: name the sides, as in old=PATH new=PATH",
+            "--fail-above needs two series, and these runs are all of {:?}: \
+             name the sides, as in old=PATH new=PATH",
             all[0].name
         );
         let mut verdict = Verdict { limit_percent, ..Verdict::default() };
@@ -71,8 +74,8 @@ impl Flags {
         Ok(Some(verdict))
     }
 
-    /// A sweep climbs until it is too much for the broker, so the marks of overload are expected where it did not
-    /// hold. They still count at a rate that the baseline held.
+    /// A sweep climbs until it is too much for the broker, so the marks of overload are expected where it did
+    /// not hold. They still count at a rate that the baseline held.
     fn doubt_marks(&self, series: &Series, all: &[Series], verdict: &mut Verdict) {
         const OVERLOAD: [Mark; 3] = [Mark::MissedRate, Mark::ConsumerBehind, Mark::GeneratorSaturated];
         for step in &series.steps {

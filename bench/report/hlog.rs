@@ -1,7 +1,7 @@
 //! Reads HdrHistogram interval logs, ours and other tools', and names the line of whatever is wrong with one.
 //!
-//! The library decodes the counts. Its log parser is not used, since it refuses a BOM, a blank line and a last line
-//! with no end, and its decoder is only given bytes whose size and checksum are known to be good.
+//! The library decodes the counts. Its log parser is not used, since it refuses a BOM, a blank line and a
+//! last line with no end, and its decoder is only given bytes whose size and checksum are known to be good.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};

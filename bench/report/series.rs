@@ -1,6 +1,7 @@
 //! Sorts runs into series, each of which is a column of the tables and a colour in the charts.
 //!
-//! A series is the runs with one label and the same conditions. Those at one rate are repeats, and make a step.
+//! A series is the runs with one label and the same conditions. Those at one rate are repeats, and make a
+//! step.
 
 use std::collections::{BTreeMap, BTreeSet};
 

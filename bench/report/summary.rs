@@ -121,7 +121,7 @@ fn highest_rate_row(index: usize, all: &[Series]) -> String {
     let [own, baseline] = [index, 0].map(|index| all[index].highest_held_rate());
     let name = match series::goals(all)[..] {
         [Goal { p99_ns: Some(ns), .. }] => {
-            format!("Highest rate with p99 ≤ {}", chart::duration(ns as f64 / 1e6))
+            format!("Top rate, p99 ≤ {}", chart::duration(ns as f64 / 1e6))
         }
         _ => "Highest rate held".into(),
     };

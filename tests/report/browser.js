@@ -1,4 +1,5 @@
-// Opens each page or SVG file in Chromium, and prints as JSON its headings, its charts' texts and what is wrong.
+// Opens each page or SVG file in Chromium, and prints as JSON its headings, its charts' texts and what is
+// wrong.
 
 const fs = require("node:fs");
 const path = require("node:path");

@@ -1,7 +1,7 @@
 //! Other tools' logs, and damaged files.
 //!
-//! Java's HdrHistogram 2.2.2 wrote the logs in `tests/fixtures/`. Each has three intervals of the values 1 to 1,000,
-//! for each tag; those tagged `read` are doubled, and those of the `DoubleHistogram` are in 1,024ths.
+//! Java's HdrHistogram 2.2.2 wrote the logs in `tests/fixtures/`. Each has three intervals of the values 1 to
+//! 1,000, for each tag; those tagged `read` are doubled, and those of the `DoubleHistogram` are in 1,024ths.
 
 use std::fs;
 

@@ -100,6 +100,16 @@ fn the_page_of_a_long_run_stays_small_and_keeps_its_worst_second() {
 }
 
 #[test]
+fn a_run_with_a_backlog_has_charts_of_it() {
+    let desk = Desk::new();
+    let drain = json!({ "bytes": 750, "seconds": 3, "megabytes_per_second": 250, "caught_up": true });
+    run("x", 1.0).set("/settings/backlog_bytes", 750).set("/drain", drain).save(&desk, "run");
+    desk.compare("run --svg-dir charts").exits_with(0).has_row("Backlog drained, MB/s 250");
+    assert!(desk.read("charts/drain.svg").contains(">250 MB/s<"));
+    assert!(desk.read("charts/time-backlog.svg").contains("Unread over time"));
+}
+
+#[test]
 fn a_percentile_curve_passes_through_the_samples_and_ends_where_they_do() {
     let desk = Desk::new();
     desk.write("log.hlog", std::fs::read(programs::source("tests/fixtures/java-plain.hlog")).unwrap());

@@ -29,7 +29,8 @@ pub(crate) struct Run {
     seconds: u64,
 }
 
-/// Three unmarked seconds at 1,000 requests a second, with a p50 of 0.1 ms, 100 MB/s and 2 s of CPU for each GB.
+/// Three unmarked seconds at 1,000 requests a second, with a p50 of 0.1 ms, 100 MB/s and 2 s of CPU for each
+/// GB.
 pub(crate) fn run(label: &str, p99_ms: f64) -> Run {
     let mut run = Run { result: REAL_RESULT.clone(), p99_ms, seconds: 3 }
         .set("/label", label)
@@ -59,7 +60,8 @@ impl Run {
         Self { seconds, ..self }
     }
 
-    /// In each second a tenth of the samples are slow: up to a half more than `p99_ms`, and ten times it in the second.
+    /// In each second a tenth of the samples are slow: up to a half more than `p99_ms`, and ten times it in
+    /// the second.
     fn log(&self) -> Vec<u8> {
         let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
         let mut writer = IntervalLogWriterBuilder::new().begin_log_with(&mut log, &mut serializer).unwrap();

@@ -1,7 +1,8 @@
 //! The frame of every chart: its size, colours, markers, text and legend.
 //!
-//! Light colours are attributes, which every SVG viewer knows, and a style sheet replaces them in dark mode. A
-//! series has its own marker as well as its colour, and labels are fitted by a generous estimate of their width.
+//! Light colours are attributes, which every SVG viewer knows, and a style sheet replaces them in dark mode.
+//! A series has its own marker as well as its colour, and labels are fitted by a generous estimate of their
+//! width.
 
 use unicode_width::UnicodeWidthChar;
 
@@ -24,7 +25,8 @@ pub(super) const INK: Colour = Colour("ink", "#1b2128", "#e6ebf1");
 pub(super) const SOFT: Colour = Colour("soft", "#59636e", "#9ba6b2");
 pub(super) const GRID: Colour = Colour("grid", "#dde1e6", "#323b46");
 pub(super) const WARN: Colour = Colour("warn", "#b3202c", "#ff9b9b");
-/// The hues of Okabe and Ito's palette for colour-blind readers, with the contrast that each background needs.
+/// The hues of Okabe and Ito's palette for colour-blind readers, with the contrast that each background
+/// needs.
 const SERIES: [Colour; MAX_SERIES] = [
     Colour("s0", "#d55e00", "#f58a3c"),
     Colour("s1", "#0072b2", "#56b4e9"),

@@ -1,4 +1,5 @@
-//! The charts against time. A long run is drawn with fewer points than it has seconds, but keeps its worst ones.
+//! The charts against time. A long run is drawn with fewer points than it has seconds, but keeps its worst
+//! ones.
 
 use super::axis::{self, Axis};
 use super::canvas::Chart;
@@ -50,10 +51,7 @@ impl Timeline {
     fn new(all: &[Series], keep: Keep, samples: impl Fn(&Run) -> Vec<Sample>) -> Self {
         let mut by_series: Vec<Vec<_>> =
             all.iter().map(|one| one.shown().runs.iter().map(&samples).collect()).collect();
-        let lengths = |run: &Vec<Sample>| Spread::of(run.iter().map(|sample| sample.length_seconds));
-        // A log's intervals are only about as long as they were meant to be.
-        let tidy = |seconds: f64| if seconds > 0.9 { seconds.round() } else { seconds.max(0.001) };
-        let usual = Spread::of(by_series.iter().flatten().filter_map(lengths).map(|run| tidy(run.median)));
+        let usual = Spread::of(all.iter().flat_map(|one| &one.shown().runs).filter_map(interval_seconds));
         let (finest, interval) = usual.map_or((1.0, 1.0), |usual| (usual.low, usual.high));
         by_series.iter_mut().flatten().for_each(|run| fold_remainder(run, interval));
         let ends =
@@ -77,6 +75,16 @@ impl Timeline {
         let plot = Plot { lines: &self.lines, x, x_title: "time into the run", y, limit: None };
         plot.draw(format!("time-{id}"), title, &subtitle(all, &self.resolution))
     }
+}
+
+/// How long a run's intervals are meant to be, which in a bare log they are only roughly.
+fn interval_seconds(run: &Run) -> Option<f64> {
+    if run.result.is_some() {
+        return Some(1.0);
+    }
+    let moments = Kind::BOTH.into_iter().filter_map(|kind| run.latency(kind)).flat_map(|one| &one.moments);
+    let usual = Spread::of(moments.map(|moment| moment.length_seconds))?.median;
+    Some(if usual > 0.9 { usual.round() } else { usual.max(0.001) })
 }
 
 /// A run often ends with a sliver of an interval, whose few samples would make a point of their own.
