@@ -73,7 +73,7 @@ def parse(parts: Sequence[str]) -> Options:
     )
     number("--rounds", 3, "N", "runs of each load on each broker")
     number("--duration", 7, "S", "seconds measured in bulk, small, keyed, latency and quiet")
-    number("--short-duration", 5, "S", "seconds measured in the other parts")
+    number("--short-duration", 4, "S", "seconds measured in the other parts")
     number("--warmup", 2, "S", "seconds of load before each measurement")
     number("--kafka-warmup", 60, "S", "seconds of load on a new JVM")
     number("--max-gb", 20, "GB", "the most that a run of a set length writes")

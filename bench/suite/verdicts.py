@@ -51,8 +51,6 @@ def by_round(target: Target, runs: Sequence[Run]) -> dict[int, float]:
     if not target.over:
         return figures(target.of)
     divisors = figures(target.over)
-    if any("one_round" in run.marks for run in runs_of(runs, target.over)):
-        divisors = dict.fromkeys(figures(target.of), divisors.get(1, 0))
     return {
         index: value / divisors[index] for index, value in figures(target.of).items() if divisors.get(index)
     }

@@ -19,7 +19,7 @@ EXPECTED_MARKS = {"retried", "missed_rate", "consumer_behind"}
 
 
 def turns(rig: Rig) -> list[Turn]:
-    return alternating(rig, [replace(turn, case=case) for turn in lineup(rig) for case in SIGNALS])
+    return [replace(turn, case=case) for turn in lineup(rig) for case in SIGNALS]
 
 
 def measure(rig: Rig) -> list[Run]:
@@ -28,14 +28,18 @@ def measure(rig: Rig) -> list[Run]:
     def run_once(rig: Rig, turn: Turn) -> Run:
         return fail_over(rig, turn, "failover", warmup=milliseconds(2 * rig.options.warmup))
 
-    wanted = [turn for turn in turns(rig) if (turn.broker, turn.case) != ("kafka", TERM) or turn.round == 1]
+    wanted = [
+        turn
+        for turn in alternating(rig, turns(rig))
+        if (turn.broker, turn.case) != ("kafka", TERM) or turn.round == 1
+    ]
     runs = take_turns(rig.on_both_cores(), wanted, run_once)
     rig.kept.end(KEPT_CLUSTER)
     return runs
 
 
 def measure_many(rig: Rig) -> list[Run]:
-    """Kafka takes minutes over the topic, so it has one run."""
+    """One round, for the time that the topic takes. Kafka takes minutes over it, so it gets only one signal."""
     options = rig.options
 
     def run_once(rig: Rig, turn: Turn) -> Run:
@@ -51,9 +55,9 @@ def measure_many(rig: Rig) -> list[Run]:
             keep_topic=True,
         )
         rig.kept.end(KEPT_CLUSTER)
-        return replace(run, marks=[*run.marks, "one_round"]) if is_kafka else run
+        return run
 
-    wanted = [turn for turn in turns(rig) if turn.broker != "kafka" or turn == Turn("kafka", KILL)]
+    wanted = [turn for turn in turns(rig) if turn != Turn("kafka", TERM)]
     return take_turns(rig.on_both_cores(), wanted, run_once)
 
 
@@ -123,7 +127,7 @@ TARGETS = [
 FAILOVER = Part("failover", f"{SIGNAL_METHOD} Kafka has one run with {TERM}.", measure, FIGURES, TARGETS)
 FAILOVER_MANY = Part(
     "failover-many",
-    f"{SIGNAL_METHOD} Kafka runs only if `--brokers` names it, and then once.",
+    f"{SIGNAL_METHOD} One round, which includes Kafka only if `--brokers` names it.",
     measure_many,
     FIGURES,
     TARGETS,

@@ -15,8 +15,10 @@ from ..rounds import lineup, take_turns
 PARTITIONS = 1000
 STORED_BYTES = 5e9
 IDLE = {"few": 10_000, "many": 100_000}
-# By default the first outlasts the checkpoint that writes the records, and the second holds two more.
-IDLE_WAIT_DURATIONS, IDLE_WINDOW_DURATIONS = 4, 6
+# In --short-duration. By default the checkpoint that writes the records has begun after the first, and the
+# window holds two more.
+LEAST_WAIT, FURTHER_WAIT, WINDOW = 5, 30, 7.5
+RESTING_SHARE = 0.05
 
 
 def lifecycle(rig: Rig, turn: Turn) -> Run:
@@ -78,15 +80,29 @@ def idle(rig: Rig, turn: Turn) -> Run:
             broker.directory = broker.directory.with_name(name)
             stack.enter_context(broker.running())
             write_to_each(rig, broker, rig.options.scaled(IDLE[name], 32))
-        time.sleep(IDLE_WAIT_DURATIONS * rig.options.short_duration)
+        written_at = time.monotonic()
+        marks = [] if comes_to_rest(rig, brokers["many"]) else ["never_came_to_rest"]
         before, start = {name: broker.cpu_seconds() for name, broker in brokers.items()}, time.monotonic()
-        time.sleep(IDLE_WINDOW_DURATIONS * rig.options.short_duration)
+        time.sleep(WINDOW * rig.options.short_duration)
         for name, broker in brokers.items():
             figures[f"{name}_cpu_percent"] = (
                 100 * (broker.cpu_seconds() - before[name]) / (time.monotonic() - start)
             )
             figures[f"{name}_megabytes"] = broker.resident_bytes() / 1e6
-        return Run(turn, figures | brokers["many"].memory_figures())
+        figures["waited_seconds"] = start - written_at
+        return Run(turn, figures | brokers["many"].memory_figures(), marks)
+
+
+def comes_to_rest(rig: Rig, broker: Broker) -> bool:
+    """Waits while the records go from the journal to the segments, which is a cost of the writes."""
+    step = rig.options.short_duration
+    time.sleep((LEAST_WAIT - 1) * step)
+    for _ in range(FURTHER_WAIT):
+        before = broker.cpu_seconds()
+        time.sleep(step)
+        if broker.cpu_seconds() - before < RESTING_SHARE * step:
+            return True
+    return False
 
 
 def write_to_each(rig: Rig, broker: Broker, partitions: int) -> None:
@@ -127,7 +143,7 @@ FOOTPRINT = Part(
 )
 IDLE_PARTITIONS = Part(
     "idle-partitions",
-    "One run. Each partition gets a record and is then left alone. The time includes parking them.",
+    "One run. Each partition gets a record and is then left alone.",
     lambda rig: take_turns(rig, lineup(rig), idle),
     {
         f"{name}_{figure}": f"{title} with {count:,} partitions, {unit}"
@@ -136,7 +152,8 @@ IDLE_PARTITIONS = Part(
             ("cpu_percent", "CPU", "% of a core"),
             ("megabytes", "Resident memory", "MB"),
         )
-    },
+    }
+    | {"waited_seconds": "From the last write until the broker came to rest, s"},
     [
         Target(f"CPU with {IDLE['few']:,}", "few_cpu_percent", floor=2, over=None, unit="%"),
         Target(f"CPU with {IDLE['many']:,}", "many_cpu_percent", goal=1, over=None, unit="%"),

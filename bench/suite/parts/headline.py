@@ -82,8 +82,8 @@ QUIET = headline(
 )
 TWO_SHARDS = Part(
     "two-shards",
-    "bulk with two shards and the generator on both cores. Only its CPU per GB compares.",
-    lambda rig: take_turns(rig.on_both_cores(), alternating(rig, lineup(rig)), on_two_shards),
+    "One run of bulk, with two shards and the generator on both cores. Only its CPU per GB compares.",
+    lambda rig: take_turns(rig.on_both_cores(), lineup(rig), on_two_shards),
     TITLES,
     [],
     brokers=["corelog"],

@@ -16,7 +16,7 @@ from .footprint import create_seconds, restart_seconds, store
 
 FACTOR = 10
 PARTITIONS, CONNECTIONS, DATA = (f"{FACTOR}x {name}" for name in ("partitions", "connections", "data"))
-# Requests a second of keyed, which reach every partition and connection within the warm-up.
+# Requests a second of keyed, which reach every partition and connection within a run.
 RATE = 1000
 
 
@@ -29,7 +29,7 @@ class Shape:
     @staticmethod
     def of(rig: Rig, case: str) -> "Shape":
         scaled = rig.options.scaled
-        base = {PARTITIONS: scaled(1000, 32), CONNECTIONS: scaled(100, 2), DATA: scaled(500e6)}
+        base = {PARTITIONS: scaled(1000, 32), CONNECTIONS: scaled(300, 2), DATA: scaled(500e6)}
         return Shape(*(size * (FACTOR if name == case else 1) for name, size in base.items()))
 
 
