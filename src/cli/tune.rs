@@ -50,9 +50,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     })?;
     let failed = count(&report, Outcome::Failed);
     let what_next = match action {
-        "revert" => {
-            "could not be put back, and the old values stay saved: remove the cause, and revert again"
-        }
+        "revert" => "could not be put back: remove the cause, and revert again",
         "apply" => "could not be changed: remove the cause and apply again, or undo the rest with --revert",
         _ => "could not be read",
     };
@@ -93,7 +91,9 @@ fn summary(arguments: &Arguments, report: &Report) -> String {
     let (changed, planned) = (count(report, Outcome::Changed), count(report, Outcome::WouldChange));
     let line = match arguments {
         Arguments { revert: true, .. } if report.steps.is_empty() => "There is nothing to revert.".into(),
-        Arguments { revert: true, .. } => format!("Put back {}.", counted(changed, "setting")),
+        Arguments { revert: true, .. } => {
+            format!("Put back {}.{}", counted(changed, "setting"), still_saved(arguments, report))
+        }
         Arguments { apply: true, .. } if changed > 0 => format!(
             "Changed {}, until a reboot or --revert. The old values are in {}.",
             counted(changed, "setting"),
@@ -103,6 +103,17 @@ fn summary(arguments: &Arguments, report: &Report) -> String {
         _ => "Nothing was changed.".into(),
     };
     format!("{stale}{line}\n")
+}
+
+fn still_saved(arguments: &Arguments, report: &Report) -> String {
+    match count(report, Outcome::Skipped) + count(report, Outcome::Failed) {
+        0 => String::new(),
+        left => format!(
+            " {} still holds {}, for another --revert.",
+            output::escape(&saved_file(arguments)),
+            counted(left, "old value")
+        ),
+    }
 }
 
 fn saved_file(arguments: &Arguments) -> String {

@@ -37,6 +37,10 @@ impl Unreadable {
         matches!(self.error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.error.kind() == ErrorKind::ResourceBusy
+    }
+
     pub(super) fn is_denied(&self) -> bool {
         self.error.kind() == ErrorKind::PermissionDenied
     }

@@ -6,6 +6,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
@@ -243,7 +244,7 @@ fn create_and_lock(path: &Path) -> Result<(PathBuf, File)> {
         fs::create_dir_all(path).and_then(|()| path.canonicalize()).with_context(|| cannot_create(path))?;
     rustix::fs::access(&root, rustix::fs::Access::WRITE_OK).with_context(|| cannot_write(&root))?;
     let handle = File::open(&root).with_context(|| cannot_write(&root))?;
-    match handle.try_lock() {
+    match lock(&root, &handle) {
         Ok(()) => Ok((root, handle)),
         Err(TryLockError::WouldBlock) => bail!(
             "the data directory {root:?} is locked by another process, probably a running corelog: \
@@ -253,6 +254,19 @@ fn create_and_lock(path: &Path) -> Result<(PathBuf, File)> {
             bail!("cannot lock the data directory {root:?}: {error}: set log.dirs to a local file system")
         }
     }
+}
+
+/// Waits up to a second for another process's `is_locked` to let go, and not at all for a broker.
+fn lock(root: &Path, handle: &File) -> Result<(), TryLockError> {
+    for _ in 0..100 {
+        match handle.try_lock() {
+            Err(TryLockError::WouldBlock) if !is_locked(root) => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
+            locked => return locked,
+        }
+    }
+    handle.try_lock()
 }
 
 /// Any directory on the way to `root` may have been made by this start, or by one that crashed.

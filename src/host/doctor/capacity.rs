@@ -29,7 +29,9 @@ impl Capacity {
         if !config.cluster.is_broker {
             return Self::default();
         }
-        let total = |rate: fn(&Speed) -> u64| speeds.iter().map(rate).reduce(u64::saturating_add);
+        let total = |rate: fn(&Speed) -> Option<u64>| {
+            speeds.iter().map(rate).reduce(|a, b| Some(a?.saturating_add(b?)))?
+        };
         // A virtual card has -1.
         let megabits =
             |card: &Card| host.tree.number::<u32>(format!("/sys/class/net/{}/speed", card.name)).ok();
@@ -38,7 +40,7 @@ impl Capacity {
         Self {
             synced_ack_p50_us: speeds.iter().map(|speed| speed.sync_p50_us).max(),
             synced_ack_p99_us: speeds.iter().map(|speed| speed.sync_p99_us).max(),
-            write_bytes_per_second: total(|speed| speed.write_bytes_per_second),
+            write_bytes_per_second: total(|speed| Some(speed.write_bytes_per_second)),
             read_bytes_per_second: total(|speed| speed.read_bytes_per_second),
             network_bytes_per_second: fastest.map(|megabits| u64::from(megabits) * 125_000),
             cache_bytes: Some(storage.cache_bytes as u64 * storage.sharers),

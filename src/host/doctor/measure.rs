@@ -44,11 +44,11 @@ pub(crate) struct Bounds {
 #[derive(Serialize)]
 pub(super) struct Speed {
     directory: String,
-    /// If not, reads came from memory.
     direct: bool,
     written_bytes: u64,
     pub(super) write_bytes_per_second: u64,
-    pub(super) read_bytes_per_second: u64,
+    /// None without direct I/O, since reads would come from memory.
+    pub(super) read_bytes_per_second: Option<u64>,
     syncs: usize,
     pub(super) sync_p50_us: u64,
     pub(super) sync_p99_us: u64,
@@ -56,14 +56,15 @@ pub(super) struct Speed {
 
 impl Speed {
     pub(super) fn verdict(&self) -> Verdict {
+        let read = self.read_bytes_per_second.map(|rate| format!(" and read at {} MB/s", rate / 1_000_000));
         let detail = format!(
-            "a synced 4 KiB write takes {} µs (p99 {} µs, of {}); {} was written at {} MB/s and read at {} MB/s",
+            "a synced 4 KiB write takes {} µs (p99 {} µs, of {}); {} was written at {} MB/s{}",
             self.sync_p50_us,
             self.sync_p99_us,
             self.syncs,
             size(self.written_bytes),
             self.write_bytes_per_second / 1_000_000,
-            self.read_bytes_per_second / 1_000_000,
+            read.unwrap_or_default(),
         );
         if self.sync_p50_us < SLOW_SYNC_US {
             return ok(detail);
@@ -142,15 +143,16 @@ pub(super) fn speed(dir: &Path, existing: &Path, bounds: Bounds) -> Result<Speed
         let syncing = Instant::now();
         file.sync_data()?;
         let writing = writing + syncing.elapsed();
-        let (read_bytes, reading) =
-            stream(written_bytes, bounds.time / 4, |data, at| file.read_exact_at(data, at))?;
+        let read = direct
+            .then(|| stream(written_bytes, bounds.time / 4, |data, at| file.read_exact_at(data, at)))
+            .transpose()?;
         let syncs_us = synced_writes(&file, written_bytes, bounds.time / 4)?;
         Ok(Speed {
             directory: dir.to_string_lossy().into_owned(),
             direct,
             written_bytes,
             write_bytes_per_second: (written_bytes as f64 / writing.as_secs_f64()) as u64,
-            read_bytes_per_second: (read_bytes as f64 / reading.as_secs_f64()) as u64,
+            read_bytes_per_second: read.map(|(bytes, time)| (bytes as f64 / time.as_secs_f64()) as u64),
             syncs: syncs_us.len(),
             sync_p50_us: syncs_us[syncs_us.len() / 2],
             sync_p99_us: syncs_us[syncs_us.len() * 99 / 100],

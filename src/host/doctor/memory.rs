@@ -51,14 +51,17 @@ pub(super) fn allowance(host: &Host) -> Checked {
 
 pub(super) fn huge_pages(host: &Host) -> Checked {
     let enabled = host.tree.read(format!("{HUGE_PAGES}/enabled"))?;
-    let remedy = "run `corelog tune --apply`";
     if chosen(&enabled) == "never" {
+        let remedy = "run `corelog tune --apply`";
         return Ok(warning("transparent huge pages are off, so the caches cost more page faults", remedy));
     }
     let defrag = host.tree.read(format!("{HUGE_PAGES}/defrag"))?;
     let detail = format!("transparent huge pages are {}, with defrag {}", chosen(&enabled), chosen(&defrag));
     Ok(match chosen(&defrag) {
-        "always" => warning(detail + ": a page fault can wait for the kernel to compact memory", remedy),
+        "always" => warning(
+            detail + ": a page fault can wait for the kernel to compact memory",
+            "run `corelog tune --profile latency --apply`",
+        ),
         _ => ok(detail),
     })
 }

@@ -85,7 +85,8 @@ pub(crate) fn examine(tree: &Tree, config: &BrokerConfig, warnings: &[String], b
         ("listen-backlog", sockets::backlog(&host)),
         ("socket-buffers", sockets::buffers(&host)),
     ];
-    let checks = settings.into_iter().map(|verdict| ("settings", Ok(verdict))).chain(machine);
+    let user = process::as_root(&host).map(|verdict| ("user", Ok(verdict)));
+    let checks = settings.into_iter().map(|verdict| ("settings", Ok(verdict))).chain(user).chain(machine);
     let findings = checks.map(|(check, checked)| Finding::new(check, None, checked)).chain(storage.findings);
     Report {
         format_version: FORMAT_VERSION,

@@ -5,7 +5,7 @@ use std::io;
 use rustix::process::Resource;
 
 use super::Host;
-use super::finding::{Checked, Verdict, not_in_a_copy, ok, problem, size, warning};
+use super::finding::{Checked, Verdict, not_in_a_copy, ok, problem, size, unchecked, warning};
 use crate::host::tree::Unreadable;
 use crate::node::preflight::{self, RAISE_FILES};
 use crate::shard::Budget;
@@ -24,6 +24,16 @@ fn limit(host: &Host, resource: Resource, label: &str) -> Result<u64, Verdict> {
         hard => hard.and_then(|hard| hard.parse().ok()),
     };
     Ok(hard.ok_or_else(|| Unreadable::malformed(LIMITS))?)
+}
+
+/// Root passes checks that the broker's user may fail.
+pub(super) fn as_root(host: &Host) -> Option<Verdict> {
+    (!host.tree.is_copy() && rustix::process::geteuid().is_root()).then(|| {
+        unchecked(
+            "this is root, so what is found of access, limits and io_uring may not hold for another user",
+            "run `corelog doctor` as the broker's user, in its unit or container",
+        )
+    })
 }
 
 fn needs_a_ring(host: &Host) -> Result<(), Verdict> {

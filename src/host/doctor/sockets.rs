@@ -9,6 +9,11 @@ const AMPLE_BACKLOG: u64 = 4096;
 /// The kernel's default for sending. It fills 10 Gbit/s at a round trip of 3 ms.
 const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
 
+/// A container has its own values, which tuning its host does not change.
+fn tune_or_docker(setting: &str) -> String {
+    format!("run `corelog tune --apply`, or for a container `docker run --sysctl {setting}`")
+}
+
 pub(super) fn backlog(host: &Host) -> Checked {
     let backlog: u64 = host.tree.number("/proc/sys/net/core/somaxconn")?;
     let detail = format!("net.core.somaxconn is {backlog}");
@@ -16,7 +21,7 @@ pub(super) fn backlog(host: &Host) -> Checked {
         return Ok(ok(detail));
     }
     let detail = detail + ": if more clients than that connect at once, the rest wait a second or more";
-    Ok(warning(detail, "run `corelog tune --apply`"))
+    Ok(warning(detail, tune_or_docker(&format!("net.core.somaxconn={AMPLE_BACKLOG}"))))
 }
 
 pub(super) fn buffers(host: &Host) -> Checked {
@@ -39,7 +44,8 @@ fn buffer(
         let path = format!("/proc/sys/net/ipv4/tcp_{sysctl}");
         let most = host.tree.read(&path)?.split_whitespace().nth(2).and_then(|most| most.parse().ok());
         let most = most.ok_or_else(|| Unreadable::malformed(path))?;
-        let remedy = (most < AMPLE_BUFFER_BYTES).then(|| "run `corelog tune --apply`".into());
+        let remedy = (most < AMPLE_BUFFER_BYTES)
+            .then(|| tune_or_docker(&format!("net.ipv4.tcp_{sysctl}='4096 131072 {AMPLE_BUFFER_BYTES}'")));
         return Ok((format!("{direction} buffers grow to {}", size(most)), remedy));
     };
     let setting = format!("socket.{direction}.buffer.bytes");

@@ -41,7 +41,7 @@ pub(super) fn examine(host: &Host, bounds: Bounds) -> Storage {
         storage.add("data-directory", dir, directory(host, dir));
         storage.add("file-system", dir, file_system(host, dir));
         storage.add("free-space", dir, free_space(host, dir));
-        storage.add("direct-io", dir, on_machine(host, dir).and_then(measure::direct_io));
+        storage.add("direct-io", dir, writable(host, dir).and_then(measure::direct_io));
         storage.add_disks(host, dir);
         let speed = storage.measure(host, dir, &dirs[..at], &dirs, bounds);
         storage.add("disk-speed", dir, speed);
@@ -78,7 +78,7 @@ impl Storage {
         all: &[PathBuf],
         bounds: Bounds,
     ) -> Checked {
-        let existing = on_machine(host, dir)?;
+        let existing = writable(host, dir)?;
         if bounds.when == Measure::Never {
             return Ok(unchecked("it was not measured", "leave out `--measure never`"));
         }
@@ -103,6 +103,18 @@ fn on_machine<'a>(host: &Host, dir: &'a Path) -> Result<&'a Path, Verdict> {
         return Err(not_in_a_copy());
     }
     Ok(dir.ancestors().find(|path| path.is_dir()).unwrap_or(dir))
+}
+
+/// Where to make a file. A directory that a start refuses may be in use by another program, such as Kafka.
+fn writable<'a>(host: &Host, dir: &'a Path) -> Result<&'a Path, Verdict> {
+    let existing = on_machine(host, dir)?;
+    node::check_usable(dir, host.config.node_id).map_err(|_| {
+        unchecked(
+            "nothing is written where a start would be refused",
+            "remedy the data-directory problem first",
+        )
+    })?;
+    Ok(existing)
 }
 
 fn share_a_disk(host: &Host, one: &Path, other: &Path) -> bool {

@@ -124,6 +124,9 @@ impl Step {
     fn unread(path: String, wanted: &str, error: &Unreadable) -> Self {
         let (outcome, reason) = match error.is_absent() {
             true => (Outcome::Skipped, "there is no such setting here".into()),
+            false if error.is_busy() && path.ends_with("/scaling_governor") => {
+                (Outcome::Skipped, "its CPUs are offline".into())
+            }
             false => (Outcome::Failed, error.to_string()),
         };
         Self { path, from: None, to: wanted.into(), outcome, reason: Some(reason) }
@@ -148,6 +151,8 @@ fn target(path: &str, now: &str, wanted: &str) -> String {
     let better: fn(u64, u64) -> u64 = match path.rsplit('/').next().unwrap_or(path) {
         name if ONLY_RAISED.contains(&name) => u64::max,
         "swappiness" => u64::min,
+        // It gives the allocator its huge pages too, and other programs may count on it.
+        "enabled" if now == "always" => return now.into(),
         // Here "n/a" allows no delay at all, and 0 allows any.
         "pm_qos_resume_latency_us" if now == "n/a" => return now.into(),
         "pm_qos_resume_latency_us" if now != "0" => u64::min,

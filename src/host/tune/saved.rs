@@ -24,6 +24,7 @@ const DRAFT: &str = "saved.json.new";
 struct Content {
     format_version: u64,
     boot_id: Option<String>,
+    network_namespace: Option<String>,
     values: BTreeMap<String, String>,
 }
 
@@ -32,6 +33,8 @@ pub(super) struct Saved<'a> {
     /// Locked.
     directory: File,
     boot_id: Option<String>,
+    /// Each has its own values of most settings in `/proc/sys/net`.
+    network_namespace: Option<String>,
     /// By path.
     pub(super) values: BTreeMap<String, String>,
     /// The file is of an earlier boot. Its values are left out: the kernel has forgotten the changes, and a
@@ -47,6 +50,12 @@ fn cannot_write() -> String {
     format!("cannot write the old values to {} (run as root, with room on that file system)", path())
 }
 
+/// As `lsns` and `readlink` show it: `net:[4026531840]`.
+fn network_namespace(tree: &Tree) -> Option<String> {
+    let links = tree.open("/proc/self/ns", OFlags::DIRECTORY).ok()?;
+    rustix::fs::readlinkat(links, "net", Vec::new()).ok()?.into_string().ok()
+}
+
 impl<'a> Saved<'a> {
     pub(super) fn exists(tree: &Tree) -> bool {
         !tree.read(path()).is_err_and(|error| error.is_absent())
@@ -59,15 +68,26 @@ impl<'a> Saved<'a> {
             locked => locked.with_context(cannot_write)?,
         }
         let boot_id = tree.read("/proc/sys/kernel/random/boot_id").ok();
-        let mut saved = Self { tree, directory, boot_id, values: BTreeMap::new(), is_stale: false };
+        let network_namespace = network_namespace(tree);
+        let mut saved =
+            Self { tree, directory, boot_id, network_namespace, values: BTreeMap::new(), is_stale: false };
         let content = match tree.read(path()) {
             Err(error) if error.is_absent() => return Ok(saved),
             text => parse(&text?)?,
         };
         saved.is_stale = content.boot_id.zip(saved.boot_id.as_ref()).is_some_and(|(then, now)| then != *now);
-        if !saved.is_stale {
-            saved.values = content.values;
+        if saved.is_stale {
+            return Ok(saved);
         }
+        if let Some((then, now)) = content.network_namespace.zip(saved.network_namespace.as_ref()) {
+            ensure!(
+                then == *now,
+                "the values in {} were saved in the network namespace {then:?}, and this is {now:?}: run \
+                 `corelog tune` in that one (`lsns -t net` lists them), or reboot if it is gone",
+                path()
+            );
+        }
+        saved.values = content.values;
         Ok(saved)
     }
 
@@ -78,9 +98,12 @@ impl<'a> Saved<'a> {
     }
 
     fn replace(&self) -> io::Result<()> {
-        let (boot_id, values) = (self.boot_id.clone(), self.values.clone());
-        let text =
-            serde_json::to_string_pretty(&Content { format_version: FORMAT_VERSION, boot_id, values })?;
+        let text = serde_json::to_string_pretty(&Content {
+            format_version: FORMAT_VERSION,
+            boot_id: self.boot_id.clone(),
+            network_namespace: self.network_namespace.clone(),
+            values: self.values.clone(),
+        })?;
         self.remove(DRAFT)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let mut draft = self.tree.open(Path::new(DIRECTORY).join(DRAFT), flags)?;

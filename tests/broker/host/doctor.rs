@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::{BINARY, assert_found, corelog, json};
+use super::{BINARY, assert_found, corelog, findings, json};
 use crate::common::broker::Broker;
 use crate::common::{files_under, programs, temp_dir, wait_for, wait_until};
 
@@ -93,8 +93,16 @@ fn directories_that_a_start_would_refuse_are_problems() {
         examine(&[&closed.path().join("new"), kafkas.path(), kafkas.path()], "--override memory=128M");
     assert_found(&report, "data-directory", "problem", "is Kafka's");
     assert_found(&report, "data-directory", "problem", r#""remedy":"create it for this user"#);
-    assert_found(&report, "disk-speed", "unchecked", "the broker's user");
+    assert_found(&report, "disk-speed", "unchecked", "a start would be refused");
+    assert!(examine(&[kafkas.path()], "")["disks"][0].is_null());
     assert_found(&report, "settings", "problem", "one directory twice");
+}
+
+#[test]
+fn only_root_is_told_that_its_findings_may_not_hold_for_others() {
+    let report = examine(&[temp_dir().path()], "--measure never");
+    let statuses = Vec::from_iter(findings(&report, "user").iter().map(|finding| &finding["status"]));
+    assert_eq!(statuses, Vec::from_iter(rustix::process::geteuid().is_root().then_some("unchecked")));
 }
 
 #[test]

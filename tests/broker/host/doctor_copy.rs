@@ -181,6 +181,14 @@ fn a_slow_clock_and_fixed_socket_buffers_have_their_own_remedies() {
 }
 
 #[test]
+fn remedies_name_the_profile_and_the_container_option_that_work() {
+    let defrag = ("/sys/kernel/mm/transparent_hugepage/defrag", "[always] defer");
+    assert_finds(&[defrag], "huge-pages", "warning", "--profile latency");
+    let backlog = ("/proc/sys/net/core/somaxconn", "128");
+    assert_finds(&[backlog], "listen-backlog", "warning", "docker run --sysctl net.core.somaxconn=");
+}
+
+#[test]
 fn either_profile_cures_all_that_names_tune_as_its_remedy() {
     for profile in ["throughput", "latency"] {
         let machine = Machine::new();

@@ -79,6 +79,7 @@ impl Machine {
         self.write(&format!("{dir}/uevent"), &format!("DEVNAME={name}\nDEVTYPE=disk"));
         self.write(&format!("{dir}/queue/scheduler"), scheduler);
         self.write(&format!("{dir}/queue/rotational"), "0");
+        self.write(&format!("{dir}/queue/zoned"), "none");
         self.link(&format!("/sys/block/{name}"), format!("../{within}"));
         self.link(&format!("/sys/dev/block/{number}"), format!("../../{within}"));
     }

@@ -77,7 +77,13 @@ fn further_applies_keep_the_first_values() {
 fn a_value_that_goes_further_than_the_profiles_stays() {
     let machine = Machine::new();
     let wake = |cpu| format!("/sys/devices/system/cpu/cpu{cpu}/power/pm_qos_resume_latency_us");
-    let kept = [(BACKLOG, "100000"), (SWAPPINESS, "0"), (&wake(0), "n/a"), (&wake(1), "2")];
+    let kept = [
+        (BACKLOG, "100000"),
+        (SWAPPINESS, "0"),
+        (&wake(0), "n/a"),
+        (&wake(1), "2"),
+        (HUGE_PAGES, "[always] madvise never"),
+    ];
     kept.iter().for_each(|(path, value)| machine.write(path, value));
     machine.write("/proc/sys/net/ipv4/tcp_rmem", "8192\t87380\t67108864");
     tune(&machine, "--apply --profile latency");
@@ -87,14 +93,18 @@ fn a_value_that_goes_further_than_the_profiles_stays() {
 }
 
 #[test]
-fn spinning_disks_missing_settings_and_missing_choices_are_left_alone() {
+fn spinning_and_zoned_disks_missing_settings_and_missing_choices_are_left_alone() {
     let machine = Machine::new();
-    for (name, rotates) in [("sda", "0"), ("sdb", "1"), ("vda", "1"), ("loop0", "0")] {
+    for (name, rotates) in
+        [("sda", "0"), ("sdb", "1"), ("vda", "1"), ("loop0", "0"), ("sdc", "0"), ("nvme1n1", "0")]
+    {
         machine.add_disk(&format!("/sys/devices/block/{name}"), name, "none [bfq]");
         machine.write(&format!("/sys/block/{name}/queue/rotational"), rotates);
     }
+    machine.write("/sys/block/sdc/queue/zoned", "host-aware");
+    machine.write("/sys/block/nvme1n1/queue/zoned", "host-managed");
     fs::remove_file(machine.path(SWAPPINESS)).unwrap();
-    machine.write(HUGE_PAGES, "[always] never");
+    machine.write(HUGE_PAGES, "always [never]");
     let report = tune(&machine, "--apply");
     assert_eq!(paths(&report, "skipped"), [SWAPPINESS, HUGE_PAGES]);
     let disks = Vec::from_iter(paths(&report, "changed").into_iter().filter(|path| path.contains("block")));
@@ -105,6 +115,7 @@ fn spinning_disks_missing_settings_and_missing_choices_are_left_alone() {
 #[test]
 fn a_partial_apply_and_a_partial_revert_are_reported_and_can_be_finished() {
     let machine = Machine::new();
+    machine.write(HUGE_PAGES, "always madvise [never]");
     let before = machine.files();
     set_mode(&machine, BACKLOG, 0o444);
     let applied = json(&fails(&machine, "--apply", "1 setting could not be changed"));
@@ -112,7 +123,8 @@ fn a_partial_apply_and_a_partial_revert_are_reported_and_can_be_finished() {
 
     set_mode(&machine, SWAPPINESS, 0o444);
     assert_eq!(paths(&json(&fails(&machine, "--revert", "revert again")), "failed"), [SWAPPINESS]);
-    assert_eq!(machine.read(HUGE_PAGES), "[always] madvise never");
+    assert_eq!(machine.read(HUGE_PAGES), "always madvise [never]");
+    assert!(machine.run("tune --revert").stdout.contains("still holds 1 old value,"));
     set_mode(&machine, SWAPPINESS, 0o644);
     assert_eq!(paths(&tune(&machine, "--revert"), "changed"), [SWAPPINESS]);
     assert_eq!(machine.files(), before);
@@ -153,6 +165,36 @@ fn values_saved_before_a_reboot_are_not_put_back() {
 }
 
 #[test]
+fn values_saved_in_another_network_namespace_stop_both_until_a_reboot() {
+    let machine = Machine::new();
+    let enter = |namespace| machine.link("/proc/self/ns/net", namespace);
+    enter("net:[1]");
+    tune(&machine, "--apply");
+    let tuned = machine.files();
+    enter("net:[2]");
+    fails(&machine, "--revert", "net:[1]");
+    fails(&machine, "--apply --profile latency", "net:[1]");
+    assert_eq!(machine.files(), tuned);
+    enter("net:[1]");
+    tune(&machine, "--revert");
+    assert_eq!(machine.read(BACKLOG), "4096");
+
+    tune(&machine, "--apply");
+    enter("net:[2]");
+    machine.write("/proc/sys/kernel/random/boot_id", "second");
+    assert_eq!(tune(&machine, "--revert")["discarded_stale"], true);
+}
+
+#[test]
+fn a_revert_says_how_many_values_it_could_not_reach() {
+    let machine = Machine::new();
+    tune(&machine, "--apply");
+    fs::remove_file(machine.path(BACKLOG)).unwrap();
+    fs::remove_file(machine.path(SWAPPINESS)).unwrap();
+    assert!(machine.run("tune --revert").stdout.contains("still holds 2 old values"));
+}
+
+#[test]
 fn a_damaged_or_newer_saved_file_stops_both_and_is_kept() {
     let machine = Machine::new();
     for (text, phrase) in [
@@ -177,7 +219,7 @@ fn no_link_leads_out_of_the_copy() {
     machine.link(SWAPPINESS, format!("../../../../{neighbour}{SWAPPINESS}"));
     machine.link("/var/lib/corelog-tune/saved.json.new", other.path(SWAPPINESS));
     // An absolute link means the copy's own file.
-    machine.write("/elsewhere", "[always] madvise never");
+    machine.write("/elsewhere", "always madvise [never]");
     machine.link(HUGE_PAGES, "/elsewhere");
     assert_eq!(paths(&tune(&machine, "--apply"), "skipped"), [BACKLOG, SWAPPINESS]);
     assert_eq!(machine.read("/elsewhere"), "always [madvise] never");
