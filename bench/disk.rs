@@ -14,7 +14,6 @@ const RESULT_BYTES_PER_SECOND: u64 = 8 << 10;
 /// at which corelog refuses writes.
 const MIN_RESERVE_BYTES: u64 = 256 << 20;
 const MAX_RESERVE_BYTES: u64 = 2 << 30;
-const RETENTION_KEYS: [&str; 2] = ["retention.bytes", "retention.ms"];
 
 /// What a run may use of its own broker's disk.
 pub(crate) struct Room {
@@ -29,9 +28,7 @@ impl Room {
     pub(crate) fn new(directory: &Path, settings: &Settings) -> Result<Self> {
         let free_bytes = free_bytes(directory)?;
         let reserve_bytes = (free_bytes / 10).clamp(MIN_RESERVE_BYTES, MAX_RESERVE_BYTES);
-        let is_set =
-            |key: &&str| settings.topic_config.get(*key).is_some_and(|value| !value.starts_with('-'));
-        let has_retention = RETENTION_KEYS.iter().any(is_set);
+        let has_retention = settings.has_retention();
         let stored_share =
             if settings.compression == Compression::None { 1.0 } else { settings.random_fraction };
         let stored = |bytes: u64| (bytes as f64 * stored_share) as u64;

@@ -54,11 +54,11 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| match interrupt::exit_code() {
         Some(code) => {
-            eprintln!("corelog-bench: interrupted");
+            report::note("corelog-bench: interrupted");
             code
         }
         None => {
-            eprintln!("corelog-bench: {error:#}");
+            report::note(&format!("corelog-bench: {error:#}"));
             ExitCode::FAILURE
         }
     })

@@ -9,8 +9,8 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tempfile::TempDir;
 
-use crate::host;
 use crate::interrupt::Leftover;
+use crate::{host, report};
 
 const READY_PREFIX: &str = "corelog ready on ";
 const TMPFS_MAGIC: u32 = 0x0102_1994;
@@ -24,11 +24,23 @@ pub(crate) struct Flags {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     shards: u16,
     /// A setting for that corelog, such as durability=write; may be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE")]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = free_setting)]
     overrides: Vec<String>,
     /// Where to make its temporary directory [default: the first of $TMPDIR, /var/tmp and . that is on a disk]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+}
+
+/// Refuses the settings that the run makes itself.
+fn free_setting(text: &str) -> Result<String, &'static str> {
+    match text.split('=').next().unwrap_or_default().trim() {
+        "shards" => Err("use --shards"),
+        "log.dirs" => Err("use --data-dir"),
+        "listeners" => {
+            Err("the run picks a free port: for another, start corelog and use --bootstrap-server")
+        }
+        _ => Ok(text.into()),
+    }
 }
 
 impl Flags {
@@ -46,11 +58,13 @@ pub(crate) struct OwnBroker {
 
 impl OwnBroker {
     /// Starts the `corelog` beside this executable. Given enough CPUs, it and the caller get separate ones.
+    /// Call it on the main thread: the kernel kills the broker when the calling thread ends.
     pub(crate) fn start(flags: &Flags) -> Result<Self> {
         let program = std::env::current_exe()?.with_file_name("corelog");
         let directory = data_directory(flags.data_dir.as_deref())?;
         let mut command = Command::new(&program);
-        command.arg("serve").stdin(Stdio::null()).stdout(Stdio::piped());
+        command.arg("serve").arg(format!("--parent={}", std::process::id()));
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
         let ours =
             ["listeners=PLAINTEXT://127.0.0.1:0".into(), format!("log.dirs={}", directory.path().display())];
         for setting in flags.overrides().iter().chain(&ours) {
@@ -96,7 +110,10 @@ impl Drop for OwnBroker {
         // Once it is waited for, its number may be another process's.
         self.leftover.forget_process();
         if let Err(error) = stopped.and_then(|()| self.child.wait()) {
-            eprintln!("corelog-bench: cannot stop corelog (process {}): {error}", self.child.id());
+            report::note(&format!(
+                "corelog-bench: cannot stop corelog (process {}): {error}",
+                self.child.id()
+            ));
         }
     }
 }

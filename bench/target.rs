@@ -65,7 +65,7 @@ impl<'a> Target<'a> {
         if !self.flags.keep_topic {
             for (what, deleted) in [("groups", topics.delete_groups()), ("topics", topics.delete())] {
                 if let (Some(names), Err(error)) = (&names, deleted) {
-                    eprintln!("corelog-bench: left behind: {what} {names}: {error:#}");
+                    report::note(&format!("corelog-bench: left behind: {what} {names}: {error:#}"));
                 }
             }
         }

@@ -318,6 +318,7 @@ fn requests_that_time_out_or_are_never_sent_are_counted_and_miss_the_rate() {
     run.says("did not answer a Produce");
     assert_eq!([run.number("/errors/unanswered_requests"), run.number("/errors/unsent_requests")], [4, 16]);
     assert_eq!(run.number("/latency_ns/ack/count"), 20);
+    assert_eq!(run.number("/latency_ns/service/count"), 4);
     assert!(run.number("/latency_ns/ack/p50") >= 14_000 * MS);
     assert!(run.is_marked("missed_rate"));
 }

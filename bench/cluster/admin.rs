@@ -1,7 +1,7 @@
 //! Creating a run's topics, and deleting them and its groups.
 
 use anyhow::{Result, bail};
-use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::ResponseError::{PolicyViolation, RequestTimedOut};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{
@@ -17,7 +17,7 @@ use crate::wire::error_name;
 const RECORDS_PER_STEP: u32 = 5_000;
 
 impl Topics<'_> {
-    /// If this fails, `delete` removes those that were made.
+    /// If this fails, `delete` removes those that were made, or may have been.
     pub(crate) fn create(&mut self) -> Result<()> {
         let (names, partitions) = (self.names.clone(), self.settings.partitions);
         let records_each = 1 + partitions + self.settings.topic_config.len() as u32;
@@ -53,10 +53,13 @@ impl Topics<'_> {
         let request = CreateTopicsRequest::default()
             .with_topics(names.iter().map(|name| wanted.clone().with_name(name.clone())).collect())
             .with_timeout_ms(self.settings.timeout_ms as i32);
-        let mut refused = self.controller()?.call(&request, 2..=7)?.topics;
+        let mut controller = self.controller()?;
+        // A topic may come to exist though its reply is late, or says that it timed out.
+        self.created.extend_from_slice(names);
+        let mut refused = controller.call(&request, 2..=7)?.topics;
         refused.retain(|result| result.error_code != 0);
-        self.created
-            .extend(names.iter().filter(|&name| refused.iter().all(|result| result.name != *name)).cloned());
+        let for_good = || refused.iter().filter(|result| result.error_code != RequestTimedOut.code());
+        self.created.retain(|name| for_good().all(|result| result.name != *name));
         Ok(refused
             .first()
             .map(|result| (result.error_code, result.error_message.as_deref().unwrap_or_default().into())))

@@ -35,6 +35,8 @@ const LATEST_OFFSET: i64 = -1;
 /// A node that leads some of the run's partitions. Each corelog shard is one.
 pub(crate) struct Leader {
     pub(crate) address: SocketAddr,
+    /// As Metadata gives it.
+    advertised: String,
     /// In order.
     pub(crate) partitions: Vec<u32>,
     versions: Versions,
@@ -106,8 +108,8 @@ impl<'a> Topics<'a> {
         (0..producers).map(|_| self.wait_for("a producer id", &mut ask)).collect()
     }
 
-    pub(crate) fn watch(&self) -> Result<Watcher> {
-        Watcher::start(self.names.clone(), self.addresses.clone(), self.settings.reply_timeout())
+    pub(crate) fn watch(&self, leaders: &[Leader]) -> Result<Watcher> {
+        Watcher::start(self.names.clone(), self.addresses.clone(), leaders, self.settings.reply_timeout())
     }
 
     pub(crate) fn membership(&self, consumer: u32) -> Result<Membership> {
@@ -193,7 +195,12 @@ impl<'a> Topics<'a> {
         if let Some(failed) = answers.find(|answer| answer.error_code != 0) {
             return not_yet(&format!("partition {}", failed.partition_index), failed.error_code);
         }
-        Ok(Readiness::Ready(Leader { address: node.peer()?, partitions, versions: self.versions(&node)? }))
+        Ok(Readiness::Ready(Leader {
+            address: node.peer()?,
+            advertised: address.into(),
+            partitions,
+            versions: self.versions(&node)?,
+        }))
     }
 
     fn versions(&self, node: &Node) -> Result<Versions> {

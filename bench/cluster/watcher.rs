@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
+use super::Leader;
 use super::node::{Node, address_of};
 use crate::wire::names::Names;
 
@@ -46,15 +47,23 @@ struct Asker {
     names: Arc<Names>,
     timeout: Duration,
     sources: Vec<Source>,
+    /// Where a name has several addresses, the one that last answered is the right one.
+    reached: HashMap<String, SocketAddr>,
 }
 
 impl Watcher {
     /// The thread ends after the watcher is dropped.
-    pub(super) fn start(names: Arc<Names>, addresses: Vec<String>, timeout: Duration) -> Result<Self> {
+    pub(super) fn start(
+        names: Arc<Names>,
+        addresses: Vec<String>,
+        leaders: &[Leader],
+        timeout: Duration,
+    ) -> Result<Self> {
         let (questions, asked) = sync_channel(1);
         let (answered, answers) = sync_channel(1);
         let (bell, mut rope) = UnixStream::pair()?;
-        let mut asker = Asker { names, timeout, sources: Vec::new() };
+        let reached = leaders.iter().map(|leader| (leader.advertised.clone(), leader.address)).collect();
+        let mut asker = Asker { names, timeout, sources: Vec::new(), reached };
         addresses.iter().for_each(|address| asker.learn(address));
         std::thread::Builder::new().name("metadata".into()).spawn(move || {
             for () in asked {
@@ -99,15 +108,14 @@ impl Asker {
         let source = &mut self.sources[index];
         let mut node = source.node.take().map_or_else(|| Node::reach(&source.address, self.timeout), Ok)?;
         let metadata = node.metadata(&self.names.topics)?;
+        self.reached.insert(source.address.clone(), node.peer()?);
         source.node = Some(node);
 
         let mut addresses = HashMap::default();
         for broker in &metadata.brokers {
             let address = address_of(broker);
             self.learn(&address);
-            // Where a name has several addresses, the one that has answered is the right one.
-            let source = self.sources.iter().find(|source| source.address == address);
-            let reached = source.and_then(|source| source.node.as_ref()?.peer().ok());
+            let reached = self.reached.get(&address).copied();
             if let Some(resolved) = reached.or_else(|| address.to_socket_addrs().ok()?.min()) {
                 addresses.insert(broker.node_id, resolved);
             }

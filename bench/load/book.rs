@@ -46,8 +46,11 @@ impl Book {
         let request = self.window.request(flight.request);
         let records = self.window.batch(index).records;
         if error_code == 0 || error_code == DuplicateSequenceNumber.code() {
-            let end = &mut shared.end_offsets[partition as usize];
-            *end = base_offset.saturating_add(records.into()).max(*end);
+            // A duplicate whose offset the broker has forgotten lies before a batch whose offset it knows.
+            if base_offset >= 0 {
+                let end = &mut shared.end_offsets[partition as usize];
+                *end = base_offset.saturating_add(records.into()).max(*end);
+            }
             shared.tally.records.acknowledged.add(records.into(), &shared.schedule.window_ns, now_ns);
             let since_ns = self.window.acknowledge(index, now_ns).max(request.intended_ns);
             shared.tally.gap.widen(partition, since_ns..now_ns, &shared.schedule.window_ns);
@@ -60,7 +63,7 @@ impl Book {
         if self.window.settle(flight.request, index)
             && shared.schedule.window_ns.contains(&request.intended_ns)
         {
-            shared.tally.time_requests(request.intended_ns, request.sent_ns, now_ns, 1);
+            shared.tally.time_requests(request.intended_ns, Some(request.sent_ns), now_ns, 1);
         }
         Ok(())
     }

@@ -166,13 +166,19 @@ impl Fetcher {
     fn skip_deleted(&mut self, shared: &mut Shared, start: &LogStart) -> Result<()> {
         let place = self.place_of(start.partition)?;
         let offset = self.positions[place].1;
-        ensure!(
-            start.offset > offset,
-            "{} was read up to offset {offset} and is now shorter: the broker has lost records",
-            shared.names.describe(start.partition)
-        );
         let mut account = shared.ledger.account(self.consumer, start.partition);
-        shared.tally.records.expired += account.expire(start.offset);
+        if start.offset <= offset {
+            account.lose(1);
+            bail!(
+                "{} was read up to offset {offset} and is now shorter: the broker has lost at least one record",
+                shared.names.describe(start.partition)
+            );
+        }
+        let deleted = account.expire(start.offset);
+        shared.tally.records.expired += deleted;
+        if !shared.settings.has_retention() {
+            account.lose(deleted);
+        }
         self.advance(shared, &mut account, place, start.offset);
         Ok(())
     }
@@ -203,17 +209,16 @@ impl Fetcher {
             let (partition, place) = (fetched.partition, self.place_of(fetched.partition)?);
             let mut account = shared.ledger.account(self.consumer, partition);
             account.end_offset = account.end_offset.max(fetched.high_watermark);
-            let (mut records, mut offset) = (&reply[fetched.records.clone()], 0);
+            let (mut records, mut offset) = (&reply[fetched.records.clone()], self.positions[place].1);
             while budget_bytes > 0
                 && let Some(batch) = Batch::split_off(&mut records)?
             {
-                budget_bytes = budget_bytes.saturating_sub(check(
-                    shared,
-                    &mut account,
-                    partition,
-                    &batch,
-                    self.received_ns,
-                ));
+                if shared.settings.group_members > 0 && account.is_reread(offset, batch.next_offset()) {
+                    account.reread += batch.records() as u64;
+                } else {
+                    let bytes = check(shared, &mut account, partition, &batch, self.received_ns);
+                    budget_bytes = budget_bytes.saturating_sub(bytes);
+                }
                 offset = batch.next_offset().max(offset);
             }
             self.advance(shared, &mut account, place, offset);
@@ -268,10 +273,6 @@ fn count_failure(shared: &mut Shared, partition: u32, error_code: i16) -> Result
 /// Checks and times a batch's records, and gives about how many bytes that took.
 fn check(shared: &mut Shared, account: &mut Account, partition: u32, batch: &Batch, now_ns: u64) -> usize {
     let Shared { settings, schedule, tally, decompressor, timed_producers, .. } = shared;
-    if settings.group_members > 0 && batch.next_offset() <= account.next_offset {
-        account.reread += batch.records() as u64;
-        return 0;
-    }
     account.next_offset = account.next_offset.max(batch.next_offset());
     // A batch's records were all due at once, so they take one entry in the histogram.
     let (mut records, mut intended_ns) = (0, None);

@@ -68,12 +68,17 @@ impl Lane {
                 self.transmit(shared, request, now_ns)?;
             }
         }
+        let first_new = self.book.window.numbers().end;
         while self.book.retry_in.is_none()
             && self.book.window.len() < shared.settings.in_flight as usize
             && let Some(intended_ns) = shared.schedule.claim(self.index as usize, now_ns)
         {
             let request = self.book.window.push(shared.settings, intended_ns, now_ns, &mut shared.picks);
             shared.tally.sent_bytes += self.transmit(shared, request, now_ns)?;
+        }
+        if self.book.window.numbers().end > first_new {
+            // Encoding and compressing are the generator's time, not the broker's.
+            self.book.window.note_sent(first_new, shared.clock.now_ns());
         }
         if self.book.window.len() > 0 {
             self.busy_key.get_or_insert_with(|| shared.busy_lanes.insert(self.index));
@@ -221,7 +226,13 @@ impl Lane {
         for request in window.unsettled_requests() {
             shared.tally.unanswered += 1;
             if window_ns.contains(&request.intended_ns) {
-                shared.tally.time_abandoned(shared.settings, request.intended_ns, request.sent_ns, now_ns, 1);
+                shared.tally.time_abandoned(
+                    shared.settings,
+                    request.intended_ns,
+                    Some(request.sent_ns),
+                    now_ns,
+                    1,
+                );
             }
         }
     }

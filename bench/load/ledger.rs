@@ -83,6 +83,17 @@ impl Account {
         self.found.corrupt += 1;
     }
 
+    /// For records that are known to be gone by their offsets.
+    pub(super) fn lose(&mut self, records: u64) {
+        self.found.lost += records;
+    }
+
+    /// Whether a batch is new to a reader at `position`, and was read under another assignment. Only a rebalance
+    /// puts a reader behind its group.
+    pub(super) fn is_reread(&self, position: i64, batch_end: i64) -> bool {
+        position < batch_end && batch_end <= self.next_offset
+    }
+
     #[cold]
     fn skip(&mut self, stream: usize, sequences: Range<u64>) {
         if self.skipped.len() >= self.max_ranges {
@@ -235,7 +246,7 @@ impl Ledger {
         for (index, account) in self.accounts.iter().map(lock).enumerate() {
             let first_stream = index % self.partitions * self.producers;
             let streams = account.expected.iter().zip(&sent.counts[first_stream..]);
-            total.lost += account.lost(&sent, first_stream, drained);
+            total.lost += account.found.lost + account.lost(&sent, first_stream, drained);
             total.duplicated += account.found.duplicated;
             total.reordered += account.found.reordered;
             total.corrupt +=
@@ -296,6 +307,13 @@ mod tests {
         assert_eq!(ledger.account(0, 1).expire(2), 2);
         [2, 3, 5].into_iter().for_each(|sequence| ledger.account(0, 1).read(1, sequence));
         assert_eq!(ledger.close(true).lost, 1);
+    }
+
+    #[test]
+    fn only_a_reader_that_is_behind_its_group_may_read_an_offset_again() {
+        let account = Account { next_offset: 6, ..Account::default() };
+        assert!(account.is_reread(3, 6));
+        assert!(!account.is_reread(6, 6) && !account.is_reread(6, 9));
     }
 
     #[test]

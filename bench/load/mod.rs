@@ -43,6 +43,7 @@ use crate::cluster::{Leader, Topics, Versions};
 use crate::disk::Room;
 use crate::host::{self, Meter, Times};
 use crate::interrupt;
+use crate::report;
 use crate::settings::Settings;
 use crate::wire::keys::KeyTable;
 use crate::wire::templates::Templates;
@@ -65,7 +66,7 @@ pub(crate) struct Measurement {
     pub(crate) integrity: Integrity,
     pub(crate) sent_requests: u64,
     pub(crate) unsent_requests: u64,
-    /// Whether over 1% of the window's requests were still waiting to be sent when it closed.
+    /// Whether the window's requests were not sent in time, or not acknowledged at their rate.
     pub(crate) missed_rate: bool,
     /// The share of a core that each of the load's threads used in the window.
     pub(crate) thread_cores: Vec<f64>,
@@ -106,7 +107,7 @@ pub(crate) fn drive(
     let run = Run { settings, topics, meter, room, keys, ledger: Arc::new(ledger) };
     let max_requests = run.max_requests()?;
     if let Some(wait) = time_to_start(settings)? {
-        eprintln!("the load starts in {} s", wait.as_secs());
+        report::note(&format!("the load starts in {} s", wait.as_secs()));
     }
 
     let fill = settings.backlog_bytes.map(|bytes| backlog::write(&run, bytes)).transpose()?;
@@ -176,11 +177,14 @@ impl Run<'_> {
         let length_ns = accord.window_ns.end - accord.window_ns.start;
         let drained = accord.failure.is_none() && !interrupted;
         let met_a_bound = drained && !accord.caught_up && length_ns < settings.duration_ms * MILLISECOND_NS;
+        let seconds = length_ns as f64 / 1e9;
+        let missed_rate = output.sent_in_window * 100 < output.due_in_window * 99
+            || output.tally.fell_short(output.due_in_window, settings.records_per_request(), seconds);
         Ok(Measurement {
             nodes: phase.leaders.len(),
             versions: Versions::common_to(phase.leaders),
             started_unix_ms: clock.unix_ms(accord.window_ns.start),
-            seconds: length_ns as f64 / 1e9,
+            seconds,
             gap_started_unix_ms: clock.unix_ms(output.tally.gap.span_ns.start),
             leader_changes: output.leader_changes,
             tally: output.tally,
@@ -188,7 +192,7 @@ impl Run<'_> {
             integrity: self.ledger.close(drained),
             sent_requests: output.sent_requests,
             unsent_requests: output.unsent_requests,
-            missed_rate: output.sent_in_window * 100 < output.due_in_window * 99,
+            missed_rate,
             thread_cores: output.thread_cores,
             cpus: host::cpus_of(None)?.len(),
             caught_up: settings.backlog_bytes.map(|_| accord.caught_up),

@@ -15,7 +15,7 @@ use super::poller::Clock;
 use super::schedule::{MILLISECOND_NS, SECOND_NS};
 use crate::disk::Room;
 use crate::host::{Meter, Times};
-use crate::interrupt;
+use crate::{interrupt, report};
 
 const LONGEST_SLEEP_NS: u64 = 100 * MILLISECOND_NS;
 
@@ -123,7 +123,7 @@ impl<'a> Overseer<'a> {
 
     fn enter(&self, stage: &'static str) {
         if self.bar.is_hidden() {
-            eprintln!("{stage}");
+            report::note(stage);
         }
         self.bar.set_prefix(stage);
     }

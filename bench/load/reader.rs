@@ -30,7 +30,7 @@ pub(super) struct Seat {
 /// By consumer. Outside groups, a consumer is split so that every thread has some reading to do.
 pub(super) fn seats(settings: &Settings) -> Vec<Arc<Seat>> {
     let &Settings { threads, consumers, group_members, .. } = settings;
-    let each = if group_members > 0 { group_members } else { (threads / consumers.max(1)).max(1) };
+    let each = if group_members > 0 { group_members } else { threads.div_ceil(consumers.max(1)) };
     let seat = |index: u32| {
         let part = (index % each..settings.topics * settings.partitions).step_by(each as usize);
         let fixed =

@@ -21,6 +21,7 @@ const SECONDS_PER_LAG_INTERVAL: usize = 10;
 pub(crate) struct Count {
     pub(crate) total: u64,
     pub(crate) in_window: u64,
+    after_window: u64,
 }
 
 impl Count {
@@ -28,7 +29,13 @@ impl Count {
         self.total += records;
         if window_ns.contains(&now_ns) {
             self.in_window += records;
+        } else if now_ns >= window_ns.end {
+            self.after_window += records;
         }
+    }
+
+    pub(crate) fn until_window_end(&self) -> u64 {
+        self.total - self.after_window
     }
 }
 
@@ -46,6 +53,7 @@ impl Records {
         for (own, other) in [(&mut self.acknowledged, other.acknowledged), (&mut self.read, other.read)] {
             own.total += other.total;
             own.in_window += other.in_window;
+            own.after_window += other.after_window;
         }
         self.expired += other.expired;
     }
@@ -147,10 +155,19 @@ impl Tally {
         }
     }
 
-    pub(super) fn time_requests(&mut self, intended_ns: u64, sent_ns: u64, ended_ns: u64, count: u64) {
+    /// Requests that were never sent have no service time.
+    pub(super) fn time_requests(
+        &mut self,
+        intended_ns: u64,
+        sent_ns: Option<u64>,
+        ended_ns: u64,
+        count: u64,
+    ) {
         self.ack.record(ended_ns - intended_ns, count);
-        self.lag.record(sent_ns - intended_ns, count);
-        self.service.record(ended_ns - sent_ns, count);
+        self.lag.record(sent_ns.unwrap_or(ended_ns) - intended_ns, count);
+        if let Some(sent_ns) = sent_ns {
+            self.service.record(ended_ns - sent_ns, count);
+        }
     }
 
     /// Times requests that were never answered or never sent by their wait so far, the least they would take.
@@ -158,7 +175,7 @@ impl Tally {
         &mut self,
         settings: &Settings,
         intended_ns: u64,
-        sent_ns: u64,
+        sent_ns: Option<u64>,
         now_ns: u64,
         count: u64,
     ) {
@@ -169,6 +186,21 @@ impl Tally {
                 count * settings.records_per_request() * u64::from(settings.consumers),
             );
         }
+    }
+
+    /// Whether over 1% of a window's requests went unacknowledged in it. One short stall at its end does not
+    /// count: they must be over a second's worth, or the two whole seconds before must have ended as far behind.
+    pub(super) fn fell_short(&self, due_requests: u64, records_per_request: u64, seconds: f64) -> bool {
+        let rate = due_requests as f64 / seconds;
+        let owed = |records: &Records, at: f64| {
+            (rate * at).floor() - (records.acknowledged.in_window / records_per_request) as f64
+        };
+        let is_behind = |records: &Records, at: f64| owed(records, at) > (rate * at / 100.0).max(1.0);
+        let earlier = &self.history[..self.history.len().min((seconds as usize).saturating_sub(1))];
+        let mut latest = earlier.iter().enumerate().rev().take(2);
+        let has_lasted =
+            !earlier.is_empty() && latest.all(|(index, records)| is_behind(records, (index + 1) as f64));
+        is_behind(&self.records, seconds) && (has_lasted || owed(&self.records, seconds) > rate)
     }
 
     /// `end_ns` counts from the start of the window.
@@ -214,5 +246,34 @@ impl Tally {
         }
         self.sent_bytes += fill.sent_bytes;
         self.retries.add(fill.retries);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn falls_short_of_1000_a_second(acknowledged: [u64; 5]) -> bool {
+        let mut tally = Tally::new(5000);
+        for requests in acknowledged {
+            tally.records.acknowledged.add(requests * 3, &(0..1), 0);
+            tally.finish_interval(0).unwrap();
+        }
+        tally.fell_short(5000, 3, 5.0)
+    }
+
+    #[test]
+    fn a_slow_broker_falls_short_and_one_brief_stall_does_not() {
+        assert!(falls_short_of_1000_a_second([950; 5]));
+        assert!(falls_short_of_1000_a_second([1000, 1000, 1000, 500, 0]));
+        assert!(!falls_short_of_1000_a_second([1000, 1000, 1000, 1000, 600]));
+        assert!(!falls_short_of_1000_a_second([900, 900, 900, 900, 1400]));
+    }
+
+    #[test]
+    fn the_count_at_the_windows_end_leaves_out_the_drain() {
+        let mut count = Count::default();
+        [5, 15, 20].into_iter().for_each(|now_ns| count.add(1, &(10..20), now_ns));
+        assert_eq!((count.in_window, count.until_window_end(), count.total), (1, 2, 3));
     }
 }

@@ -118,6 +118,13 @@ impl Window {
         self.numbers().end - 1
     }
 
+    /// Sets when the requests from this number on went out.
+    pub(super) fn note_sent(&mut self, number: u64, sent_ns: u64) {
+        self.requests
+            .range_mut((number - self.first) as usize..)
+            .for_each(|request| request.sent_ns = sent_ns);
+    }
+
     pub(super) fn request(&self, number: u64) -> Request {
         self.requests[(number - self.first) as usize]
     }

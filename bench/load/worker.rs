@@ -93,7 +93,7 @@ impl<'a> Worker<'a> {
     pub(super) fn new(phase: &'a Phase, thread: usize, schedule: Schedule<'a>) -> Result<Self> {
         let &Phase { settings, topics, leaders, ledger, keys, ref crew, .. } = phase;
         let (names, versions) = (&*topics.names, Versions::common_to(leaders));
-        let (poller, watcher) = (Poller::new()?, topics.watch()?);
+        let (poller, watcher) = (Poller::new()?, topics.watch(leaders)?);
         poller.add(&watcher.bell, Token::Watcher)?;
         poller.add(&crew.bells[thread], Token::Crew)?;
         let shared = Shared {
@@ -284,7 +284,7 @@ impl<'a> Worker<'a> {
 
         let Shared { settings, routes, schedule, mut tally, .. } = self.shared;
         for (intended_ns, count) in schedule.owed().filter(|(at_ns, _)| schedule.window_ns.contains(at_ns)) {
-            tally.time_abandoned(settings, intended_ns, now_ns, now_ns, count);
+            tally.time_abandoned(settings, intended_ns, None, now_ns, count);
         }
         tally.finish(now_ns.saturating_sub(schedule.window_ns.start))?;
         self.readings.resize(2, (now_ns, thread_seconds()));

@@ -30,7 +30,7 @@ pub(super) fn result(parts: &[Part], window: &Window, label: String, latency_ns:
         hardware: first.hardware.clone(),
         latency_ns,
         longest_gap: gaps.max_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds)),
-        usage: runs.usage(&rates),
+        usage: runs.usage(),
         totals: Totals {
             sent_requests: runs.count(|run| run.totals.sent_requests),
             sent_bytes: runs.count(|run| run.totals.sent_bytes),
@@ -90,16 +90,16 @@ impl Runs<'_> {
         }
     }
 
-    fn usage(&self, rates: &Rates) -> Usage {
-        let per_gb =
-            |cores: f64| (rates.megabytes_per_second > 0.0).then(|| cores * 1e3 / rates.megabytes_per_second);
+    fn usage(&self) -> Usage {
+        let charged = self.per_second(|run| run.rates.charged(&run.settings));
+        let per_gb = |cores: f64| (charged > 0.0).then(|| cores * 1e3 / charged);
         let generator_cores = self.per_second(|run| run.usage.generator_cores);
         // A run that watched the broker's process saw the work of every machine's load.
         let watchers: Vec<_> = self.each().filter(|run| run.usage.broker_cores.is_some()).collect();
         let watcher = watchers.first().filter(|_| watchers.len() == 1);
         let broker_cores = watcher.and_then(|run| run.usage.broker_cores);
         let busy_cores = watcher.and_then(|run| {
-            Some(run.usage.broker_core_busy_seconds_per_gb? * run.rates.megabytes_per_second / 1e3)
+            Some(run.usage.broker_core_busy_seconds_per_gb? * run.rates.charged(&run.settings) / 1e3)
         });
         Usage {
             generator_cores,
@@ -136,6 +136,7 @@ impl Runs<'_> {
             },
             refused_batches,
             expired_records: self.count(|run| run.errors.expired_records),
+            untimed_records: self.count(|run| run.errors.untimed_records),
             unanswered_requests: self.count(|run| run.errors.unanswered_requests),
             unsent_requests: self.count(|run| run.errors.unsent_requests),
             retried,

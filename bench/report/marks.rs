@@ -79,6 +79,15 @@ pub(super) fn of(result: &RunResult, measured: &Measurement) -> Vec<Mark> {
 }
 
 pub(super) fn explain(mark: Mark, result: &RunResult) -> String {
+    let (cause, untimed) = (cause(mark, result), result.errors.untimed_records);
+    let leaves_unread = [Mark::Failed, Mark::Interrupted, Mark::BadRecords, Mark::Expired];
+    if untimed > 0 && result.marks.iter().find(|mark| leaves_unread.contains(mark)) == Some(&mark) {
+        return format!("{cause}; {untimed} unread records are not in the end-to-end latencies");
+    }
+    cause
+}
+
+fn cause(mark: Mark, result: &RunResult) -> String {
     let RunResult { errors, rates, measured_seconds, .. } = result;
     let Errors { unanswered_requests, unsent_requests, expired_records, .. } = errors;
     let Integrity { lost, duplicated, reordered, corrupt } = errors.integrity;
@@ -116,6 +125,10 @@ pub(super) fn explain(mark: Mark, result: &RunResult) -> String {
         Mark::ConsumerBehind => format!(
             "all the consumers together read {:.1} MB/s while {:.1} MB/s were written",
             rates.read_megabytes_per_second, rates.megabytes_per_second
+        ),
+        Mark::Expired if !result.settings.has_retention() => format!(
+            "the broker deleted {expired_records} records before they were read, and they count as lost: \
+             if that is meant, give --topic-config retention.ms or retention.bytes"
         ),
         Mark::Expired => format!(
             "the broker deleted {expired_records} records before they were read, so they went unchecked: \

@@ -36,6 +36,11 @@ pub(crate) fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Writes a line to standard error. That nobody reads it is no reason to end a run.
+pub(crate) fn note(line: &str) {
+    drop(writeln!(std::io::stderr(), "{line}"));
+}
+
 /// Spells out control characters, which a terminal would obey, those that break a line or reverse the text
 /// after them, and the others that XML forbids.
 pub(crate) fn plain(text: &str) -> String {

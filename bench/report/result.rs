@@ -109,7 +109,7 @@ pub(crate) struct Gap {
     pub(crate) started_unix_ms: u64,
 }
 
-/// Within the window, and for each GB acknowledged in it.
+/// Within the window, and for each GB acknowledged in it. With a backlog, the GB read in it count too.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub(crate) generator_cores: f64,
@@ -140,6 +140,9 @@ pub(crate) struct Errors {
     /// Deleted by the broker before a consumer came to them.
     #[serde(default)]
     pub(crate) expired_records: u64,
+    /// Due in the window and missing from `e2e`, since a consumer never read them.
+    #[serde(default)]
+    pub(crate) untimed_records: u64,
     pub(crate) unanswered_requests: u64,
     pub(crate) unsent_requests: u64,
     #[serde(default)]
@@ -159,7 +162,9 @@ impl RunResult {
     ) -> Result<Self> {
         let (tally, consumers) = (&measured.tally, settings.consumers);
         let rates = Rates::new(&settings, measured);
-        let usage = Usage::new(measured, rates.megabytes_per_second * measured.seconds / 1e3, meter);
+        let usage = Usage::new(measured, rates.charged(&settings) * measured.seconds / 1e3, meter);
+        let (ack, e2e) = (tally.ack.total()?, tally.e2e.total()?);
+        let to_time = ack.len() * settings.records_per_request() * u64::from(consumers);
         let drain = measured.caught_up.map(|caught_up| Drain {
             bytes: tally.records.read.in_window * u64::from(settings.record_bytes),
             seconds: measured.seconds,
@@ -177,8 +182,8 @@ impl RunResult {
             hardware: Hardware::read(),
             rates,
             latency_ns: Latencies {
-                ack: Percentiles::new(&tally.ack.total()?),
-                e2e: Percentiles::new(&tally.e2e.total()?),
+                ack: Percentiles::new(&ack),
+                e2e: Percentiles::new(&e2e),
                 lag: Percentiles::new(&tally.lag.total()?),
                 service: Percentiles::new(&tally.service.total()?),
             },
@@ -194,7 +199,7 @@ impl RunResult {
                 acknowledged_records: tally.records.acknowledged.total,
                 read_records: tally.records.read.total,
             },
-            errors: Errors::new(measured),
+            errors: Errors::new(measured, to_time.saturating_sub(e2e.len())),
             drain,
             groups: measured.groups,
             seconds: seconds(measured, consumers),
@@ -213,11 +218,11 @@ fn seconds(measured: &Measurement, consumers: u32) -> Vec<Second> {
     let ends = measured.tally.history.iter().take(measured.seconds.ceil() as usize);
     let second = |(index, &end): (usize, &Records)| {
         let start = std::mem::replace(&mut before, end);
-        let to_read = end.acknowledged.total * u64::from(consumers);
+        let to_read = end.acknowledged.until_window_end() * u64::from(consumers);
         Second {
             records: end.acknowledged.in_window - start.acknowledged.in_window,
             read_records: end.read.in_window - start.read.in_window,
-            backlog_records: to_read.saturating_sub(end.read.total + end.expired),
+            backlog_records: to_read.saturating_sub(end.read.until_window_end() + end.expired),
             broker_resident_bytes: measured.broker_resident_bytes.get(index).copied().flatten(),
         }
     };
@@ -225,12 +230,13 @@ fn seconds(measured: &Measurement, consumers: u32) -> Vec<Second> {
 }
 
 impl Errors {
-    fn new(measured: &Measurement) -> Self {
+    fn new(measured: &Measurement, untimed_records: u64) -> Self {
         let tally = &measured.tally;
         Self {
             integrity: measured.integrity,
             refused_batches: tally.refused.iter().map(|(&code, &count)| (error_name(code), count)).collect(),
             expired_records: tally.records.expired,
+            untimed_records,
             unanswered_requests: tally.unanswered,
             unsent_requests: measured.unsent_requests,
             retried: tally.retries.clone(),
@@ -241,6 +247,11 @@ impl Errors {
 }
 
 impl Rates {
+    /// The MB/s that CPU time is set against. Most of the work in a backlog's window is the reading.
+    pub(crate) fn charged(&self, settings: &Settings) -> f64 {
+        self.megabytes_per_second + settings.backlog_bytes.map_or(0.0, |_| self.read_megabytes_per_second)
+    }
+
     fn new(settings: &Settings, measured: &Measurement) -> Self {
         let records_per_second = measured.tally.records.acknowledged.in_window as f64 / measured.seconds;
         let record_megabytes = f64::from(settings.record_bytes) / 1e6;

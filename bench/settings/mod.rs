@@ -50,7 +50,7 @@ impl Flags {
     /// Also prints what the user should know about the workload.
     pub(crate) fn settings(&self) -> Result<Settings> {
         let Workload { name, given, notes, .. } = &self.workload;
-        notes.iter().for_each(|note| eprintln!("Note: {note}"));
+        notes.iter().for_each(|note| crate::report::note(&format!("Note: {note}")));
         let settings = Options::from_layers(&[given, &self.given])?.into_settings(name)?;
         settings.check()?;
         Ok(settings)
@@ -107,6 +107,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn has_retention(&self) -> bool {
+        let is_set = |key| self.topic_config.get(key).is_some_and(|value| !value.starts_with('-'));
+        is_set("retention.bytes") || is_set("retention.ms")
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms)
     }

@@ -1,5 +1,6 @@
 //! Runs that cannot start or finish as they were asked to, and what they say.
 
+use std::fs;
 use std::net::TcpListener;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -8,7 +9,8 @@ use super::common::broker::Broker;
 use super::common::programs::{self, Finished};
 use super::common::{temp_dir, wait_until};
 use super::fake_broker::{FakeBroker, Fault};
-use super::{BENCH, Run, with_fault};
+use super::workdir::{PATIENT, Workdir};
+use super::{BENCH, Run, TWENTY_REQUESTS, with_fault};
 
 fn press_ctrl_c(run: &Run) {
     kill_process(Pid::from_child(&run.child), Signal::INT).unwrap();
@@ -68,15 +70,54 @@ fn a_broker_that_is_dead_or_dies_is_named() {
 
 #[test]
 fn records_that_retention_deleted_are_told_apart_from_lost_ones() {
-    let run = with_fault(Fault::ExpireAndLose, "").exits_with(3);
+    let run = with_fault(Fault::ExpireAndLose, "--topic-config retention.ms=1").exits_with(3);
     assert_eq!((run.number("/errors/expired_records"), run.integrity()), (3, [3, 0, 0, 0]));
     assert!(run.is_marked("expired"));
     run.says("deleted 3 records before they were read");
+    run.says("6 unread records are not in the end-to-end latencies");
+}
+
+#[test]
+fn records_deleted_from_a_topic_without_retention_are_lost() {
+    let run = with_fault(Fault::ExpireAndLose, "").exits_with(3);
+    assert_eq!(run.integrity(), [6, 0, 0, 0]);
+    run.says("they count as lost");
+}
+
+#[test]
+fn an_override_of_what_the_run_sets_itself_names_the_flag() {
+    for (key, flag) in
+        [("shards", "--shards"), ("log.dirs", "--data-dir"), ("listeners", "--bootstrap-server")]
+    {
+        Run::start(&format!("quiet --override {key}=2")).exits_with(2).says(&format!("use {flag}"));
+    }
+}
+
+#[test]
+fn a_closed_standard_error_does_not_end_a_run() {
+    let (broker, dir) = (FakeBroker::start(Fault::None), Workdir::new());
+    let (_, closed) = std::io::pipe().unwrap();
+    let words = format!("run --bootstrap-server {} {TWENTY_REQUESTS} {PATIENT}", broker.address());
+    assert!(dir.command(&words).stderr(closed).output().unwrap().status.success());
+}
+
+#[test]
+fn the_own_broker_ends_with_a_run_that_is_killed() {
+    let mut run = Run::start("quiet --duration 2m");
+    run.await_measuring();
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.child.id())).unwrap();
+    let status = || fs::read_to_string(format!("/proc/{}/status", children.trim()));
+    assert!(status().unwrap().contains("corelog"));
+    run.child.kill().unwrap();
+    run.child.wait().unwrap();
+    wait_until("the broker to end", || status().map_or(true, |status| status.contains("zombie")));
 }
 
 #[test]
 fn a_log_that_shrinks_below_what_was_read_fails_the_run() {
-    with_fault(Fault::Truncate, "").exits_with(1).says("is now shorter");
+    let run = with_fault(Fault::Truncate, "").exits_with(3);
+    assert_eq!(run.integrity(), [1, 0, 0, 0]);
+    run.says("is now shorter");
 }
 
 #[test]
