@@ -6,7 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from . import SuiteError
 
 PATIENCE_SECONDS = 300
 SPARE_SHARE = 0.15
+PROBING_WRITES = 200
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,29 @@ class Cores:
         separate = [cpu for cpu in cpus[1:] if not same_core(topology, cpu)]
         return Cores(frozenset(cpus[:1]), frozenset((separate or cpus[1:])[:1]))
 
+    def with_disk_on_broker(self, directory: Path) -> "Cores":
+        """A disk with one interrupt finishes its writes on that CPU, and that work is the broker's."""
+        before = device_interrupts()
+        with pinned(self.broker), tempfile.TemporaryFile(dir=directory) as file:
+            for _ in range(PROBING_WRITES):
+                os.pwrite(file.fileno(), b"x", 0)
+                os.fdatasync(file.fileno())
+        grown = device_interrupts() - before
+        on_broker, on_generator = (sum(grown[cpu] for cpu in cpus) for cpus in (self.broker, self.generator))
+        return Cores(self.generator, self.broker) if on_generator > on_broker else self
+
     def shared(self) -> "Cores":
         """Both programs on both cores."""
         return Cores(self.broker | self.generator, self.broker | self.generator)
+
+
+def device_interrupts() -> Counter[int]:
+    """By CPU. Devices have the numbered lines."""
+    heading, *rows = map(str.split, Path("/proc/interrupts").read_text().splitlines())
+    devices = [row[1:] for row in rows if row[0][0].isdigit()]
+    return Counter(
+        {int(name[3:]): sum(int(row[column]) for row in devices) for column, name in enumerate(heading)}
+    )
 
 
 def same_core(topology: Path, cpu: int) -> bool:

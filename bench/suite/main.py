@@ -52,6 +52,7 @@ def regenerate(options: Options) -> None:
     for directory in (out, data_dir):
         directory.mkdir(parents=True, exist_ok=True)
     machine.check_disk(data_dir, max(options.max_gb * 1e9, options.scaled(STORED_BYTES)))
+    cores = cores.with_disk_on_broker(data_dir)
     settings = {part.name: describe_setting(options, part, binaries) for part in wanted}
 
     if replaces_all:

@@ -8,9 +8,7 @@ from ..rig import Rig, milliseconds
 from ..rounds import Measure, alternating, lineup, serving, take_turns
 from . import limits
 
-BARE = (
-    "The machine's column is a bare round trip with one synchronous write, in which a stall counts only once."
-)
+BARE = "The machine's column is a bare round trip with one synchronous write"
 
 
 def headline(workload: str, method: str, targets: Sequence[Target], limit: Measure | None = None) -> Part:
@@ -61,18 +59,18 @@ KEYED = headline(
 )
 LATENCY = headline(
     "latency",
-    f"A moderate load on a fixed schedule. {BARE}",
+    f"A moderate load on a fixed schedule. {BARE}, on the same schedule.",
     [
         Target("ack p99", "ack_p99_ms", floor=1, goal=0.2),
         Target("end-to-end p99", "e2e_p99_ms", floor=1, goal=0.2),
         Target("ack p99.9", "ack_p99_9_ms", goal=0.2),
         Target("end-to-end p99.9", "e2e_p99_9_ms", goal=0.2),
     ],
-    limits.round_trips,
+    limits.scheduled_round_trips,
 )
 QUIET = headline(
     "quiet",
-    f"A light load on a fixed schedule, so that few requests share a write. {BARE}",
+    f"A light load on a fixed schedule, so that few requests share a write. {BARE}, one at a time.",
     [
         Target("ack p50, to synced Kafka's", "ack_p50_ms", floor=0.5, over=Source("kafka-synced")),
         Target("ack p50, to the limit", "ack_p50_ms", goal=1.3, over=Source(MACHINE)),

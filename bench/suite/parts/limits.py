@@ -4,6 +4,7 @@ import math
 import mmap
 import multiprocessing
 import os
+import select
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from .. import SuiteError
 from ..machine import Cores, pinned
 from ..model import Run, Turn
 from ..rig import Rig
@@ -25,6 +27,8 @@ SEND_BYTES = 256 << 10
 MESSAGE_BYTES = 1024
 # The quiet workload's pace, so that both pay for waking an idle core.
 PAUSE_SECONDS = 0.001
+# The latency workload's requests.
+SCHEDULED_RATE, SCHEDULED_BYTES = 2500, 8192
 FIGURES = {
     "write_megabytes_per_second": "Synchronous direct writes of 1 MiB at the best depth, MB/s",
     **{f"write_{depth}_megabytes_per_second": f"The same, {depth} at a time" for depth in DEPTHS},
@@ -32,7 +36,7 @@ FIGURES = {
     "read_megabytes_per_second": "Direct reads of 1 MiB at the best depth, MB/s",
     **{f"read_{depth}_megabytes_per_second": f"The same, {depth} at a time" for depth in DEPTHS},
     "loopback_megabytes_per_second": "One loopback connection between the two cores, MB/s",
-    "ack_p50_ms": "One round trip and one synchronous write of 4 KiB, p50, ms",
+    "ack_p50_ms": "One round trip and one synchronous write, p50, ms",
     "ack_p99_ms": "The same, p99, ms",
     "ack_p99_9_ms": "The same, p99.9, ms",
     "ack_max_ms": "The same, longest, ms",
@@ -66,8 +70,20 @@ def loopback(rig: Rig, turn: Turn) -> Run:
 
 
 def round_trips(rig: Rig, turn: Turn) -> Run:
+    return run_of_trips(
+        turn, synced_round_trips_ms(rig.scratch / "limit", rig.cores, rig.options.short_duration)
+    )
+
+
+def scheduled_round_trips(rig: Rig, turn: Turn) -> Run:
+    return run_of_trips(
+        turn, scheduled_round_trips_ms(rig.scratch / "limit", rig.cores, rig.options.duration)
+    )
+
+
+def run_of_trips(turn: Turn, trips_ms: list[float]) -> Run:
     """Named as a broker's figures are, so that they stand beside them."""
-    trips_ms = sorted(synced_round_trips_ms(rig.scratch / "limit", rig.cores, rig.options.short_duration))
+    trips_ms = sorted(trips_ms)
     ranks = {"p50": 0.5, "p99": 0.99, "p99_9": 0.999, "max": 1}
     return Run(
         turn,
@@ -169,4 +185,34 @@ def synced_round_trips_ms(path: Path, cores: Cores, seconds: float) -> list[floa
                 client.sendall(bytes(MESSAGE_BYTES))
                 client.recv(1)
                 trips_ms.append((time.monotonic() - start) * 1e3)
+    return trips_ms
+
+
+def scheduled_round_trips_ms(path: Path, cores: Cores, seconds: float) -> list[float]:
+    """Timed from when each was due. The requests that have gathered share a write, and each gets a byte."""
+
+    def acknowledge(server: socket.socket) -> None:
+        buffer, held = memoryview(aligned_random(TRANSFER_BYTES)), 0
+        while received := server.recv_into(buffer[held:]):
+            whole, held = divmod(held + received, SCHEDULED_BYTES)
+            if whole:
+                os.pwrite(descriptor, buffer[: whole * SCHEDULED_BYTES], 0)
+                server.sendall(bytes(whole))
+
+    trips_ms: list[float] = []
+    request, count, sent = bytes(SCHEDULED_BYTES), math.ceil(seconds * SCHEDULED_RATE), 0
+    with opened(path, SYNCHRONOUS) as descriptor:
+        os.pwrite(descriptor, aligned_random(TRANSFER_BYTES), 0)
+        with connected_to(acknowledge, cores) as client:
+            start = time.monotonic()
+            while len(trips_ms) < count:
+                wait = max(0, start + sent / SCHEDULED_RATE - time.monotonic()) if sent < count else None
+                if not select.select([client], [], [], wait)[0]:
+                    client.sendall(request)
+                    sent += 1
+                    continue
+                if not (answers := client.recv(count)):
+                    raise SuiteError("the process that answers the round trips has ended")
+                answered, elapsed = len(trips_ms), time.monotonic() - start
+                trips_ms += [1e3 * (elapsed - (answered + n) / SCHEDULED_RATE) for n in range(len(answers))]
     return trips_ms
