@@ -22,6 +22,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::settings::Misuse;
+
 /// A load generator for corelog, Apache Kafka and Redpanda.
 #[derive(Parser)]
 #[command(name = "corelog-bench", version)]
@@ -59,7 +61,7 @@ fn main() -> ExitCode {
         }
         None => {
             report::note(&format!("corelog-bench: {error:#}"));
-            ExitCode::FAILURE
+            if error.is::<Misuse>() { Misuse::STATUS.into() } else { ExitCode::FAILURE }
         }
     })
 }

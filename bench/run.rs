@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::load::ledger::Integrity;
 use crate::report::result::RunResult;
-use crate::report::{self, table};
+use crate::report::{self, files, table};
 use crate::target::{self, Target};
 use crate::{interrupt, settings, sweep};
 
@@ -44,11 +44,15 @@ impl Args {
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut settings = args.workload.settings()?;
+    let (out, label) = args.out_and_label();
+    files::refuse_used(&out)?;
     interrupt::watch()?;
     let target = Target::open(&args.target)?;
-    let (out, label) = args.out_and_label();
     if settings.finds_rate {
-        settings.rate = Some(sweep::highest_rate(&target, &settings, &out.join("search"), &label)?);
+        let Some(rate) = sweep::highest_rate(&target, &settings, &out.join("search"), &label)? else {
+            return Ok(INTEGRITY_STATUS.into());
+        };
+        settings.rate = Some(rate);
     }
     let result = target.measure(&settings, &out, &label)?;
     report::print(&format!("{}\nResults are in {out:?}.\n", table::of_run(&result)))?;

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::cluster::Topics;
 use crate::disk::{self, Room};
@@ -55,7 +55,7 @@ impl<'a> Target<'a> {
         let room =
             self.own_broker.as_ref().map(|broker| Room::new(broker.directory(), settings)).transpose()?;
         let mut topics = Topics::new(&self.address, settings)?;
-        files::prepare(out).with_context(|| format!("cannot write to {out:?}: choose another --out"))?;
+        files::prepare(out)?;
         disk::check_room_for_results(out, settings)?;
 
         // Those of the run's own corelog go with its directory in the end.

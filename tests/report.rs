@@ -70,15 +70,43 @@ fn a_sweep_is_shown_by_rate_and_at_the_highest_rate_that_all_held() {
     desk.compare("slow fast --at 600").exits_with(1).says("all of them have: 500, 1000, 2000");
 }
 
+fn summarise(desk: &Desk, name: &str, p99_ms: u64, complete: bool, steps: &[(u32, bool)]) {
+    let step = |&(rate, held): &(u32, bool)| {
+        json!({
+            "rate": rate, "directory": format!("rate-{rate}"), "held": held, "failures": [], "marks": [],
+            "measured_seconds": 1, "records_per_second": rate, "megabytes_per_second": 1,
+        })
+    };
+    let summary = json!({
+        "format": 1, "label": name, "workload": "quiet", "complete": complete, "generator_saturated": false,
+        "goal": { "latency": "ack", "p99_ns": p99_ms * 1_000_000 },
+        "steps": steps.iter().map(step).collect::<Vec<_>>(),
+    });
+    desk.write(&format!("{name}/sweep.json"), summary.to_string());
+}
+
+#[test]
+fn the_highest_rate_of_repeated_sweeps_is_their_median() {
+    let desk = Desk::new();
+    for (name, highest) in [("a", 200), ("b", 300), ("lucky", 900)] {
+        desk.sweep(name, &[(100, 1.0), (highest, 1.0)], &[]);
+        summarise(&desk, name, 5, true, &[(100, true), (highest, true)]);
+    }
+    desk.compare("old=lucky new=a new=b new=lucky --fail-above 10").exits_with(4).says("held: 900 to 300");
+}
+
+#[test]
+fn the_cores_are_never_less_busy_than_the_brokers_process() {
+    let desk = Desk::new();
+    run("x", 1.0).set("/usage/broker_core_busy_seconds_per_gb", 1.5).save(&desk, "a");
+    desk.compare("a").exits_with(0).has_row("Broker's cores busy, s/GB 2.00");
+}
+
 #[test]
 fn a_sweeps_own_summary_says_which_rates_held_its_p99() {
     let desk = Desk::new();
     let summarise = |name: &str, p99_ms: u64, complete: bool, held: [bool; 2]| {
-        let steps = [("rate-100", held[0]), ("rate-200", held[1])];
-        let steps = steps.map(|(directory, held)| json!({ "directory": directory, "held": held }));
-        let goal = json!({ "latency": "ack", "p99_ns": p99_ms * 1_000_000 });
-        let summary = json!({ "format": 1, "goal": goal, "complete": complete, "steps": steps });
-        desk.write(&format!("{name}/sweep.json"), summary.to_string());
+        summarise(&desk, name, p99_ms, complete, &[(100, held[0]), (200, held[1])]);
     };
     desk.sweep("a", &[(100, 1.0), (200, 4.0)], &[]);
     desk.sweep("b", &[(100, 1.0), (200, 6.0)], &[]);

@@ -7,24 +7,12 @@ use serde_json::{Value, json};
 
 use super::Part;
 use crate::report::result::RunResult;
+use crate::settings::shape;
 
 /// The share of the merged window in which all the runs must have been measuring, for their rates to add up.
 const TOGETHER: f64 = 0.9;
-/// Settings that say how much of the load a machine made, and when. All the others are the load's shape.
-const MAY_DIFFER: [&str; 12] = [
-    "workload",
-    "rate",
-    "producers",
-    "topics",
-    "threads",
-    "backlog_bytes",
-    "max_bytes",
-    "start_at_unix_ms",
-    "warmup_ms",
-    "duration_ms",
-    "catch_up_ms",
-    "timeout_ms",
-];
+/// Settings that say how much of the load a machine made.
+const SHARES: [&str; 3] = ["producers", "topics", "backlog_bytes"];
 
 /// From when the first run's window opened until the last one's closed.
 pub(super) struct Window {
@@ -108,23 +96,11 @@ fn each_is_given_once(parts: &[Part]) -> Result<()> {
 }
 
 fn same_shape(first: &Part, other: &Part) -> Result<()> {
-    let [ours, theirs] = [first, other].map(|part| {
-        let settings = &part.result.settings;
-        let mut shape = json!(settings);
-        shape["fixed rate"] = settings.rate.is_some().into();
-        shape["backlog"] = settings.backlog_bytes.is_some().into();
-        shape
-    });
-    let differences: Vec<String> = (ours.as_object().into_iter().flatten())
-        .filter(|(name, value)| !MAY_DIFFER.contains(&name.as_str()) && theirs[name] != **value)
-        .map(|(name, value)| format!("{name} is {value} and {}", theirs[name]))
-        .collect();
-    ensure!(
-        differences.is_empty(),
-        "{:?} and {:?} are loads of different shapes: {}. To see them side by side, use `compare`",
+    let both = [first, other].map(|part| &part.result.settings);
+    let Some(differences) = shape::differences(both, &SHARES) else { return Ok(()) };
+    bail!(
+        "{:?} and {:?} are loads of different shapes: {differences}. To see them side by side, use `compare`",
         first.path,
-        other.path,
-        differences.join("; ")
-    );
-    Ok(())
+        other.path
+    )
 }

@@ -6,7 +6,6 @@
 mod fit;
 mod sum;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -88,11 +87,7 @@ impl<'a> Part<'a> {
 pub(crate) fn merge(args: &Args) -> Result<()> {
     let parts = args.directories.iter().map(|path| Part::read(path)).collect::<Result<Vec<_>>>()?;
     let out = &args.out;
-    if let Ok(real_out) = fs::canonicalize(out) {
-        let is_input =
-            parts.iter().any(|part| fs::canonicalize(part.path).is_ok_and(|path| path == real_out));
-        ensure!(!is_input, "--out {out:?} is one of the runs, which would be lost: choose another");
-    }
+    files::refuse_used(out)?;
     let window = fit::window(&parts)?;
     let warnings = fit::check(&parts, &window)?;
 
@@ -117,7 +112,7 @@ pub(crate) fn merge(args: &Args) -> Result<()> {
     let label =
         args.label.clone().unwrap_or_else(|| out.file_name().unwrap_or_default().to_string_lossy().into());
     let result = sum::result(&parts, &window, label, latency_ns);
-    files::prepare(out).with_context(|| format!("cannot write to {out:?}: choose another --out"))?;
+    files::prepare(out)?;
     files::write(out, &result, [&ack, &e2e, &lag, &service])?;
     let warnings: String = warnings.iter().map(|text| format!("Warning: {}.\n", plain(text))).collect();
     print(&format!("{}{warnings}\n{} runs are merged in {out:?}.\n", table::of_run(&result), parts.len()))

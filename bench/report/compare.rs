@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::chart::{self, Section};
 use super::comparison::Comparison;
@@ -12,7 +12,7 @@ use super::{files, gate, input, page, print, series};
 
 pub(crate) const EXIT_STATUS_HELP: &str = "\
     Exit status: 0 if all is well; 1 if an input cannot be used or an output written; 2 for a bad flag. \
-    With --fail-above: 4 for a regression; 5 if none was found, but a run is marked or lacks a figure.";
+    With --fail-above: 4 for a regression; 5 if none was found, but a run is marked, lacks a figure or had another load.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,11 +41,19 @@ pub(crate) struct Args {
 pub(crate) fn compare(args: &Args) -> Result<ExitCode> {
     // The two sides of a gate often have one label, as the same command made both.
     let apart = args.gate.is_on() && args.input.count() == 2;
-    let all = series::group(args.input.read()?, apart, args.at)?;
-    let verdict = args.gate.judge(&all)?;
+    let runs = args.input.read()?;
+    // A shell's pattern gives many inputs, and runs of both sides would be pooled as repeats.
+    ensure!(
+        !args.gate.is_on() || apart || args.input.are_all_named(),
+        "--fail-above needs two series: give exactly two inputs, or name each, as in old=PATH old=PATH new=PATH"
+    );
+    let all = series::group(runs, apart, args.at)?;
+    // The files show why a gate refuses its inputs, so they are written first.
+    let verdict = args.gate.judge(&all);
     let (comparison, sections) = (Comparison::new(&all), chart::sections(&all));
     if let Some(path) = &args.html {
-        save(path, &page::render(args.title.as_deref(), &all, &comparison, &sections, verdict.as_ref()))?;
+        let verdict = verdict.as_ref().ok().and_then(Option::as_ref);
+        save(path, &page::render(args.title.as_deref(), &all, &comparison, &sections, verdict))?;
     }
     if let Some(path) = &args.svg {
         save(path, &chart::percentiles(&sections).context("the runs timed nothing, so there is no --svg")?)?;
@@ -54,7 +62,7 @@ pub(crate) fn compare(args: &Args) -> Result<ExitCode> {
         save_charts(directory, &sections)?;
     }
     print(&comparison.text())?;
-    let Some(verdict) = verdict else { return Ok(ExitCode::SUCCESS) };
+    let Some(verdict) = verdict? else { return Ok(ExitCode::SUCCESS) };
     print(&format!("\n{}", verdict.text()))?;
     Ok(verdict.exit_code())
 }

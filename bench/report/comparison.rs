@@ -159,7 +159,7 @@ fn by_rate(all: &[Series], figure: Figure) -> Table {
     if !table.rows.is_empty() {
         let highest = all
             .iter()
-            .map(|series| Cell::of(series.highest_held_rate().map_or_else(|| "none".into(), count)));
+            .map(|series| Cell::of(series.highest_held_rate(&[]).map_or_else(|| "none".into(), count)));
         table.rows.push(row("Highest rate held", highest));
     }
     table
@@ -188,8 +188,10 @@ fn unlike(all: &[Series]) -> Option<String> {
     let results = all.iter().filter_map(|series| series.shown().runs[0].result.as_ref());
     let loads: BTreeSet<_> =
         results.map(|result| (&result.settings.workload, result.settings.rate)).collect();
-    (loads.len() > 1)
-        .then(|| "The series ran different workloads or rates, so their ratios are not like for like.".into())
+    // Brokers need different topic settings to do the same work.
+    let is_reshaped = all.iter().any(|series| series.shape_against(&all[0], &["topic_config"]).is_some());
+    (loads.len() > 1 || is_reshaped)
+        .then(|| "The series ran different loads or rates, so their ratios are not like for like.".into())
 }
 
 /// A sentence for each kind of mark, from the first run that has it.

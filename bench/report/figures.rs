@@ -49,9 +49,11 @@ const GAP: Reported =
         .cost("gap");
 const CPU: Reported =
     Reported::new("Broker CPU", "s/GB", |run| run.usage.broker_cpu_seconds_per_gb).cost("cpu");
-const CORES_BUSY: Reported =
-    Reported::new("Broker's cores busy", "s/GB", |run| run.usage.broker_core_busy_seconds_per_gb)
-        .cost("cores");
+/// The kernel only samples a core's time, so that can come out below the exact time of the process on it.
+const CORES_BUSY: Reported = Reported::new("Broker's cores busy", "s/GB", |run| {
+    Some(run.usage.broker_core_busy_seconds_per_gb?.max(run.usage.broker_cpu_seconds_per_gb.unwrap_or(0.0)))
+})
+.cost("cores");
 const MEMORY: Reported =
     Reported::new("Broker peak memory", "MB", |run| Some(run.usage.broker_peak_resident_bytes? as f64 / 1e6))
         .cost("memory");

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::openmessaging;
 use super::result::{FORMAT, RunResult};
-use super::{hlog, plain};
+use super::{hlog, plain, sweep_file};
 use crate::load::series::Series;
 
 pub(super) const RESULT: &str = "result.json";
@@ -24,11 +24,22 @@ const LOG_LEGEND: &str =
     "\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n";
 const HGRM_TICKS_PER_HALF: u32 = 5;
 
+/// Earlier results would be lost, or would pass for the new ones in a comparison.
+pub(crate) fn refuse_used(directory: &Path) -> Result<()> {
+    for (name, what) in [(RESULT, "run"), (sweep_file::NAME, "sweep")] {
+        ensure!(
+            !directory.join(name).exists(),
+            "{directory:?} holds an earlier {what}: remove it, or choose another --out"
+        );
+    }
+    Ok(())
+}
+
 /// Makes the directory and tries it, so that a long run does not end with nowhere to write.
 pub(crate) fn prepare(directory: &Path) -> Result<()> {
-    fs::create_dir_all(directory)?;
-    tempfile::tempfile_in(directory)?;
-    Ok(())
+    refuse_used(directory)?;
+    let tried = fs::create_dir_all(directory).and_then(|()| tempfile::tempfile_in(directory));
+    tried.map(drop).with_context(|| format!("cannot write to {directory:?}: choose another --out"))
 }
 
 pub(crate) fn write(

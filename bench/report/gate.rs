@@ -1,6 +1,7 @@
 //! `--fail-above`: judges every series against the first. It passes only what it has compared and found
 //! sound.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -56,10 +57,17 @@ impl Flags {
              name the sides, as in old=PATH new=PATH",
             all[0].name
         );
+        each_input_is_one_series(all)?;
         let mut verdict = Verdict { limit_percent, ..Verdict::default() };
         all.iter().for_each(|series| self.doubt_marks(series, all, &mut verdict));
         if series::goals(all).len() > 1 {
             verdict.doubts.push("the sweeps were not for the same --p99".into());
+        }
+        let runs = || all.iter().flat_map(Series::runs);
+        if let Some(run) = runs().find(|run| run.unit_is_assumed)
+            && runs().any(|run| !run.unit_is_assumed)
+        {
+            verdict.doubts.push(format!("the unit of {:?} is a guess: give it with --unit", run.path));
         }
         for series in &all[1..] {
             let [expected, own] = [&all[0], series].map(workload);
@@ -69,6 +77,12 @@ impl Flags {
                 all[0].name,
                 series.name
             );
+            if let Some(differences) = series.shape_against(&all[0], &[]) {
+                verdict.doubts.push(format!(
+                    "{} and {} ran loads of different shapes: {differences}",
+                    all[0].name, series.name
+                ));
+            }
             self.judge_series(series, all, &mut verdict);
         }
         Ok(Some(verdict))
@@ -79,8 +93,9 @@ impl Flags {
     fn doubt_marks(&self, series: &Series, all: &[Series], verdict: &mut Verdict) {
         const OVERLOAD: [Mark; 3] = [Mark::MissedRate, Mark::ConsumerBehind, Mark::GeneratorSaturated];
         for step in &series.steps {
-            let is_compared = all[0].step_at(step.rate).is_some_and(|baseline| self.is_held(baseline));
-            let may_overload = series.steps.len() > 1 && !is_compared && !self.is_held(step);
+            let is_compared =
+                all[0].step_at(step.rate).is_some_and(|baseline| baseline.is_held(&self.allow_marks));
+            let may_overload = series.steps.len() > 1 && !is_compared && !step.is_held(&self.allow_marks);
             let is_excused =
                 |mark| self.allow_marks.contains(mark) || may_overload && OVERLOAD.contains(mark);
             if !step.runs.iter().flat_map(Run::marks).all(is_excused) {
@@ -92,11 +107,6 @@ impl Flags {
         }
     }
 
-    fn is_held(&self, step: &Step) -> bool {
-        let is_allowed = |run: &Run| run.marks().iter().all(|mark| self.allow_marks.contains(mark));
-        step.runs.iter().all(|run| run.judgement.map_or(is_allowed(run), |judgement| judgement.held))
-    }
-
     fn judge_series(&self, series: &Series, all: &[Series], verdict: &mut Verdict) {
         let (baseline, compared_before) = (&all[0], verdict.compared);
         let has_bare = baseline.runs().chain(series.runs()).any(|run| run.result.is_none());
@@ -104,7 +114,7 @@ impl Flags {
         let pairs: Vec<_> = if has_bare {
             vec![(baseline.shown(), series.shown())]
         } else {
-            let steps = baseline.steps.iter().filter(|step| !is_sweep || self.is_held(step));
+            let steps = baseline.steps.iter().filter(|step| !is_sweep || step.is_held(&self.allow_marks));
             steps.filter_map(|step| Some((step, series.step_at(step.rate)?))).collect()
         };
         for (before, after) in pairs {
@@ -131,9 +141,8 @@ impl Flags {
             ));
         }
         if is_sweep {
-            let highest =
-                |side: &Series| side.steps.iter().rfind(|step| self.is_held(step)).and_then(|step| step.rate);
-            let rates = [baseline, series].map(|side| f64::from(highest(side).unwrap_or(0)));
+            let rates = [baseline, series]
+                .map(|side| f64::from(side.highest_held_rate(&self.allow_marks).unwrap_or(0)));
             verdict.compare(&series.name, "Highest rate held", rates.into(), true);
         }
     }
@@ -153,6 +162,25 @@ impl Flags {
             .retain(|figure| figure.over(baseline).is_some() && (!has_bare || figure.over(step).is_some()));
         figures
     }
+}
+
+/// Otherwise one part of a side would be judged against another part of it.
+fn each_input_is_one_series(all: &[Series]) -> Result<()> {
+    let mut first_series = BTreeMap::new();
+    for (index, series) in all.iter().enumerate() {
+        for run in series.runs() {
+            let first = *first_series.entry(run.input).or_insert(index);
+            ensure!(
+                first == index,
+                "--fail-above needs one series from each input, but {:?} has {:?} and {:?}: give NAME=PATH if \
+                 they are repeats, choose a log's --tag, or gate each on its own",
+                run.argument,
+                all[first].name,
+                series.name
+            );
+        }
+    }
+    Ok(())
 }
 
 fn subject(series: &Series, step: &Step) -> String {

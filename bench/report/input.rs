@@ -44,6 +44,8 @@ pub(super) struct Run {
     pub(super) path: PathBuf,
     /// The argument that led to it, without its name.
     pub(super) argument: PathBuf,
+    /// The place of that argument among the inputs.
+    pub(super) input: usize,
     /// A bare log has none.
     pub(super) result: Option<RunResult>,
     /// If it was found in a sweep's directory.
@@ -62,6 +64,12 @@ impl Run {
         self.result.as_ref()?.settings.rate
     }
 
+    /// By its sweep's judgement, or else if it has no mark but those `allowed`.
+    pub(super) fn is_held(&self, allowed: &[Mark]) -> bool {
+        let is_sound = self.marks().iter().all(|mark| allowed.contains(mark));
+        self.judgement.map_or(is_sound, |judgement| judgement.held)
+    }
+
     pub(super) fn marks(&self) -> &[Mark] {
         self.result.as_ref().map_or(&[], |result| &result.marks)
     }
@@ -70,6 +78,10 @@ impl Run {
 impl Flags {
     pub(super) fn count(&self) -> usize {
         self.inputs.len()
+    }
+
+    pub(super) fn are_all_named(&self) -> bool {
+        self.inputs.iter().all(|input| matches!(named(input), Ok((Some(_), _))))
     }
 
     pub(super) fn read(&self) -> Result<Vec<Run>> {
@@ -86,9 +98,9 @@ impl Flags {
             logs.len()
         );
         let (mut runs, mut units, mut tags) = (Vec::new(), self.unit.iter().cycle(), Vec::new());
-        for (name, path) in inputs {
+        for (index, (name, path)) in inputs.into_iter().enumerate() {
+            let before = runs.len();
             if path.is_dir() {
-                let before = runs.len();
                 find_runs(path, MAX_DEPTH, &mut |directory, judgement| {
                     ensure!(runs.len() < MAX_RUNS, "there are over {MAX_RUNS} runs: compare fewer");
                     runs.push(Run { judgement, ..read_run(directory, name, path)? });
@@ -104,6 +116,7 @@ impl Flags {
                 runs.extend(self.read_log(path, &label, units.next().copied(), &mut tags)?);
                 ensure!(runs.len() <= MAX_RUNS, "there are over {MAX_RUNS} runs: compare fewer");
             }
+            runs[before..].iter_mut().for_each(|run| run.input = index);
         }
         if let Some(tag) = self.tag.iter().find(|tag| !tags.contains(tag)) {
             bail!("no log has the --tag {tag:?}");
@@ -152,6 +165,7 @@ impl Flags {
             label: tag.map_or_else(|| label.into(), |tag| format!("{label}: {tag}")),
             path: path.into(),
             argument: path.into(),
+            input: 0,
             result: None,
             judgement: None,
             latencies: if is_end_to_end { [None, Some(latency)] } else { [Some(latency), None] },
@@ -224,6 +238,7 @@ fn read_run(directory: &Path, name: Option<&str>, argument: &Path) -> Result<Run
         label: name.unwrap_or(&result.label).into(),
         path: directory.into(),
         argument: argument.into(),
+        input: 0,
         latencies: [
             read(Kind::Ack, result.latency_ns.ack.count)?,
             read(Kind::EndToEnd, result.latency_ns.e2e.count)?,

@@ -5,11 +5,14 @@ use hdrhistogram::Histogram;
 use super::hlog::Interval;
 use crate::load::series::histogram;
 
-#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
-pub(super) enum Kind {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Kind {
+    /// Until the acknowledgement
     #[serde(rename = "ack")]
     Ack,
+    /// Until a consumer has the record
     #[serde(rename = "e2e")]
+    #[value(name = "e2e")]
     EndToEnd,
 }
 

@@ -14,14 +14,14 @@ pub(crate) mod files;
 mod gate;
 pub(crate) mod hlog;
 mod input;
-mod latency;
+pub(crate) mod latency;
 mod marks;
 mod openmessaging;
 mod page;
 pub(crate) mod result;
 mod series;
 mod summary;
-mod sweep_file;
+pub(crate) mod sweep_file;
 pub(crate) mod table;
 
 use std::io::{ErrorKind, Write};

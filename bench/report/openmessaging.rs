@@ -45,16 +45,13 @@ impl Unit {
 
 pub(super) fn render(result: &RunResult, ack: &Series, e2e: &Series, lag: &Series) -> Result<Vec<u8>> {
     let settings = &result.settings;
-    let periods: Vec<&[Second]> = result.seconds.chunks(PERIOD_SECONDS).collect();
+    let periods = periods(&result.seconds, result.measured_seconds);
     let rates = |count: fn(&Second) -> u64| -> Vec<f64> {
-        let of_period = |(index, period): (usize, &&[Second])| {
-            let left = result.measured_seconds - (index * PERIOD_SECONDS) as f64;
-            period.iter().map(|second| count(second) as f64).sum::<f64>() / left.min(PERIOD_SECONDS as f64)
-        };
-        periods.iter().enumerate().map(of_period).collect()
+        let total = |period: &[Second]| period.iter().map(|second| count(second) as f64).sum::<f64>();
+        periods.iter().map(|(period, length_seconds)| total(period) / length_seconds).collect()
     };
     let backlog: Vec<u64> =
-        periods.iter().filter_map(|period| Some(period.last()?.backlog_records)).collect();
+        periods.iter().filter_map(|(period, _)| Some(period.last()?.backlog_records)).collect();
     let mut json = json!({
         "workload": settings.workload,
         "driver": result.label,
@@ -83,6 +80,18 @@ pub(super) fn render(result: &RunResult, ack: &Series, e2e: &Series, lag: &Serie
         json[format!("{aggregate}Quantiles")] = quantiles(&total, unit).into();
     }
     Ok(format!("{json:#}\n").into_bytes())
+}
+
+/// Each with its length. A rest of under a second joins the period before it, since its own rates would be noise.
+fn periods(mut seconds: &[Second], mut left_seconds: f64) -> Vec<(&[Second], f64)> {
+    let (mut periods, whole) = (Vec::new(), PERIOD_SECONDS as f64);
+    while seconds.len() > PERIOD_SECONDS && left_seconds >= whole + 1.0 {
+        let (period, rest) = seconds.split_at(PERIOD_SECONDS);
+        periods.push((period, whole));
+        (seconds, left_seconds) = (rest, left_seconds - whole);
+    }
+    periods.extend((!seconds.is_empty()).then_some((seconds, left_seconds)));
+    periods
 }
 
 /// Errors are not kept by the second, so the file spreads these evenly.
@@ -114,4 +123,20 @@ fn by_period(series: &Series, periods: usize, unit: Unit) -> Result<Vec<(&'stati
 fn quantiles(total: &Histogram<u64>, unit: Unit) -> Map<String, Value> {
     let steps = total.iter_quantiles(QUANTILE_TICKS_PER_HALF);
     steps.map(|step| (format!("{:?}", step.percentile()), unit.value(step.value_iterated_to()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Second, periods};
+
+    #[test]
+    fn a_last_period_under_a_second_joins_the_one_before() {
+        let split = |length: f64| -> Vec<_> {
+            let seconds = vec![Second::default(); length.ceil() as usize];
+            periods(&seconds, length).iter().map(|(period, length)| (period.len(), *length)).collect()
+        };
+        assert_eq!(split(0.5), [(1, 0.5)]);
+        assert_eq!(split(20.25), [(10, 10.0), (11, 10.25)]);
+        assert_eq!(split(21.0), [(10, 10.0), (10, 10.0), (1, 1.0)]);
+    }
 }

@@ -4,13 +4,17 @@
 //! step.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::count;
+use super::figures::Spread;
 use super::input::Run;
+use super::result::Mark;
 use super::sweep_file::Goal;
+use crate::settings::shape;
 
 /// As many as can be told apart in a chart.
 pub(super) const MAX_SERIES: usize = 8;
@@ -38,9 +42,8 @@ impl Step {
         self.runs.iter().any(|run| !run.marks().is_empty())
     }
 
-    /// By its sweep's judgement, or else if it has no mark.
-    pub(super) fn is_held(&self) -> bool {
-        self.runs.iter().all(|run| run.judgement.map_or(run.marks().is_empty(), |judgement| judgement.held))
+    pub(super) fn is_held(&self, allowed: &[Mark]) -> bool {
+        self.runs.iter().all(|run| run.is_held(allowed))
     }
 
     /// Such as `missed its rate in 1 of 3 runs`; empty if there are none.
@@ -58,8 +61,26 @@ impl Series {
         self.steps.iter().flat_map(|step| &step.runs)
     }
 
-    pub(super) fn highest_held_rate(&self) -> Option<u32> {
-        self.steps.iter().rfind(|step| step.is_held())?.rate
+    /// The median of each sweep's own, since a rate that only the luckiest tried would otherwise count for all.
+    pub(super) fn highest_held_rate(&self, allowed: &[Mark]) -> Option<u32> {
+        fn sweep_of(run: &Run) -> Option<&Path> {
+            run.judgement.and(run.path.parent())
+        }
+        let highest = |sweep| {
+            let held = self.steps.iter().rfind(|step| {
+                let mut own = step.runs.iter().filter(|run| sweep_of(run) == sweep).peekable();
+                own.peek().is_some() && own.all(|run| run.is_held(allowed))
+            });
+            f64::from(held.and_then(|step| step.rate).unwrap_or(0))
+        };
+        let sweeps: BTreeSet<_> = self.runs().map(sweep_of).collect();
+        Some(Spread::of(sweeps.into_iter().map(highest))?.median as u32).filter(|&rate| rate > 0)
+    }
+
+    /// How the shape of its load differs from the baseline's. A bare log has none.
+    pub(super) fn shape_against(&self, baseline: &Self, may_differ: &[&str]) -> Option<String> {
+        let [before, after] = [baseline, self].map(|series| series.shown().runs[0].result.as_ref());
+        shape::differences([&before?.settings, &after?.settings], may_differ)
     }
 
     pub(super) fn is_unfinished(&self) -> bool {
@@ -210,11 +231,12 @@ fn choose_steps(all: &mut [Series], at: Option<u32>) -> Result<()> {
             list => list,
         }
     );
-    let is_clean = |rate: &&Option<u32>| all.iter().filter_map(|one| one.step_at(**rate)).all(Step::is_held);
+    let is_clean =
+        |rate: &&Option<u32>| all.iter().filter_map(|one| one.step_at(**rate)).all(|step| step.is_held(&[]));
     let chosen = at.or(common.iter().rfind(is_clean).or(common.first()).copied().flatten());
     for series in all {
         let at_chosen = series.steps.iter().position(|step| step.rate == chosen);
-        series.shown = at_chosen.or(series.steps.iter().rposition(Step::is_held)).unwrap_or(0);
+        series.shown = at_chosen.or(series.steps.iter().rposition(|step| step.is_held(&[]))).unwrap_or(0);
     }
     Ok(())
 }

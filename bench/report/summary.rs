@@ -118,7 +118,7 @@ fn figure_row(shown: Figure, index: usize, all: &[Series]) -> String {
 }
 
 fn highest_rate_row(index: usize, all: &[Series]) -> String {
-    let [own, baseline] = [index, 0].map(|index| all[index].highest_held_rate());
+    let [own, baseline] = [index, 0].map(|index| all[index].highest_held_rate(&[]));
     let name = match series::goals(all)[..] {
         [Goal { p99_ns: Some(ns), .. }] => {
             format!("Top rate, p99 ≤ {}", chart::duration(ns as f64 / 1e6))

@@ -6,6 +6,7 @@
 pub(crate) mod built_in;
 mod openmessaging;
 mod options;
+pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -13,9 +14,10 @@ mod workload;
 mod yaml;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::options::{Given, Options};
@@ -46,14 +48,29 @@ pub(crate) struct Flags {
     given: Given,
 }
 
+/// The context of an error in flags or keys, which has the exit status of those that the parser finds.
+#[derive(Debug)]
+pub(crate) struct Misuse(pub(crate) String);
+
+impl Misuse {
+    pub(crate) const STATUS: u8 = 2;
+}
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
 impl Flags {
     /// Also prints what the user should know about the workload.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let Workload { name, given, notes, .. } = &self.workload;
+        let Workload { name, origin, given, notes, .. } = &self.workload;
         notes.iter().for_each(|note| crate::report::note(&format!("Note: {note}")));
-        let settings = Options::from_layers(&[given, &self.given])?.into_settings(name)?;
-        settings.check()?;
-        Ok(settings)
+        Options::from_layers(&[given, &self.given])
+            .and_then(|options| options.into_settings(name))
+            .and_then(|settings| settings.check().map(|()| settings))
+            .with_context(|| Misuse(format!("cannot use the workload {origin:?}")))
     }
 
     pub(crate) fn print(&self) -> Result<()> {

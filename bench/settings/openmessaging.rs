@@ -34,7 +34,8 @@ const KEY_COUNT: u32 = 10_000;
 /// A Java producer with `linger.ms=1` and `batch.size=131072`, as in the framework's Kafka driver files.
 const LINGERS_PER_SECOND: u64 = 1000;
 const BATCH_BYTES: u64 = 128 << 10;
-const LONGEST: &str = "24h";
+/// Stands in for no limit. A run reserves disk for the results of all of it.
+const LONGEST: &str = "1h";
 
 /// By a majority of its keys, so that one stray key is reported as such.
 pub(super) fn is_its_format(entries: &[Entry], our_keys: &[String]) -> bool {
@@ -65,8 +66,8 @@ pub(super) fn translate(entries: &[Entry], workload: &mut Workload) -> Result<()
     file.copy("partitionsPerTopic", "partitions", |partitions| partitions)?;
     let producers = file.copy("producersPerTopic", "producers", |each| each.saturating_mul(topics))?;
     let record_bytes = file.values()?;
-    file.keys()?;
-    file.rate(producers, record_bytes)?;
+    let has_keys = file.keys()?;
+    file.rate(producers, record_bytes, has_keys)?;
     let consumers = file.consumers(topics)?;
     file.phases(consumers)
 }
@@ -153,18 +154,19 @@ impl<'a> Translation<'a> {
         Ok(record_bytes)
     }
 
-    fn keys(&mut self) -> Result<(), Problem> {
-        let Some(entry) = self.find("keyDistributor") else { return Ok(()) };
-        let keys = entry.parse(|text| match text.to_ascii_uppercase().as_str() {
+    /// Gives whether records have any.
+    fn keys(&mut self) -> Result<bool, Problem> {
+        let Some(entry) = self.find("keyDistributor") else { return Ok(false) };
+        let keys: String = entry.parse(|text| match text.to_ascii_uppercase().as_str() {
             "NO_KEY" => Ok("none".into()),
             "KEY_ROUND_ROBIN" => Ok(format!("round-robin:{KEY_COUNT}")),
             "RANDOM_NANO" => Ok(format!("uniform:{KEY_COUNT}")),
             _ => Err("expected NO_KEY, KEY_ROUND_ROBIN or RANDOM_NANO".into()),
         })?;
-        self.set("keyDistributor", "keys", keys)
+        self.set("keyDistributor", "keys", &keys).map(|()| keys != "none")
     }
 
-    fn rate(&mut self, producers: u64, record_bytes: u64) -> Result<(), Problem> {
+    fn rate(&mut self, producers: u64, record_bytes: u64, has_keys: bool) -> Result<(), Problem> {
         let full_batch = (BATCH_BYTES / record_bytes).max(1);
         let (records, reason) = match self.number("producerRate")?.unwrap_or(0) {
             0 => {
@@ -181,10 +183,12 @@ impl<'a> Translation<'a> {
                 (gathered, "what a producer gathers in 1 ms, from one record to 128 KiB")
             }
         };
+        // Each batch draws a partition, as each keyed record does in the Java producer.
+        let key = if has_keys { "batches-per-request" } else { "records-per-batch" };
         self.note(format!(
-            "batching is approximated: a request has {records} records, {reason}. --records-per-batch changes that."
+            "batching is approximated: a request has {records} records, {reason}. --{key} changes that."
         ));
-        self.set("producerRate", "records-per-batch", records)
+        self.set("producerRate", key, records)
     }
 
     /// Gives how many read everything.

@@ -185,7 +185,7 @@ impl Options {
         ensure!(
             (rate * per_request - records).abs() <= records * RATE_ROUNDING,
             "{records} records a second is not a whole number of requests of {per_request}: \
-             change --record-rate or --records-per-batch"
+             change --record-rate, --records-per-batch or --batches-per-request"
         );
         ensure!(
             rate <= f64::from(MAX_RATE),

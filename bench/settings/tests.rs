@@ -27,7 +27,7 @@ fn load(workload: &str, flags: &str) -> Result<(Value, String), String> {
     let words = ["run", workload].into_iter().chain(flags.split_whitespace());
     let matches = Flags::augment_args(Command::new("run")).try_get_matches_from(words);
     let flags = Flags::from_arg_matches(&matches.map_err(|error| error.to_string())?).unwrap();
-    let settings = flags.settings().map_err(|error| error.to_string())?;
+    let settings = flags.settings().map_err(|error| format!("{error:#}"))?;
     Ok((json!(settings), flags.workload.notes.join("\n")))
 }
 
@@ -186,7 +186,12 @@ fn an_openmessaging_workload_keeps_its_counts_and_its_rate_of_records() {
 fn each_other_openmessaging_key_is_mapped_or_said_to_have_no_effect() {
     for (lines, expected, note) in [
         ("keyDistributor: \"KEY_ROUND_ROBIN\"", json!({ "keys": "round-robin:10000" }), "batching"),
-        ("keyDistributor: RANDOM_NANO", json!({ "keys": "uniform:10000" }), "batching"),
+        (
+            "keyDistributor: RANDOM_NANO",
+            json!({ "keys": "uniform:10000", "batches_per_request": 10, "records_per_batch": 1, "rate": 8000 }),
+            "--batches-per-request changes",
+        ),
+        ("keyDistributor: NO_KEY", json!({ "batches_per_request": 1, "records_per_batch": 10 }), "batching"),
         ("warmupDurationMinutes: 0", json!({ "warmup_ms": 0 }), "batching"),
         ("payloadFile: payload/absent.data", json!({}), "payloadFile has no effect"),
         ("randomBytesRatio: 0.5", json!({ "random_fraction": 1.0 }), "randomBytesRatio has no effect"),
@@ -197,7 +202,7 @@ fn each_other_openmessaging_key_is_mapped_or_said_to_have_no_effect() {
         ),
         (
             "consumerBacklogSizeGB: 4",
-            json!({ "backlog_bytes": 2u64 << 30 }),
+            json!({ "backlog_bytes": 2u64 << 30, "duration_ms": 3_600_000 }),
             "testDurationMinutes has no effect",
         ),
         ("backlogDrainRatio: 0.9", json!({}), "backlogDrainRatio has no effect"),

@@ -16,6 +16,8 @@ const FILE_KEYS: [&str; 4] = ["format", "name", "description", "note"];
 #[derive(Clone, Default)]
 pub(super) struct Workload {
     pub(super) name: String,
+    /// The path or built-in name that it was asked for by.
+    pub(super) origin: String,
     pub(super) description: String,
     pub(super) given: Given,
     /// For the user, before a run.
@@ -27,7 +29,9 @@ impl Workload {
     pub(super) fn find(name: &str) -> Result<Self, String> {
         let source = built_in::source(name).map_or_else(|| read(name), |source| Ok(source.into()))?;
         let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
-        Self::parse(&stem, &source).map_err(|Problem { line, text }| format!("{name}:{line}: {text}"))
+        let workload =
+            Self::parse(&stem, &source).map_err(|Problem { line, text }| format!("{name}:{line}: {text}"))?;
+        Ok(Self { origin: name.into(), ..workload })
     }
 
     fn parse(default_name: &str, source: &str) -> Result<Self, Problem> {

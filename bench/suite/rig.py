@@ -1,6 +1,7 @@
 """The programs, cores and directories that a part measures with, and `corelog-bench` run on them."""
 
 import json
+import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -137,6 +138,8 @@ class Rig:
             if value is not None
         ]
         synced = ["--topic-config=flush.messages=1"] if turn and turn.broker == "kafka-synced" else []
+        # Warm-ups and fills share a directory, and the generator refuses one that holds a run.
+        shutil.rmtree(out, ignore_errors=True)
         self.bench("run", workload, *words, *synced, hooks=hooks)
         result: Result = json.loads((out / "result.json").read_text())
         return result

@@ -13,13 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedI64ValueParser;
-use serde_json::json;
 
 use self::ladder::Ladder;
-use self::step::{Goal, Latency, Step, milliseconds};
+use self::step::milliseconds;
+use crate::report::latency::Kind;
 use crate::report::result::Mark;
+use crate::report::sweep_file::{FORMAT, Goal, Step, Summary};
 use crate::report::{figure, files, plain, print};
-use crate::settings::{self, MAX_RATE, Settings};
+use crate::settings::{self, MAX_RATE, Misuse, Settings};
 use crate::target::Target;
 use crate::{interrupt, run};
 
@@ -27,8 +28,6 @@ pub(crate) const EXIT_STATUS_HELP: &str = "\
     Exit status: 0 if some rate was held; 1 if none was, or a step could not start; \
     2 for a bad flag or workload file; 3 for a lost, duplicated, reordered or corrupt record; \
     130 after Ctrl-C.";
-const FORMAT: u64 = 1;
-const SUMMARY: &str = "sweep.json";
 /// For a workload that has no rate of its own.
 const FIRST_RATE: u32 = 1000;
 /// The most that a step of `--rate highest` takes for each of its phases.
@@ -45,7 +44,7 @@ pub(crate) struct Args {
     p99: Option<Duration>,
     /// The latency that --p99 is of
     #[arg(long, default_value = "ack")]
-    latency: Latency,
+    latency: Kind,
     /// The first rate, in requests a second [default: the workload's, or else 1000]
     #[arg(long, value_name = "RATE", value_parser = rate(), conflicts_with_all = ["rate", "record_rate"])]
     from: Option<u32>,
@@ -77,19 +76,23 @@ fn factor(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected above 1, and up to 100")
 }
 
-pub(crate) fn sweep(args: &Args) -> Result<ExitCode> {
-    let settings = args.run.workload.settings()?;
+fn ladder(args: &Args, settings: &Settings) -> Result<Ladder> {
     ensure!(settings.start_at_unix_ms.is_none(), "a sweep's steps cannot share one --start-at: leave it out");
     ensure!(
-        args.latency == Latency::Ack || settings.consumers > 0,
+        args.latency == Kind::Ack || settings.consumers > 0,
         "--latency e2e needs a consumer: raise --consumers"
     );
-    let ladder = if args.rates.is_empty() {
+    if args.rates.is_empty() {
         let from = args.from.unwrap_or(settings.rate.unwrap_or(FIRST_RATE).min(args.to));
-        Ladder::geometric(from, args.to, args.factor, args.refine)?
+        Ladder::geometric(from, args.to, args.factor, args.refine)
     } else {
-        Ladder::of_rates(&args.rates, args.refine)?
-    };
+        Ladder::of_rates(&args.rates, args.refine)
+    }
+}
+
+pub(crate) fn sweep(args: &Args) -> Result<ExitCode> {
+    let settings = args.run.workload.settings()?;
+    let ladder = ladder(args, &settings).with_context(|| Misuse("cannot sweep".into()))?;
     let goal = Goal { latency: args.latency, p99_ns: args.p99.map(|p99| p99.as_nanos() as u64) };
     let (out, label) = args.run.out_and_label();
 
@@ -106,8 +109,14 @@ pub(crate) fn sweep(args: &Args) -> Result<ExitCode> {
     outcome.map(|()| if sweep.ladder.highest_held.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The highest rate that producers and consumers keep up over short runs, which go under `out`.
-pub(crate) fn highest_rate(target: &Target, settings: &Settings, out: &Path, label: &str) -> Result<u32> {
+/// The highest rate that producers and consumers keep up over short runs, which go under `out`; `None` if one had
+/// bad records.
+pub(crate) fn highest_rate(
+    target: &Target,
+    settings: &Settings,
+    out: &Path,
+    label: &str,
+) -> Result<Option<u32>> {
     let short = Settings {
         warmup_ms: settings.warmup_ms.min(SEARCH_WARMUP_MS),
         duration_ms: settings.duration_ms.min(SEARCH_DURATION_MS),
@@ -115,12 +124,18 @@ pub(crate) fn highest_rate(target: &Target, settings: &Settings, out: &Path, lab
         ..settings.clone()
     };
     let ladder = Ladder::geometric(FIRST_RATE, MAX_RATE, 2.0, SEARCH_REFINEMENTS)?;
-    let goal = Goal { latency: Latency::Ack, p99_ns: None };
+    let goal = Goal { latency: Kind::Ack, p99_ns: None };
     let mut sweep = Sweep { ladder, goal, steps: Vec::new(), out, label };
     sweep.climb(target, &short)?;
     print(&format!("\n{}\n", sweep.conclusion()))?;
-    let found = sweep.ladder.highest_held.filter(|_| !sweep.has_bad_records());
-    found.with_context(|| format!("the search found no rate to measure at: see its runs in {out:?}"))
+    if sweep.has_bad_records() {
+        return Ok(None);
+    }
+    ensure!(
+        sweep.ladder.highest_held.is_some(),
+        "the search found no rate to measure at: see its runs in {out:?}"
+    );
+    Ok(sweep.ladder.highest_held)
 }
 
 struct Sweep<'a> {
@@ -133,12 +148,7 @@ struct Sweep<'a> {
 
 impl Sweep<'_> {
     fn climb(&mut self, target: &Target, settings: &Settings) -> Result<()> {
-        // Another sweep's steps would pass for this one's in a comparison.
-        ensure!(
-            !self.out.join(SUMMARY).exists(),
-            "{:?} holds an earlier sweep: remove it, or choose another --out",
-            self.out
-        );
+        files::refuse_used(self.out)?;
         while let Some(rate) = self.ladder.next_rate().filter(|_| !self.has_bad_records()) {
             let directory = self.out.join(step::directory(rate));
             let result = target
@@ -180,18 +190,18 @@ impl Sweep<'_> {
     }
 
     fn save(&self, settings: &Settings) -> Result<()> {
-        let summary = json!({
-            "format": FORMAT,
-            "label": self.label,
-            "workload": settings.workload,
-            "goal": self.goal,
-            "complete": self.is_complete(),
-            "highest_held_rate": self.ladder.highest_held,
-            "lowest_failed_rate": self.ladder.lowest_failed,
-            "generator_saturated": self.is_generator_bound(),
-            "steps": self.steps,
-        });
-        files::save(&self.out.join(SUMMARY), format!("{summary:#}\n").as_bytes())
+        let summary = Summary {
+            format: FORMAT,
+            label: self.label.into(),
+            workload: settings.workload.clone(),
+            goal: self.goal,
+            complete: self.is_complete(),
+            highest_held_rate: self.ladder.highest_held,
+            lowest_failed_rate: self.ladder.lowest_failed,
+            generator_saturated: self.is_generator_bound(),
+            steps: self.steps.clone(),
+        };
+        summary.save(self.out)
     }
 
     fn conclusion(&self) -> String {

@@ -102,7 +102,11 @@ fn runs_that_do_not_belong_together_are_refused_with_the_reason() {
     dir.bench("merge a b --out both", 0);
     refuses("both b", "hold the same run");
     refuses("a absent", "absent");
-    dir.bench("merge a b --out ./b", 1).says("is one of the runs");
+    dir.bench("merge a b --out ./b", 1).says("holds an earlier run");
+    for command in ["run", "sweep"] {
+        dir.bench(&format!("{command} quiet --duration 50ms --data-dir . --out both"), 1)
+            .says("holds an earlier run");
+    }
 
     let original = fs::read(dir.path("b/result.json")).unwrap();
     for (pointer, value, message) in [
@@ -117,7 +121,7 @@ fn runs_that_do_not_belong_together_are_refused_with_the_reason() {
         fs::write(dir.path("b/result.json"), &original).unwrap();
     }
     set(&dir, "b", "/broker/address", json!("127.0.0.1:1"));
-    dir.bench("merge a b --out both", 0).says("name different brokers");
+    dir.bench("merge a b --out again", 0).says("name different brokers");
 
     let log = fs::read(dir.path("b/ack.hlog")).unwrap();
     fs::write(dir.path("b/ack.hlog"), &log[..log.len() - 20]).unwrap();

@@ -69,6 +69,16 @@ fn a_lost_record_stops_a_sweep_at_once() {
     let (dir, broker) = (Workdir::new(), FakeBroker::start(Fault::Lose));
     dir.bench(&sweep(&broker.address(), "--from 100 --duration 200ms"), 3).says("The sweep stopped at lost");
     assert_eq!(of_steps(&dir.json("out/sweep.json"), "rate"), json!([100]));
+
+    let (dir, broker) = (Workdir::new(), FakeBroker::start(Fault::Lose));
+    let command = sweep(&broker.address(), "--rate highest --duration 200ms").replacen("sweep", "run", 1);
+    dir.bench(&command, 3).says("The sweep stopped at lost");
+}
+
+#[test]
+fn a_step_that_is_cut_short_is_not_held() {
+    let (dir, broker) = (Workdir::new(), Broker::start(&["durability=write"]));
+    dir.bench(&sweep(&broker.address(), "--rates 100 --duration 1m --max-bytes 20KB"), 1).says("not held");
 }
 
 #[test]
@@ -110,14 +120,14 @@ fn a_run_at_the_highest_rate_measures_at_the_rate_that_its_search_found() {
 #[test]
 fn a_ladder_that_cannot_be_climbed_is_refused() {
     for (flags, code, message) in [
-        ("--from 10 --to 5", 1, "above --to"),
+        ("--from 10 --to 5", 2, "above --to"),
         ("--factor 1", 2, "expected above 1"),
-        ("--factor 1.001", 1, "over 200 rungs"),
+        ("--factor 1.001", 2, "over 200 rungs"),
         ("--rates 5,0", 2, "0 is not in 1.."),
         ("--rates 5 --rate 3", 2, "cannot be used with"),
         ("--p99 10", 2, "such as 500ms"),
-        ("--latency e2e --consumers 0", 1, "needs a consumer"),
-        ("--start-at 2030-01-01T00:00:00Z", 1, "leave it out"),
+        ("--latency e2e --consumers 0", 2, "needs a consumer"),
+        ("--start-at 2030-01-01T00:00:00Z", 2, "leave it out"),
     ] {
         Workdir::new().bench(&format!("sweep {flags}"), code).says(message);
     }

@@ -25,6 +25,7 @@ fn a_built_in_workload_can_be_listed_printed_changed_and_run() {
 
     fs::write(dir.path("typo.yaml"), "rate: 5\npartitons: 3\n").unwrap();
     dir.bench("check mine.yaml --rate highest", 0).says("\"rate\": \"highest\"");
+    dir.bench("run mine.yaml --threads 9", 2).says("\"mine.yaml\": each of 9 threads");
     dir.bench("run typo.yaml", 2)
         .says("typo.yaml:2: unknown key \"partitons\": the nearest is \"partitions\"");
 }

@@ -27,7 +27,7 @@ fn at_full_speed_throughput_and_cpu_count_and_latency_does_not() {
     full_speed("slower", 2.0).set("/rates/megabytes_per_second", 80).save(&desk, "slower");
     full_speed("dearer", 2.0).set("/usage/broker_cpu_seconds_per_gb", 3).save(&desk, "dearer");
     desk.compare("old later --fail-above 10").exits_with(0);
-    let failed = desk.compare("old slower dearer --fail-above 10").exits_with(4);
+    let failed = desk.compare("old=old slower=slower dearer=dearer --fail-above 10").exits_with(4);
     failed.says("slower: Written, MB/s: 100 to 80.0, 20.0% worse");
     failed.says("dearer: Broker CPU, s/GB: 2.00 to 3.00, 50.0% worse");
 }
@@ -41,6 +41,11 @@ fn two_inputs_are_two_sides_even_with_one_label() {
     desk.compare("old new --fail-above 10")
         .exits_with(4)
         .says("corelog [new]: Acknowledged p99, ms: 2.00 to 4.00");
+    desk.compare("old/1 old/2 new/1 --fail-above 10").exits_with(1).says("exactly two inputs, or name each");
+    desk.compare("old=old/1 old=old/2 new=new/1 --fail-above 10").exits_with(4).says("1.50 to 4.00");
+    run("another", 4.0).save(&desk, "new/2");
+    desk.compare("old new --fail-above 10").exits_with(1).says("one series from each input");
+    desk.compare("old new=new --fail-above 10").exits_with(4);
     desk.compare("old --fail-above 10").exits_with(1).says("needs two series");
 }
 
@@ -66,7 +71,12 @@ fn what_cannot_be_compared_does_not_pass() {
     run("new", 2.0).set("/settings/workload", "bulk").save(&desk, "bulk");
     desk.compare("old no-cpu --fail-above 10").exits_with(5).says("has Broker CPU, s/GB");
     desk.compare("old gentler --fail-above 10").exits_with(5).says("at a rate that it held");
-    desk.compare("old bulk --fail-above 10").exits_with(1).says("different workloads");
+    desk.compare("old bulk --fail-above 10 --html page.html").exits_with(1).says("different workloads");
+    assert!(desk.read("page.html").contains("bulk"));
+    run("new", 2.0).set("/settings/producers", 1).save(&desk, "lighter");
+    let lighter = desk.compare("old lighter --fail-above 10").exits_with(5);
+    lighter.says("different shapes: producers is 4 and 1");
+    lighter.says("not like for like");
     desk.compare("old/ack.hlog old/e2e.hlog --fail-above 10").exits_with(5).says("no figure in common");
 }
 

@@ -31,6 +31,7 @@ fn javas_logs_are_read_in_the_given_unit() {
         .has_row("Acknowledged p99, ms 1.98 0.990 (0.500x)");
     desk.write("stated.hlog", format!("#Values are in nanoseconds.\n{}", java_log("plain")));
     desk.compare("stated.hlog plain.hlog --unit us --fail-above 5").exits_with(4).says("0.000990 to 0.990");
+    desk.compare("stated.hlog plain.hlog --fail-above 5").exits_with(5).says("is a guess");
 }
 
 #[test]
