@@ -8,13 +8,14 @@ use foldhash::quality::FixedState;
 
 use super::cache::{Batch, cost_bytes};
 use super::error::Refusal;
+use super::options::Options;
 use super::partition::{NOT_JOURNALLED, Partition, header};
 use super::producers::Verdict;
 use super::segments::Segments;
 use super::store::{CROWDED_PRODUCER_EXPIRY_MS, Lane, Store};
 use crate::env::Env;
 use crate::record;
-use crate::types::{LeaderEpoch, Offset, PartitionId};
+use crate::types::{Durability, LeaderEpoch, Offset, PartitionId};
 
 /// How to append a batch.
 #[derive(Clone, Copy)]
@@ -122,8 +123,8 @@ impl<E: Env> Store<E> {
         } else {
             let journal_entries = self.journal.add(partition, batch.clone(), starts_segment);
             self.segments.push(partition, batch, journal_entries, how.now_ms);
-            if self.is_worth_writing(partition) {
-                self.enqueue(Lane::Background, partition);
+            if let Some(lane) = self.background_lane(partition) {
+                self.enqueue(lane, partition);
             }
         }
         self.schedule.activate(partition);
@@ -138,10 +139,16 @@ impl<E: Env> Store<E> {
             && partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
     }
 
-    /// The size differs among partitions, or those that fill evenly would all go to the disk at once.
-    pub(super) fn is_worth_writing(&self, partition: &Partition) -> bool {
-        let sixteenths = 8 + (partition.id.index as usize).wrapping_mul(7) % 16;
-        partition.inner.borrow().unwritten_bytes >= self.segments.options.flush_bytes / 16 * sixteenths
+    /// Who should write what the partition has gathered, if that is enough.
+    pub(super) fn background_lane(&self, partition: &Partition) -> Option<Lane> {
+        let Options { flush_bytes, durability, .. } = self.segments.options;
+        let (unwritten_bytes, unit_bytes) = (partition.inner.borrow().unwritten_bytes, flush_bytes / 16);
+        // The size differs among partitions, or those that fill evenly would all go to the disk at once.
+        if unwritten_bytes >= unit_bytes * (8 + (partition.id.index as usize).wrapping_mul(7) % 16) {
+            return Some(Lane::Background);
+        }
+        // Only a commit that is synced has to wait for the disk.
+        (unwritten_bytes >= unit_bytes && durability == Durability::Sync).then_some(Lane::Trickle)
     }
 
     /// Rolls the segment if it is due. Returns whether the next batch starts one.

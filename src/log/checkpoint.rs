@@ -2,26 +2,33 @@
 //! journal up to the place where the checkpoint began.
 //!
 //! A partition that has gone quiet is parked in its own directory and drops out, so a checkpoint's cost
-//! follows the traffic and not the number of partitions.
+//! follows the traffic and not the number of partitions. One that nobody waits for works in lulls, for as long
+//! as that would finish it well before the next is due.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 
 use super::error::{Error, Result};
 use super::files;
 use super::journal::Place;
-use super::partition::Partition;
+use super::partition::{Inner, Partition};
+use super::segments::Segments;
 use super::store::Store;
 use super::writer::Goal;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
 use crate::types::PartitionId;
 
-const PARTITIONS_AT_ONCE: usize = 4;
+/// For a checkpoint that is late. The disk merges their flushes.
+const PARTITIONS_AT_ONCE: usize = 32;
+const PARKED_AT_ONCE: usize = 4;
+/// A checkpoint that costs little may come early, though no sooner than this after the last. The journal then
+/// stays small: a new broker soon stops adding files, and a replay is short.
+const EARLY_INTERVAL: Duration = Duration::from_secs(1);
 /// How many partitions are worked on at once when no client is waiting for the disk.
 pub(super) const PARTITIONS_AT_ONCE_OFFLINE: usize = 16;
 /// Parking costs several syncs, so a checkpoint under load does only so much of it.
@@ -38,6 +45,14 @@ pub(super) struct Checkpoint {
     pub(super) partitions: Vec<(PartitionId, Vec<u8>)>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    Early,
+    Due,
+    /// Something waits for it.
+    Requested,
+}
+
 /// When the next checkpoint is due, and what it covers.
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -47,7 +62,12 @@ pub(super) struct Schedule {
     pub(super) appended_bytes: Cell<usize>,
     /// How much the journal had written when the last checkpoint began.
     journal_bytes: Cell<u64>,
-    requested: Cell<bool>,
+    /// What it must have written since for an early one, and from when on.
+    early_bytes: Cell<usize>,
+    early_from: Cell<Duration>,
+    /// When partitions were last counted as quiet.
+    counted_at: Cell<Duration>,
+    wanted: Cell<Option<Reason>>,
     /// The numbers of the last checkpoint to begin, and of the last to succeed.
     pub(super) begun: Cell<u64>,
     pub(super) completed: Cell<u64>,
@@ -56,7 +76,11 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn request(&self) {
-        self.requested.set(true);
+        self.want(Reason::Requested);
+    }
+
+    fn want(&self, reason: Reason) {
+        self.wanted.update(|wanted| wanted.max(Some(reason)));
         self.signal.notify();
     }
 
@@ -74,16 +98,34 @@ impl Schedule {
 
 impl<E: Env> Store<E> {
     pub(super) fn request_checkpoint_if_due(&self) {
-        let journalled_bytes = (self.journal.written_bytes() - self.schedule.journal_bytes.get()) as usize;
-        if journalled_bytes.max(self.schedule.appended_bytes.get()) >= self.segments.options.checkpoint_bytes
-        {
-            self.schedule.request();
+        if self.bytes_since_checkpoint() >= self.segments.options.checkpoint_bytes {
+            self.schedule.want(Reason::Due);
         }
+    }
+
+    pub(super) fn request_checkpoint_if_cheap(&self) {
+        let schedule = &self.schedule;
+        // Each active partition costs a write and a sync.
+        let least_bytes = schedule.active_count() * 2 * self.segments.options.flush_bytes;
+        if self.journalled_bytes() >= least_bytes.max(schedule.early_bytes.get())
+            && self.segments.env.now() >= schedule.early_from.get()
+        {
+            schedule.want(Reason::Early);
+        }
+    }
+
+    /// Since the last checkpoint began.
+    fn journalled_bytes(&self) -> usize {
+        (self.journal.written_bytes() - self.schedule.journal_bytes.get()) as usize
+    }
+
+    fn bytes_since_checkpoint(&self) -> usize {
+        self.journalled_bytes().max(self.schedule.appended_bytes.get())
     }
 
     pub(super) async fn run_checkpoints(&self) {
         let (schedule, env) = (&self.schedule, &self.segments.env);
-        let urgent = || schedule.requested.get() || self.stopping.get();
+        let urgent = || schedule.wanted.get().is_some() || self.stopping.get();
         loop {
             schedule.signal.wait_until(|| urgent() || !schedule.active.borrow().is_empty()).await;
             race(schedule.signal.wait_until(urgent), env.sleep(self.segments.options.checkpoint_interval))
@@ -103,12 +145,74 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) async fn checkpoint(&self) -> Result<()> {
-        let place = self.journal.next_place();
-        self.schedule.requested.set(false);
-        self.schedule.begun.update(|number| number + 1);
-        self.schedule.appended_bytes.set(0);
-        self.schedule.journal_bytes.set(self.journal.written_bytes());
+        let (schedule, options) = (&self.schedule, &self.segments.options);
+        let (place, began, reason) =
+            (self.journal.next_place(), self.segments.env.now(), schedule.wanted.take());
+        schedule.begun.update(|number| number + 1);
+        schedule.appended_bytes.set(0);
+        schedule.journal_bytes.set(self.journal.written_bytes());
+        schedule.early_from.set(began + EARLY_INTERVAL);
+        if reason != Some(Reason::Early) || began >= schedule.counted_at.get() + options.checkpoint_interval {
+            schedule.counted_at.set(began);
+            self.park_quiet().await?;
+        }
 
+        // How much of the work should be done by now.
+        let share_due = || {
+            if reason.max(schedule.wanted.get()) == Some(Reason::Requested) || self.stopping.get() {
+                return 1.0;
+            }
+            let by_bytes = self.bytes_since_checkpoint() as f64 / options.checkpoint_bytes as f64;
+            let by_time = (self.segments.env.now() - began).div_duration_f64(options.checkpoint_interval);
+            2.0 * by_bytes.max(by_time)
+        };
+        // All writes go before all syncs, so that the file system commits its own journal once.
+        let active = schedule.active.borrow().clone();
+        let write = async |partition: &Partition| {
+            let state = self.snapshot(partition);
+            self.flush(partition, Goal::Written).await.map(|()| (partition.id, state))
+        };
+        let partitions =
+            self.in_lulls(&active, |inner| inner.unwritten > 0, || 2.0 * share_due(), write).await?;
+        let sync = async |partition: &Partition| {
+            let synced = self.segments.sync_written(partition).await;
+            self.settle(partition);
+            synced
+        };
+        self.in_lulls(&active, |inner| !inner.cursor.is_synced(), || 2.0 * share_due() - 1.0, sync).await?;
+
+        let body = borsh::to_vec(&Checkpoint { journal_id: self.journal.id, place, partitions });
+        let body = body.expect("writing to memory cannot fail");
+        schedule.early_bytes.set((options.journal_file_bytes / 2 * 3).max(64 * body.len()));
+        self.segments.healthy()?;
+        self.segments
+            .report(files::save(&self.segments.env, &self.journal.dir, files::CHECKPOINT, &body).await)?;
+        self.journal.release(place);
+        schedule.completed.set(schedule.begun.get());
+        Ok(())
+    }
+
+    /// As `for_each`. A partition that `needs_disk` waits for a lull, unless it lies within the share that is due.
+    async fn in_lulls<T>(
+        &self,
+        partitions: &[Rc<Partition>],
+        needs_disk: fn(&Inner) -> bool,
+        share_due: impl Fn() -> f64,
+        work: impl AsyncFn(&Partition) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (Segments { lulls, env, .. }, share_due, work) = (&self.segments, &share_due, &work);
+        let turns = stream::iter(partitions.iter().zip(1..)).then(|(partition, number)| async move {
+            let is_late = || f64::from(number) <= share_due() * partitions.len() as f64;
+            (partition, lulls.next(env, || !needs_disk(&partition.inner.borrow()) || is_late()).await)
+        });
+        let works = turns.map(|(partition, lull)| async move {
+            let _lull = lull;
+            work(partition).await
+        });
+        gather(works, PARTITIONS_AT_ONCE).await
+    }
+
+    async fn park_quiet(&self) -> Result<()> {
         let is_quiet = |partition: &&Rc<Partition>| {
             let mut inner = partition.inner.borrow_mut();
             inner.quiet_checkpoints = inner.quiet_checkpoints.saturating_add(1);
@@ -116,30 +220,7 @@ impl<E: Env> Store<E> {
         };
         let mut quiet: Vec<_> = self.schedule.active.borrow().iter().filter(is_quiet).cloned().collect();
         quiet.truncate(MAX_PARKED);
-        self.park(&quiet, PARTITIONS_AT_ONCE).await?;
-
-        // All writes go before all syncs, so that the file system commits its own journal once.
-        let active = self.schedule.active.borrow().clone();
-        let partitions = for_each(&active, PARTITIONS_AT_ONCE, async |partition| {
-            let state = self.snapshot(partition);
-            self.flush(partition, Goal::Written).await.map(|()| (partition.id, state))
-        })
-        .await?;
-        for_each(&active, PARTITIONS_AT_ONCE, async |partition| {
-            let synced = self.segments.sync_written(partition).await;
-            self.settle(partition);
-            synced
-        })
-        .await?;
-
-        let body = borsh::to_vec(&Checkpoint { journal_id: self.journal.id, place, partitions });
-        let body = body.expect("writing to memory cannot fail");
-        self.segments.healthy()?;
-        self.segments
-            .report(files::save(&self.segments.env, &self.journal.dir, files::CHECKPOINT, &body).await)?;
-        self.journal.release(place);
-        self.schedule.completed.set(self.schedule.begun.get());
-        Ok(())
+        self.park(&quiet, PARKED_AT_ONCE).await
     }
 
     fn snapshot(&self, partition: &Partition) -> Vec<u8> {
@@ -181,7 +262,13 @@ pub(super) async fn for_each<'a, P, T>(
 where
     P: 'a,
 {
-    let results = stream::iter(partitions).map(|partition| work(partition)).buffer_unordered(at_once);
-    let results: Vec<Result<T>> = results.collect().await;
+    gather(stream::iter(partitions).map(|partition| work(partition)), at_once).await
+}
+
+async fn gather<T>(
+    works: impl Stream<Item = impl Future<Output = Result<T>>>,
+    at_once: usize,
+) -> Result<Vec<T>> {
+    let results: Vec<Result<T>> = works.buffer_unordered(at_once).collect().await;
     results.into_iter().filter(|result| !matches!(result, Err(Error::Deleted))).collect()
 }

@@ -9,7 +9,6 @@ use std::future::poll_fn;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
@@ -19,6 +18,7 @@ use futures_util::stream::FuturesOrdered;
 use super::error::{Context, Result};
 use super::files::{self, Handle};
 use super::frame::{self, ENTRY_HEAD_BYTES, HEAD_BYTES, Label};
+use super::options::Options;
 use super::partition::Partition;
 use super::segments::Segments;
 use crate::env::wait::Signal;
@@ -26,12 +26,8 @@ use crate::env::{Access, BLOCK_BYTES, Env, File};
 use crate::types::Durability;
 
 const WRITES_IN_FLIGHT: usize = 3;
-/// With two files the journal can always go on after a checkpoint, even on a full disk.
-const FIRST_FILES: usize = 2;
-/// A commit may queue behind this much.
-const ZEROS_AT_ONCE_BYTES: usize = 256 << 10;
-/// Between two such writes, while the file is far from being needed.
-const ZEROS_PAUSE: Duration = Duration::from_millis(5);
+/// A commit may queue behind this much, or four times as much once the file is about to be needed.
+const ZEROS_AT_ONCE_BYTES: usize = 64 << 10;
 
 /// Where a frame goes, unless it does not fit there and opens the next file.
 #[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
@@ -90,10 +86,10 @@ impl<E: Env> Journal<E> {
         };
         let journal =
             Self { id: segments.env.random(), dir, inner: RefCell::new(inner), work: Signal::default() };
-        for _ in 0..FIRST_FILES {
-            journal.add_file(segments).await?;
-        }
-        journal.inner.borrow_mut().free.retain(|&file| file != Place::default().file);
+        journal.add_file(segments).await?;
+        journal.inner.borrow_mut().free.clear();
+        // With the space for a second file, the journal can always go on after a checkpoint, even on a full disk.
+        journal.reserve_file(segments).await?;
         Ok(journal)
     }
 
@@ -144,7 +140,7 @@ impl<E: Env> Journal<E> {
         inner.free.is_empty().then_some(inner.files.len())
     }
 
-    pub(super) async fn add_file(&self, segments: &Segments<E>) -> Result<()> {
+    async fn reserve_file(&self, segments: &Segments<E>) -> Result<Handle<E>> {
         let number = self.inner.borrow().files.len() as u32;
         let access = match segments.options.durability {
             Durability::Sync => Access::DirectSynced,
@@ -152,11 +148,17 @@ impl<E: Env> Journal<E> {
         };
         let file = Handle::open(&segments.env, files::journal_file(&self.dir, number), access).await?;
         file.allocate(segments.options.journal_file_bytes as u64).await?;
-        if access == Access::DirectSynced {
+        Ok(file)
+    }
+
+    pub(super) async fn add_file(&self, segments: &Segments<E>) -> Result<()> {
+        let file = self.reserve_file(segments).await?;
+        if segments.options.durability == Durability::Sync {
             self.fill_with_zeros(&file, segments).await?;
         }
         files::sync_dir(&segments.env, &self.dir).await?;
         let mut inner = self.inner.borrow_mut();
+        let number = inner.files.len() as u32;
         inner.files.push(Rc::new(file));
         inner.free.push(number);
         self.work.notify();
@@ -166,19 +168,18 @@ impl<E: Env> Journal<E> {
     /// The first write to a reserved block also changes the file system's own journal, which doubles the
     /// time of a commit. Zeros take that cost beforehand, for as long as the file is not about to be needed.
     async fn fill_with_zeros(&self, file: &Handle<E>, segments: &Segments<E>) -> Result<()> {
-        let (options, is_serving) = (&segments.options, self.inner.borrow().files.len() >= FIRST_FILES);
-        let step_bytes = options.transfer_bytes.min(ZEROS_AT_ONCE_BYTES);
-        for position in (0..options.journal_file_bytes).step_by(step_bytes) {
-            let used_bytes = self.inner.borrow().next.position as usize;
-            if used_bytes > options.journal_file_bytes / 4 || self.inner.borrow().closed {
-                break;
-            }
-            if is_serving && position > 6 * used_bytes {
-                segments.env.sleep(ZEROS_PAUSE).await;
-            }
-            let mut zeros = file.file.buffer(step_bytes.min(options.journal_file_bytes - position));
+        let Options { journal_file_bytes: file_bytes, transfer_bytes, .. } = segments.options;
+        let used_bytes = || self.inner.borrow().next.position as usize;
+        let mut position = 0;
+        while position < file_bytes && used_bytes() <= file_bytes / 2 && !self.inner.borrow().closed {
+            let is_late = || position < 2 * used_bytes() || self.inner.borrow().files.is_empty();
+            let lull = segments.lulls.next(&segments.env, is_late).await;
+            let step_bytes = ZEROS_AT_ONCE_BYTES * if lull.is_some() { 1 } else { 4 };
+            let step_bytes = step_bytes.min(transfer_bytes).min(file_bytes - position);
+            let mut zeros = file.file.buffer(step_bytes);
             zeros.as_mut().fill(0);
             file.file.write_at(zeros, position as u64).await.at("write", &file.path)?;
+            position += step_bytes;
         }
         Ok(())
     }
@@ -207,6 +208,7 @@ impl<E: Env> Journal<E> {
                             segments.report(written).and_then(|done| segments.healthy().map(|()| done))
                         {
                             self.commit(&entries);
+                            segments.lulls.note_commit();
                             committed();
                         }
                     }

@@ -26,6 +26,7 @@ mod journal;
 mod journal_reader;
 mod key_table;
 mod load;
+mod lull;
 mod marks;
 mod options;
 mod partition;

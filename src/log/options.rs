@@ -22,7 +22,7 @@ pub(crate) struct Options {
     pub(crate) cleaner_bytes: usize,
     /// A batch of an eighth of this size or more skips the journal, if its partition then has this much to make durable.
     pub(crate) bypass_bytes: usize,
-    /// A partition is written to its segment once about this much of it waits.
+    /// A partition is written to its segment once about this much of it waits, or a sixteenth if the disk has lulls.
     pub(crate) flush_bytes: usize,
     /// The most that one disk operation moves. Whole blocks.
     pub(crate) transfer_bytes: usize,

@@ -36,7 +36,7 @@ pub(crate) struct Partition {
     /// While it is cut or let go, it takes no appends and no reads from the disk.
     pub(super) is_shut: Cell<bool>,
     /// Whether it waits in the queue of each kind of writer.
-    pub(super) queued: [Cell<bool>; 2],
+    pub(super) queued: [Cell<bool>; 3],
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ use hashlink::LruCache;
 use super::cache::Cache;
 use super::error::{Error, Result};
 use super::files::{self, Handle, SegmentName};
+use super::lull::Lulls;
 use super::options::Options;
 use super::partition::Partition;
 use super::space::Space;
@@ -26,6 +27,7 @@ pub(super) struct Segments<E: Env> {
     pub(super) options: Options,
     pub(super) cache: Cache,
     pub(super) space: Space,
+    pub(super) lulls: Lulls,
     /// Notified when batches may have become evictable, or appends have stopped.
     pub(super) progress: Signal,
     open: RefCell<LruCache<FileKey, Rc<Handle<E>>>>,
@@ -39,6 +41,7 @@ impl<E: Env> Segments<E> {
             env,
             cache: Cache::new(options.cache_bytes),
             space: Space::default(),
+            lulls: Lulls::new(),
             progress: Signal::default(),
             open: RefCell::new(LruCache::new(options.max_open_files)),
             failure: OnceCell::new(),

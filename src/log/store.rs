@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::checkpoint::Schedule;
 use super::error::{Error, Result};
@@ -21,6 +22,8 @@ use crate::types::{Durability, PartitionId, ShardIndex};
 /// When the producer table is full, producers that have been silent this long make room. It is well above
 /// the two minutes for which clients retry a batch by default.
 pub(super) const CROWDED_PRODUCER_EXPIRY_MS: i64 = 10 * 60 * 1000;
+/// Before each write of the trickle. The more traffic there is, the more has gathered by then.
+const TRICKLE_PAUSE: Duration = Duration::from_micros(1500);
 
 pub(crate) struct Store<E: Env> {
     pub(super) segments: Segments<E>,
@@ -36,7 +39,7 @@ pub(crate) struct Store<E: Env> {
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     /// How many partitions have been taken out.
     lives: Cell<u32>,
-    lanes: [Queue; 2],
+    lanes: [Queue; 3],
     /// Pairs of producer and partition, and when they were last swept for room.
     pub(super) producers: Cell<usize>,
     pub(super) producers_swept_ms: Cell<i64>,
@@ -46,10 +49,12 @@ pub(crate) struct Store<E: Env> {
 }
 
 /// Segment writes that a producer waits for do not queue behind those that nobody waits for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     Commit,
     Background,
+    /// Small writes in lulls. While it keeps up, no large write gets in the way of a commit.
+    Trickle,
 }
 
 #[derive(Default)]
@@ -86,7 +91,7 @@ impl<E: Env> Store<E> {
         store.spawn(async |store| store.run_journal_growth().await);
         store.spawn(async |store| store.run_checkpoints().await);
         store.spawn(async |store| store.run_janitor().await);
-        for (lane, writers) in [(Lane::Commit, 6), (Lane::Background, 2)] {
+        for (lane, writers) in [(Lane::Commit, 6), (Lane::Background, 2), (Lane::Trickle, 1)] {
             for _ in 0..writers {
                 store.spawn(async move |store| store.run_writer(lane).await);
             }
@@ -238,11 +243,14 @@ impl<E: Env> Store<E> {
         };
         while let Some(partition) = queue.signal.wait_for(next).await {
             // The flag stays set during the write, so that one partition never occupies two writers.
-            let flushed = self.flush(&partition, goal).await;
+            let flushed = match lane {
+                Lane::Trickle => self.trickle(&partition).await,
+                Lane::Commit | Lane::Background => self.flush(&partition, goal).await,
+            };
             partition.queued[lane as usize].set(false);
             let more = match lane {
                 Lane::Commit => partition.inner.borrow().awaits_segment(),
-                Lane::Background => self.is_worth_writing(&partition),
+                Lane::Background | Lane::Trickle => self.background_lane(&partition) == Some(lane),
             };
             match flushed {
                 Ok(()) if more => self.enqueue(lane, &partition),
@@ -253,9 +261,22 @@ impl<E: Env> Store<E> {
         }
     }
 
+    async fn trickle(&self, partition: &Partition) -> Result<()> {
+        let is_due = || self.background_lane(partition) == Some(Lane::Trickle);
+        if is_due() {
+            self.segments.env.sleep(TRICKLE_PAUSE).await;
+            let _lull = self.segments.lulls.next(&self.segments.env, || false).await;
+            if is_due() {
+                self.flush(partition, Goal::Written).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn run_journal(&self) {
         let committed = || {
             self.request_checkpoint_if_due();
+            self.request_checkpoint_if_cheap();
             if self.journal.files_without_spare().is_some() {
                 self.journal_wants_file.notify();
             }

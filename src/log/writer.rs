@@ -42,6 +42,10 @@ impl Cursor {
         self.segment.is_none()
     }
 
+    pub(super) fn is_synced(&self) -> bool {
+        self.file_synced
+    }
+
     /// At the end of a segment that is synced and cut to size.
     pub(super) fn at_end(segment: Offset, size_bytes: u64, end: Offset) -> Self {
         Self {

@@ -84,6 +84,8 @@ fn nothing_is_acknowledged_after_a_failed_sync_even_if_the_disk_works_again() {
     let rig = Rig::new(tiny_options());
     let partition = rig.partition(0).unwrap();
     rig.append(0, batch(0, 5000)).unwrap();
+    // For the journal's next file to be ready.
+    rig.pass(SECOND);
     rig.sim.set_faults(|faults| faults.sync_error_one_in = 1);
     rig.offer(0, batch(0, 5000)).unwrap();
     assert!(matches!(rig.run(rig.store.failed()), Error::Io(text) if text.contains(".log")));
