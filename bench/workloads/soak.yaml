@@ -1,14 +1,14 @@
 # Whether latency or memory creeps up. Compare the last minute with the second.
-# The rate is fixed, so that both minutes carry the same load. It writes 40 GB, of which about 3 are kept.
+# The disk needs room for about two minutes of what the broker can take.
 format: 1
-description: keyed's requests, 1,000 a second, for 20 minutes under retention
+description: keyed for 20 minutes under retention
 
 producers: 16
 partitions: 1000
 batches-per-request: 32
 records-per-batch: 1
 record-bytes: 1024
-rate: 1000  # requests a second: 33 MB/s
+rate: 0  # as fast as the broker answers
 
 duration: 20m
 

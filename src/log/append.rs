@@ -132,11 +132,16 @@ impl<E: Env> Store<E> {
         self.request_checkpoint_if_due();
     }
 
-    /// Large batches that queue for the disk make one large commit, which is not worth writing twice.
+    /// Large batches that queue for the disk are not worth writing twice. One that comes alone is durable
+    /// sooner in the journal.
     fn skips_journal(&self, partition: &Partition, size_bytes: usize) -> bool {
         let bypass_bytes = self.segments.options.bypass_bytes;
-        size_bytes >= bypass_bytes / 8
-            && partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
+        if size_bytes < bypass_bytes / 8 {
+            return false;
+        }
+        let is_disk_busy = self.is_committing_segments() || self.journal.undurable_bytes() >= bypass_bytes;
+        partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
+            || is_disk_busy && size_bytes >= bypass_bytes / 8 * 3
     }
 
     /// Who should write what the partition has gathered, if that is enough.

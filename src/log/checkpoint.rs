@@ -21,14 +21,17 @@ use super::store::Store;
 use super::writer::Goal;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
-use crate::types::PartitionId;
+use crate::types::{Durability, PartitionId};
 
-/// For a checkpoint that is late. The disk merges their flushes.
-const PARTITIONS_AT_ONCE: usize = 32;
+/// For a checkpoint that is late. A write takes a buffer, and the disk merges the flushes of syncs.
+const WRITES_AT_ONCE: usize = 8;
+const SYNCS_AT_ONCE: usize = 16;
 const PARKED_AT_ONCE: usize = 4;
 /// A checkpoint that costs little may come early, though no sooner than this after the last. The journal then
 /// stays small: a new broker soon stops adding files, and a replay is short.
 const EARLY_INTERVAL: Duration = Duration::from_secs(1);
+/// It also waits until the journal has taken this many times the size of the states that it stores.
+const EARLY_BYTES_PER_STATE_BYTE: usize = 64;
 /// How many partitions are worked on at once when no client is waiting for the disk.
 pub(super) const PARTITIONS_AT_ONCE_OFFLINE: usize = 16;
 /// Parking costs several syncs, so a checkpoint under load does only so much of it.
@@ -157,33 +160,37 @@ impl<E: Env> Store<E> {
             self.park_quiet().await?;
         }
 
-        // How much of the work should be done by now.
-        let share_due = || {
-            if reason.max(schedule.wanted.get()) == Some(Reason::Requested) || self.stopping.get() {
-                return 1.0;
+        // Each half of the work gets a quarter of the way to the next checkpoint. This counts those quarters.
+        let halves_due = || {
+            let is_awaited = reason.max(schedule.wanted.get()) == Some(Reason::Requested)
+                || self.stopping.get()
+                || self.segments.space.is_stuck();
+            if is_awaited || options.durability == Durability::Write {
+                return 2.0;
             }
             let by_bytes = self.bytes_since_checkpoint() as f64 / options.checkpoint_bytes as f64;
             let by_time = (self.segments.env.now() - began).div_duration_f64(options.checkpoint_interval);
-            2.0 * by_bytes.max(by_time)
+            4.0 * by_bytes.max(by_time)
         };
         // All writes go before all syncs, so that the file system commits its own journal once.
         let active = schedule.active.borrow().clone();
+        let (is_unwritten, is_unsynced) =
+            (|it: &Inner| it.unwritten > 0, |it: &Inner| !it.cursor.is_synced());
         let write = async |partition: &Partition| {
             let state = self.snapshot(partition);
             self.flush(partition, Goal::Written).await.map(|()| (partition.id, state))
         };
-        let partitions =
-            self.in_lulls(&active, |inner| inner.unwritten > 0, || 2.0 * share_due(), write).await?;
+        let partitions = self.in_lulls(&active, WRITES_AT_ONCE, is_unwritten, &halves_due, write).await?;
         let sync = async |partition: &Partition| {
             let synced = self.segments.sync_written(partition).await;
             self.settle(partition);
             synced
         };
-        self.in_lulls(&active, |inner| !inner.cursor.is_synced(), || 2.0 * share_due() - 1.0, sync).await?;
+        self.in_lulls(&active, SYNCS_AT_ONCE, is_unsynced, || halves_due() - 1.0, sync).await?;
 
         let body = borsh::to_vec(&Checkpoint { journal_id: self.journal.id, place, partitions });
         let body = body.expect("writing to memory cannot fail");
-        schedule.early_bytes.set((options.journal_file_bytes / 2 * 3).max(64 * body.len()));
+        schedule.early_bytes.set(options.journal_file_bytes.max(EARLY_BYTES_PER_STATE_BYTE * body.len()));
         self.segments.healthy()?;
         self.segments
             .report(files::save(&self.segments.env, &self.journal.dir, files::CHECKPOINT, &body).await)?;
@@ -196,6 +203,7 @@ impl<E: Env> Store<E> {
     async fn in_lulls<T>(
         &self,
         partitions: &[Rc<Partition>],
+        at_once: usize,
         needs_disk: fn(&Inner) -> bool,
         share_due: impl Fn() -> f64,
         work: impl AsyncFn(&Partition) -> Result<T>,
@@ -209,7 +217,7 @@ impl<E: Env> Store<E> {
             let _lull = lull;
             work(partition).await
         });
-        gather(works, PARTITIONS_AT_ONCE).await
+        gather(works, at_once).await
     }
 
     async fn park_quiet(&self) -> Result<()> {

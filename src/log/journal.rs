@@ -55,6 +55,8 @@ struct Inner<E: Env> {
     pending: VecDeque<Pending>,
     added_entries: u64,
     durable_entries: u64,
+    /// Of the batches between those two counts.
+    undurable_bytes: usize,
     durable_frames: u64,
     written_bytes: u64,
     closed: bool,
@@ -80,6 +82,7 @@ impl<E: Env> Journal<E> {
             pending: VecDeque::new(),
             added_entries: 0,
             durable_entries: 0,
+            undurable_bytes: 0,
             durable_frames: 0,
             written_bytes: 0,
             closed: false,
@@ -89,6 +92,7 @@ impl<E: Env> Journal<E> {
         journal.add_file(segments).await?;
         journal.inner.borrow_mut().free.clear();
         // With the space for a second file, the journal can always go on after a checkpoint, even on a full disk.
+        // Only a file system that cannot reserve space leaves that open.
         journal.reserve_file(segments).await?;
         Ok(journal)
     }
@@ -97,6 +101,7 @@ impl<E: Env> Journal<E> {
     pub(super) fn add(&self, partition: &Rc<Partition>, batch: Bytes, starts_segment: bool) -> u64 {
         let mut inner = self.inner.borrow_mut();
         let cuts = partition.inner.borrow().state.cuts;
+        inner.undurable_bytes += batch.len();
         inner.pending.push_back(Pending { partition: partition.clone(), batch, cuts, starts_segment });
         inner.added_entries += 1;
         self.work.notify();
@@ -109,6 +114,10 @@ impl<E: Env> Journal<E> {
 
     pub(super) fn durable_entries(&self) -> u64 {
         self.inner.borrow().durable_entries
+    }
+
+    pub(super) fn undurable_bytes(&self) -> usize {
+        self.inner.borrow().undurable_bytes
     }
 
     pub(super) fn written_bytes(&self) -> u64 {
@@ -264,6 +273,7 @@ impl<E: Env> Journal<E> {
         inner.durable_frames += 1;
         inner.durable_entries += entries.len() as u64;
         for entry in entries {
+            inner.undurable_bytes -= entry.batch.len();
             entry.partition.inner.borrow_mut().settle(inner.durable_entries);
         }
     }

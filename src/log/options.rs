@@ -21,6 +21,7 @@ pub(crate) struct Options {
     /// For the table of keys, while a partition is compacted.
     pub(crate) cleaner_bytes: usize,
     /// A batch of an eighth of this size or more skips the journal, if its partition then has this much to make durable.
+    /// So does one of three eighths while the disk is busy with large commits.
     pub(crate) bypass_bytes: usize,
     /// A partition is written to its segment once about this much of it waits, or a sixteenth if the disk has lulls.
     pub(crate) flush_bytes: usize,

@@ -60,6 +60,8 @@ pub(super) enum Lane {
 #[derive(Default)]
 struct Queue {
     partitions: RefCell<VecDeque<Rc<Partition>>>,
+    /// Those, and the ones that are being written.
+    unfinished: Cell<usize>,
     signal: Signal,
 }
 
@@ -91,7 +93,7 @@ impl<E: Env> Store<E> {
         store.spawn(async |store| store.run_journal_growth().await);
         store.spawn(async |store| store.run_checkpoints().await);
         store.spawn(async |store| store.run_janitor().await);
-        for (lane, writers) in [(Lane::Commit, 6), (Lane::Background, 2), (Lane::Trickle, 1)] {
+        for (lane, writers) in [(Lane::Commit, 12), (Lane::Background, 2), (Lane::Trickle, 1)] {
             for _ in 0..writers {
                 store.spawn(async move |store| store.run_writer(lane).await);
             }
@@ -216,9 +218,15 @@ impl<E: Env> Store<E> {
 
     pub(super) fn enqueue(&self, lane: Lane, partition: &Rc<Partition>) {
         if !partition.queued[lane as usize].replace(true) {
-            self.lanes[lane as usize].partitions.borrow_mut().push_back(partition.clone());
-            self.lanes[lane as usize].signal.notify();
+            let queue = &self.lanes[lane as usize];
+            queue.partitions.borrow_mut().push_back(partition.clone());
+            queue.unfinished.update(|count| count + 1);
+            queue.signal.notify();
         }
+    }
+
+    pub(super) fn is_committing_segments(&self) -> bool {
+        self.lanes[Lane::Commit as usize].unfinished.get() > 0
     }
 
     /// Runs a task that `stop` waits for.
@@ -248,6 +256,7 @@ impl<E: Env> Store<E> {
                 Lane::Commit | Lane::Background => self.flush(&partition, goal).await,
             };
             partition.queued[lane as usize].set(false);
+            queue.unfinished.update(|count| count - 1);
             let more = match lane {
                 Lane::Commit => partition.inner.borrow().awaits_segment(),
                 Lane::Background | Lane::Trickle => self.background_lane(&partition) == Some(lane),
@@ -266,7 +275,8 @@ impl<E: Env> Store<E> {
         if is_due() {
             self.segments.env.sleep(TRICKLE_PAUSE).await;
             let _lull = self.segments.lulls.next(&self.segments.env, || false).await;
-            if is_due() {
+            // Waiting for the partition would keep the lulls from others.
+            if is_due() && partition.writing.is_empty() {
                 self.flush(partition, Goal::Written).await?;
             }
         }

@@ -11,7 +11,7 @@ const PROCESS_FILES: usize = 48;
 /// For a shard's ring and listeners, and the files that it has open for a moment.
 const SHARD_FILES: usize = 64;
 /// What each further data directory adds to that.
-const DIRECTORY_FILES: usize = 32;
+const DIRECTORY_FILES: usize = 40;
 
 /// One shard's limits.
 #[derive(Clone, Copy)]
