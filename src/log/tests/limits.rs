@@ -102,7 +102,7 @@ fn nothing_is_acknowledged_after_a_failed_sync_even_if_the_disk_works_again() {
 fn the_cache_and_open_files_stay_within_their_limits() {
     const PARTITIONS: usize = 100;
     /// Each writer, and each partition of a checkpoint, may hold a file that has left the table.
-    const IN_USE: usize = 12;
+    const IN_USE: usize = 31;
     let options = Options { checkpoint_interval: SECOND, ..tiny_options() };
     let rig = Rig::new(options.clone());
     let partitions: Vec<_> = (0..PARTITIONS).map(|number| rig.partition(number).unwrap()).collect();

@@ -9,6 +9,7 @@ mod damage;
 mod history;
 mod limits;
 mod model;
+mod pacing;
 mod producers;
 mod rig;
 mod upkeep;
