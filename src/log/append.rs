@@ -116,6 +116,7 @@ impl<E: Env> Store<E> {
     fn take_in(&self, partition: &Rc<Partition>, batch: Bytes, how: Append) {
         let size_bytes = batch.len();
         self.requests.update(|count| count + 1);
+        self.appended_bytes.update(|bytes| bytes + size_bytes as u64);
         let starts_segment = self.place(partition, size_bytes, how);
         if self.skips_journal(partition, size_bytes) {
             self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);

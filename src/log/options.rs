@@ -36,7 +36,7 @@ pub(crate) struct Options {
     pub(crate) index_interval_bytes: u64,
     /// Appends are refused when less than this would be left on the disk.
     pub(crate) reserve_bytes: u64,
-    /// A larger file is removed in steps of this size.
+    /// A large file is removed in steps of up to this size.
     pub(crate) discard_step_bytes: u64,
     /// How many stores may be writing to the same disk.
     pub(crate) sharers: u64,

@@ -36,6 +36,8 @@ pub(crate) struct Store<E: Env> {
     pub(super) chores: Gate,
     /// Counts appends and reads, so that chores can tell when to give way.
     pub(super) requests: Cell<u64>,
+    /// Since the start.
+    pub(super) appended_bytes: Cell<u64>,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     /// How many partitions have been taken out.
     lives: Cell<u32>,
@@ -79,6 +81,7 @@ impl<E: Env> Store<E> {
             stopping: Cell::new(false),
             chores: Gate::new(u32::MAX),
             requests: Cell::new(0),
+            appended_bytes: Cell::new(0),
             partitions: RefCell::default(),
             lives: Cell::new(0),
             lanes: Default::default(),

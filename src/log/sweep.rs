@@ -11,8 +11,10 @@ use super::store::Store;
 use crate::env::{Access, Env};
 use crate::types::PartitionId;
 
-/// Between two steps of removing a large file, unless a step takes longer than this.
-const PAUSE: Duration = Duration::from_millis(5);
+/// What a step of removing a large file should take. The pause after it is as long as the step, or this.
+const STEP_TIME: Duration = Duration::from_millis(1);
+/// How many times larger the largest step is than the least.
+const STEP_RANGE: u64 = 32;
 
 impl<E: Env> Store<E> {
     /// Stores the state, and removes what is left over. The caller holds `partition.tidying`.
@@ -54,31 +56,45 @@ impl<E: Env> Store<E> {
         if self.stopping.get() {
             return Err(Error::Stopping);
         }
-        let (env, step_bytes) = (&self.segments.env, self.segments.options.discard_step_bytes);
+        let env = &self.segments.env;
         let mut path = self.segments.dir(id).join(name);
         if let Some((segment, kind @ (files::SEGMENT | files::DRAFT | files::DISCARDED))) =
             SegmentName::parse(name)
         {
             self.segments.close_file(id, segment);
             self.reader.indexes.forget(id, segment);
-            let mut size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
-            if size_bytes > step_bytes && kind == files::SEGMENT {
-                // A part of a segment must never pass for a whole one.
-                let scrap = path.with_extension(files::DISCARDED);
-                env.rename(&path, &scrap).await.at("rename", &path)?;
-                self.sync_dir(id).await?;
-                path = scrap;
-            }
-            while size_bytes > step_bytes {
-                let began = env.now();
-                size_bytes -= step_bytes;
-                Handle::open(env, path.clone(), Access::Direct).await?.truncate(size_bytes).await?;
-                env.sleep(PAUSE.max(env.now() - began)).await;
-                if self.stopping.get() {
-                    return Err(Error::Stopping);
+            let size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
+            if size_bytes > 2 * self.segments.options.discard_step_bytes / STEP_RANGE {
+                if kind == files::SEGMENT {
+                    // A part of a segment must never pass for a whole one.
+                    let scrap = path.with_extension(files::DISCARDED);
+                    env.rename(&path, &scrap).await.at("rename", &path)?;
+                    self.sync_dir(id).await?;
+                    path = scrap;
                 }
+                self.shrink(&Handle::open(env, path.clone(), Access::Direct).await?, size_bytes).await?;
             }
         }
         env.remove_file(&path).await.at("remove", &path)
+    }
+
+    /// Steps are as large as the disk frees quickly, but always free more than is appended meanwhile.
+    async fn shrink(&self, file: &Handle<E>, mut size_bytes: u64) -> Result<()> {
+        let (env, most_bytes) = (&self.segments.env, self.segments.options.discard_step_bytes);
+        let mut step_bytes = most_bytes / STEP_RANGE;
+        while size_bytes > step_bytes {
+            let (began, appended_bytes) = (env.now(), self.appended_bytes.get());
+            size_bytes -= step_bytes;
+            file.truncate(size_bytes).await?;
+            let took = env.now() - began;
+            env.sleep(took.max(STEP_TIME)).await;
+            if self.stopping.get() {
+                return Err(Error::Stopping);
+            }
+            let quick_bytes = if took < STEP_TIME / 2 { step_bytes * 2 } else { step_bytes / 2 };
+            let needed_bytes = 4 * (self.appended_bytes.get() - appended_bytes);
+            step_bytes = quick_bytes.max(needed_bytes).clamp(most_bytes / STEP_RANGE, most_bytes);
+        }
+        Ok(())
     }
 }
