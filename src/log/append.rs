@@ -12,7 +12,7 @@ use super::options::Options;
 use super::partition::{NOT_JOURNALLED, Partition, header};
 use super::producers::Verdict;
 use super::segments::Segments;
-use super::store::{CROWDED_PRODUCER_EXPIRY_MS, Lane, Store};
+use super::store::{COMMIT_WRITERS, CROWDED_PRODUCER_EXPIRY_MS, Lane, Store};
 use crate::env::Env;
 use crate::record;
 use crate::types::{Durability, LeaderEpoch, Offset, PartitionId};
@@ -117,6 +117,7 @@ impl<E: Env> Store<E> {
         let size_bytes = batch.len();
         self.requests.update(|count| count + 1);
         self.appended_bytes.update(|bytes| bytes + size_bytes as u64);
+        self.appended_ms.set(how.now_ms);
         let starts_segment = self.place(partition, size_bytes, how);
         if self.skips_journal(partition, size_bytes) {
             self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
@@ -136,13 +137,19 @@ impl<E: Env> Store<E> {
     /// Large batches that queue for the disk are not worth writing twice. One that comes alone is durable
     /// sooner in the journal.
     fn skips_journal(&self, partition: &Partition, size_bytes: usize) -> bool {
-        let bypass_bytes = self.segments.options.bypass_bytes;
+        let Options { bypass_bytes, durability, .. } = self.segments.options;
         if size_bytes < bypass_bytes / 8 {
             return false;
         }
-        let is_disk_busy = self.is_committing_segments() || self.journal.undurable_bytes() >= bypass_bytes;
-        partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes
-            || is_disk_busy && size_bytes >= bypass_bytes / 8 * 3
+        if partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes {
+            return true;
+        }
+        let is_short_of_bandwidth = match self.committing_segments() {
+            0 => self.journal.undurable_bytes() >= bypass_bytes,
+            // With more, it is syncs that the disk is short of, and the journal saves those.
+            partitions => partitions < 2 * COMMIT_WRITERS,
+        };
+        is_short_of_bandwidth && size_bytes >= bypass_bytes / 8 * 3 && durability == Durability::Sync
     }
 
     /// Who should write what the partition has gathered, if that is enough.

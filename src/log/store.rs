@@ -22,6 +22,7 @@ use crate::types::{Durability, PartitionId, ShardIndex};
 /// When the producer table is full, producers that have been silent this long make room. It is well above
 /// the two minutes for which clients retry a batch by default.
 pub(super) const CROWDED_PRODUCER_EXPIRY_MS: i64 = 10 * 60 * 1000;
+pub(super) const COMMIT_WRITERS: usize = 12;
 /// Before each write of the trickle. The more traffic there is, the more has gathered by then.
 const TRICKLE_PAUSE: Duration = Duration::from_micros(1500);
 
@@ -36,8 +37,9 @@ pub(crate) struct Store<E: Env> {
     pub(super) chores: Gate,
     /// Counts appends and reads, so that chores can tell when to give way.
     pub(super) requests: Cell<u64>,
-    /// Since the start.
+    /// Since the start, and when last.
     pub(super) appended_bytes: Cell<u64>,
+    pub(super) appended_ms: Cell<i64>,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     /// How many partitions have been taken out.
     lives: Cell<u32>,
@@ -82,6 +84,7 @@ impl<E: Env> Store<E> {
             chores: Gate::new(u32::MAX),
             requests: Cell::new(0),
             appended_bytes: Cell::new(0),
+            appended_ms: Cell::new(0),
             partitions: RefCell::default(),
             lives: Cell::new(0),
             lanes: Default::default(),
@@ -96,7 +99,7 @@ impl<E: Env> Store<E> {
         store.spawn(async |store| store.run_journal_growth().await);
         store.spawn(async |store| store.run_checkpoints().await);
         store.spawn(async |store| store.run_janitor().await);
-        for (lane, writers) in [(Lane::Commit, 12), (Lane::Background, 2), (Lane::Trickle, 1)] {
+        for (lane, writers) in [(Lane::Commit, COMMIT_WRITERS), (Lane::Background, 2), (Lane::Trickle, 1)] {
             for _ in 0..writers {
                 store.spawn(async move |store| store.run_writer(lane).await);
             }
@@ -228,8 +231,9 @@ impl<E: Env> Store<E> {
         }
     }
 
-    pub(super) fn is_committing_segments(&self) -> bool {
-        self.lanes[Lane::Commit as usize].unfinished.get() > 0
+    /// How many partitions have batches that skipped the journal on their way to the disk.
+    pub(super) fn committing_segments(&self) -> usize {
+        self.lanes[Lane::Commit as usize].unfinished.get()
     }
 
     /// Runs a task that `stop` waits for.

@@ -11,10 +11,12 @@ use super::store::Store;
 use crate::env::{Access, Env};
 use crate::types::PartitionId;
 
-/// What a step of removing a large file should take. The pause after it is as long as the step, or this.
+/// A step of removing a large file grows while it takes half of this. The pause after it is no shorter than either.
 const STEP_TIME: Duration = Duration::from_millis(1);
 /// How many times larger the largest step is than the least.
 const STEP_RANGE: u64 = 32;
+/// After this long without an append, no commit is likely to wait for a step.
+const IDLE_MS: u64 = 1000;
 
 impl<E: Env> Store<E> {
     /// Stores the state, and removes what is left over. The caller holds `partition.tidying`.
@@ -72,14 +74,15 @@ impl<E: Env> Store<E> {
                     self.sync_dir(id).await?;
                     path = scrap;
                 }
-                self.shrink(&Handle::open(env, path.clone(), Access::Direct).await?, size_bytes).await?;
+                self.shrink(id, &Handle::open(env, path.clone(), Access::Direct).await?, size_bytes).await?;
             }
         }
         env.remove_file(&path).await.at("remove", &path)
     }
 
-    /// Steps are as large as the disk frees quickly, but always free more than is appended meanwhile.
-    async fn shrink(&self, file: &Handle<E>, mut size_bytes: u64) -> Result<()> {
+    /// Steps are as large as the disk frees quickly, but free more than is appended meanwhile. They are the
+    /// largest if no producer would notice, or a cut or a handover waits.
+    async fn shrink(&self, id: PartitionId, file: &Handle<E>, mut size_bytes: u64) -> Result<()> {
         let (env, most_bytes) = (&self.segments.env, self.segments.options.discard_step_bytes);
         let mut step_bytes = most_bytes / STEP_RANGE;
         while size_bytes > step_bytes {
@@ -92,7 +95,10 @@ impl<E: Env> Store<E> {
                 return Err(Error::Stopping);
             }
             let quick_bytes = if took < STEP_TIME / 2 { step_bytes * 2 } else { step_bytes / 2 };
-            let needed_bytes = 4 * (self.appended_bytes.get() - appended_bytes);
+            let is_hurried = env.wall_ms().abs_diff(self.appended_ms.get()) >= IDLE_MS
+                || self.in_memory(id).is_some_and(|partition| partition.called_off.get());
+            let needed_bytes =
+                if is_hurried { most_bytes } else { 8 * (self.appended_bytes.get() - appended_bytes) };
             step_bytes = quick_bytes.max(needed_bytes).clamp(most_bytes / STEP_RANGE, most_bytes);
         }
         Ok(())
