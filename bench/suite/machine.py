@@ -16,6 +16,8 @@ from pathlib import Path
 
 from . import SuiteError
 
+CHECK_SECONDS = 5
+LEAST_FREE_BYTES = 1 << 30
 PATIENCE_SECONDS = 300
 SPARE_SHARE = 0.15
 PROBING_WRITES = 200
@@ -78,14 +80,22 @@ def pinned(cpus: frozenset[int]) -> Iterator[None]:
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raises SuiteError in the block, wherever it is, once the time is up."""
+def time_limit(seconds: float, data: Path) -> Iterator[None]:
+    """Raises SuiteError in the block, wherever it is, once the time is up or the disk is nearly full."""
+    deadline = time.monotonic() + seconds
 
-    def expire(*_: object) -> None:
-        raise SuiteError(f"it did not finish within the limit of {seconds:g} s")
+    def check(*_: object) -> None:
+        is_late, is_full = time.monotonic() >= deadline, shutil.disk_usage(data).free < LEAST_FREE_BYTES
+        if is_late or is_full:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise SuiteError(
+                f"it did not finish within the limit of {seconds:g} s"
+                if is_late
+                else f"{data} is nearly full"
+            )
 
-    signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.signal(signal.SIGALRM, check)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, CHECK_SECONDS), CHECK_SECONDS)
     try:
         yield
     finally:

@@ -44,7 +44,10 @@ def take_turns(
             continue
         heading = f"  round {turn.round}  {turn.label():34}"
         try:
-            with pinned(rig.cores.generator), time_limit(rig.options.time_limit + further_seconds):
+            with (
+                pinned(rig.cores.generator),
+                time_limit(rig.options.time_limit + further_seconds, rig.scratch),
+            ):
                 rig.settle()
                 run = (limit if limit and turn.broker == MACHINE else measure)(rig, turn)
         except FAILURES as error:

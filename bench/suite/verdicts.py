@@ -16,7 +16,10 @@ DISQUALIFYING = {
     "nothing_deleted",
     "unchecked",
     "short_of_disk",
+    "expired",
 }
+# With one of these, a run of Kafka is nothing to compare with.
+VOIDING = {"failed", "gap_began_before_the_signal"}
 PEAK_MEMORY = Target("highest resident memory, to `memory`", "share_of_memory", floor=1.1, over=None)
 
 
@@ -63,9 +66,10 @@ def median_round(target: Target, runs: Sequence[Run]) -> int:
 
 def judge(part: str, target: Target, values: list[float], runs: Sequence[Run]) -> Verdict:
     counts = not any(run.turn.broker.startswith("corelog") and DISQUALIFYING & set(run.marks) for run in runs)
+    is_void = any(run.turn.broker.startswith("kafka") and VOIDING & set(run.marks) for run in runs)
 
     def meets(bound: float | None) -> bool | None:
-        if bound is None or counts and not values:
+        if bound is None or counts and (is_void or not values):
             return None
         if not counts:
             return False

@@ -13,7 +13,7 @@ rate: 0  # as fast as the broker answers
 duration: 20m
 
 topic-config:
-  segment.bytes: 1048576
+  segment.ms: 30000
   retention.ms: 60000
 
 note: >

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..figures import TITLES, run_of
+from ..machine import time_limit
 from ..model import FURTHER, MACHINE, Part, Run, Source, Target, Turn
 from ..rig import Rig
 from ..rounds import alternating, lineup, serving, take_turns
@@ -18,19 +19,20 @@ def many_clients(rig: Rig, turn: Turn) -> Run:
 
 
 def measure_fan_out(rig: Rig) -> list[Run]:
-    rate = max(1, round(min(full_speed(rig, name) for name in rig.brokers) / 2))
+    rates = {name: max(1, round(full_speed(rig, name) / 2)) for name in rig.brokers}
     turns = alternating(rig, [*lineup(rig), Turn(MACHINE)])
-    return take_turns(rig, turns, partial(fan_out, rate), limits.loopback)
+    return take_turns(rig, turns, partial(fan_out, rates), limits.loopback)
 
 
 def full_speed(rig: Rig, name: str) -> float:
     """Requests a second."""
-    with serving(rig, name) as broker:
+    with time_limit(rig.options.time_limit, rig.scratch), serving(rig, name) as broker:
         rig.settle()
         return float(rig.load(broker, "bulk", Turn(name, "bulk"))["rates"]["requests_per_second"])
 
 
-def fan_out(rate: int, rig: Rig, turn: Turn) -> Run:
+def fan_out(rates: dict[str, int], rig: Rig, turn: Turn) -> Run:
+    rate = rates[turn.broker]
     with serving(rig, turn.broker) as broker:
         result = rig.load(broker, "fan-out", turn, rate=rate)
         read = result["rates"]["read_megabytes_per_second"]
@@ -54,13 +56,11 @@ MANY_CLIENTS = Part(
 )
 FAN_OUT = Part(
     "fan-out",
-    "Several consumers each read everything. All brokers are offered the same rate: half of what the slowest "
-    "reaches in bulk just before. So two that keep up read equally much, and differ in CPU and latency.",
+    "Several consumers each read everything. A broker is offered half of what it reaches in bulk just before.",
     measure_fan_out,
     {"offered_requests_per_second": "Offered, requests a second", **TITLES},
     [
-        # Two brokers that keep up differ by what is in flight at the window's ends.
-        Target("read throughput", "read_megabytes_per_second", floor=0.99, goal=2, higher_is_better=True),
+        Target("read throughput", "read_megabytes_per_second", floor=1, goal=2, higher_is_better=True),
         Target("CPU of the process per GB", "process_seconds_per_gb", floor=1),
     ],
     further_brokers=FURTHER,

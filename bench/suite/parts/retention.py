@@ -39,11 +39,14 @@ def retention(rig: Rig, turn: Turn) -> Run:
         nonlocal began_seconds
         opened = time.monotonic()
         topic, partitions = next(row for row in listed.items() if row[0] != large)
+        # Asking sooner would disturb the first stretch alone.
+        time.sleep(before.stop)
+        began_early = deleted_records(broker, topic, partitions) > 0
         while not deleted_records(broker, topic, partitions):
             if time.monotonic() > opened + after.stop:
                 raise SuiteError(f"retention had deleted nothing {after.stop} s into the window")
             time.sleep(POLL_SECONDS)
-        began_seconds = time.monotonic() - opened
+        began_seconds = 0 if began_early else time.monotonic() - opened
         time.sleep(max(0, opened + deleting.start - time.monotonic()))
         protocol.delete_topic(broker.port, large)
 
@@ -71,6 +74,8 @@ def retention(rig: Rig, turn: Turn) -> Run:
         )
     if not before.stop <= began_seconds <= after.start:
         run.marks.append("deletion_began_within_a_stretch")
+    if freed < 0.9 * stored.total():
+        run.marks.append("topic_partly_deleted")
     return run
 
 
@@ -80,9 +85,9 @@ def with_tail(last: range) -> range:
 
 
 def by_age(kept_seconds: float, segment_seconds: float) -> list[str]:
-    """In place of the workload's limit on size, so that deletion begins at a known time."""
+    """Closes and deletes segments by age, so that deletion begins at a known time."""
     ages = {"retention.ms": kept_seconds, "segment.ms": segment_seconds}
-    return ["retention.bytes=-1", *(f"{key}={round(seconds * 1000)}" for key, seconds in ages.items())]
+    return [f"{key}={round(seconds * 1000)}" for key, seconds in ages.items()]
 
 
 def deleted_records(broker: Broker, topic: str, partitions: int) -> int:

@@ -55,12 +55,14 @@ def run_once(rig: Rig, turn: Turn) -> Run:
         # What recovery allocated would hide the memory of the partitions and connections.
         corelog.stop()
         corelog.start()
-        figures |= serve_and_stop(rig, corelog, shape)
+        served, marks = serve_and_stop(rig, corelog, shape)
     sizes = {"partitions": shape.partitions, "connections": shape.connections}
-    return Run(turn, figures | memory | sizes | {"stored_gigabytes": shape.stored_bytes / 1e9})
+    return Run(
+        turn, figures | served | memory | sizes | {"stored_gigabytes": shape.stored_bytes / 1e9}, marks
+    )
 
 
-def serve_and_stop(rig: Rig, corelog: Corelog, shape: Shape) -> dict[str, float]:
+def serve_and_stop(rig: Rig, corelog: Corelog, shape: Shape) -> tuple[dict[str, float], list[str]]:
     figures = {"create_seconds": create_seconds(corelog, "timed", shape.partitions)}
     start = time.monotonic()
     with connected(corelog, shape.connections):
@@ -82,7 +84,7 @@ def serve_and_stop(rig: Rig, corelog: Corelog, shape: Shape) -> dict[str, float]
     with connected(corelog, shape.connections):
         start = time.monotonic()
         corelog.stop()
-        return figures | {"stop_seconds": time.monotonic() - start}
+        return figures | {"stop_seconds": time.monotonic() - start}, result["marks"]
 
 
 @contextmanager
