@@ -36,8 +36,10 @@ impl Inspected<'_> {
 
     pub(crate) fn offsets(&self) -> Offsets {
         let log = &self.0.log;
+        // One that is elected during a cut serves neither clients nor followers until the cut has ended.
+        let is_being_cut = log.is_online() && !log.is_open();
         Offsets {
-            leads_in: self.0.leader_epoch(),
+            leads_in: self.0.leader_epoch().filter(|_| !is_being_cut),
             start: log.start_offset(),
             watermark: log.committed_offset(),
             durable: log.durable_offset(),
