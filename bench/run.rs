@@ -15,7 +15,7 @@ use crate::{interrupt, settings, sweep};
 pub(crate) const EXIT_STATUS_HELP: &str = "\
     Exit status: 0 if every record was acknowledged and read once, in order; \
     1 if the run failed or the broker refused a batch; 2 for a bad flag or workload file; \
-    3 for a lost, duplicated, reordered or corrupt record; 130 after Ctrl-C.";
+    3 for a lost, duplicated, reordered or corrupt record, or an aborted one that was read; 130 after Ctrl-C.";
 pub(crate) const INTEGRITY_STATUS: u8 = 3;
 
 #[derive(clap::Args)]

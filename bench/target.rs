@@ -81,17 +81,20 @@ impl<'a> Target<'a> {
         label: &str,
     ) -> Result<RunResult> {
         let measurement = load::drive(settings, topics, &self.meter, room.as_ref())?;
+        let versions = measurement.versions;
         let broker = Broker {
             address: self.address.clone(),
             topic: topics.names.stem.clone(),
             nodes: measurement.nodes,
-            produce_version: measurement.versions.produce,
-            fetch_version: measurement.versions.fetch,
+            produce_version: versions.transactions.map_or(versions.produce, |dialect| dialect.produce),
+            fetch_version: versions.fetch,
             overrides: self.own_broker.is_some().then(|| self.flags.own_broker.overrides()),
         };
         let result = RunResult::new(label.into(), settings.clone(), broker, &measurement, &self.meter)?;
         let tally = &measurement.tally;
-        if let Err(error) = files::write(out, &result, [&tally.ack, &tally.e2e, &tally.lag, &tally.service]) {
+        let of_requests = [&tally.ack, &tally.e2e, &tally.lag, &tally.service];
+        let of_transactions = [&tally.transactions.commit, &tally.transactions.whole];
+        if let Err(error) = files::write(out, &result, of_requests, of_transactions) {
             report::print(&table::of_run(&result))?;
             return Err(error.context("the figures above could not be saved"));
         }

@@ -17,6 +17,7 @@ mod controller;
 mod group;
 mod plan;
 mod replica;
+mod txn;
 
 // Layer 3
 mod client;

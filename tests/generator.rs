@@ -10,6 +10,8 @@ mod endings;
 mod failover;
 #[path = "generator/fake_broker.rs"]
 mod fake_broker;
+#[path = "generator/fake_coordinator.rs"]
+mod fake_coordinator;
 #[path = "generator/fake_partition.rs"]
 mod fake_partition;
 #[path = "generator/groups.rs"]
@@ -20,6 +22,8 @@ mod merge;
 mod shapes;
 #[path = "generator/sweep.rs"]
 mod sweep;
+#[path = "generator/transactions.rs"]
+mod transactions;
 #[path = "generator/workdir.rs"]
 mod workdir;
 #[path = "generator/workload_files.rs"]
@@ -374,6 +378,9 @@ fn bad_flags_name_the_remedy() {
         ("--min-isr 2", 2, "above --replication-factor"),
         ("--idempotent true --in-flight 6", 2, "at most 5"),
         ("--idempotent true --acks 1", 2, "needs --acks all"),
+        ("transactions --commit-every 15", 2, "not a whole number of requests of 10"),
+        ("transactions --acks 1", 2, "needs idempotent producers"),
+        ("--abort-share 0.1", 2, "give --commit-every"),
         ("keyed --partitions 8", 2, "lower --batches-per-request"),
         ("keyed --partitions 40", 1, "leads 20 partitions"),
         ("bulk --max-bytes 1KB", 1, "less than one request"),

@@ -157,6 +157,14 @@ fn the_soak_compares_its_last_minute_with_its_second() {
 }
 
 #[test]
+fn transactions_are_measured_in_both_protocols() {
+    let suite = Suite::new();
+    suite.measure("--only transactions");
+    assert!((0..3).all(|run| suite.figure("transactions", run, "commits_per_second").is_finite()));
+    assert!(fs::read_to_string(suite.path("transactions.html")).unwrap().contains("transaction_protocol"));
+}
+
+#[test]
 fn the_counters_of_every_shard_are_summed() {
     let suite = Suite::new();
     suite.measure("--only cross-core");

@@ -5,6 +5,7 @@
 mod admin;
 pub(crate) mod membership;
 mod node;
+mod transactions;
 pub(crate) mod watcher;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ use crate::settings::{Compression, Settings};
 use crate::wire::batch::ProducerId;
 use crate::wire::fetch::LIST_OFFSETS_VERSION;
 use crate::wire::names::Names;
+use crate::wire::transactions::Dialect;
 use crate::wire::{error_name, fetch, is_retriable, produce};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -46,15 +48,21 @@ pub(crate) struct Leader {
 pub(crate) struct Versions {
     pub(crate) produce: i16,
     pub(crate) fetch: i16,
+    pub(crate) transactions: Option<Dialect>,
 }
 
 impl Versions {
     /// The newest that all the leaders serve, since a partition may move to any of them.
     pub(crate) fn common_to(leaders: &[Leader]) -> Self {
-        let newest = Self { produce: i16::MAX, fetch: i16::MAX };
+        let newest = Self { produce: i16::MAX, fetch: i16::MAX, transactions: None };
         leaders.iter().fold(newest, |common, Leader { versions, .. }| Self {
             produce: common.produce.min(versions.produce),
             fetch: common.fetch.min(versions.fetch),
+            transactions: common
+                .transactions
+                .into_iter()
+                .chain(versions.transactions)
+                .reduce(Dialect::common),
         })
     }
 }
@@ -199,17 +207,19 @@ impl<'a> Topics<'a> {
             address: node.peer()?,
             advertised: address.into(),
             partitions,
-            versions: self.versions(&node)?,
+            versions: self.versions(&mut node)?,
         }))
     }
 
-    fn versions(&self, node: &Node) -> Result<Versions> {
+    fn versions(&self, node: &mut Node) -> Result<Versions> {
         let (mut produce, mut fetch) = (produce::VERSIONS, fetch::VERSIONS);
         if self.settings.compression == Compression::Zstd {
             (produce, fetch) =
                 (produce::FIRST_WITH_ZSTD..=*produce.end(), fetch::FIRST_WITH_ZSTD..=*fetch.end());
         }
+        let dialect = |wanted| transactions::dialect(node, wanted, *produce.start());
         Ok(Versions {
+            transactions: self.settings.transactions.map(dialect).transpose()?,
             produce: node.version(ApiKey::Produce, produce)?,
             fetch: node.version(ApiKey::Fetch, fetch)?,
         })

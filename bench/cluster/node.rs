@@ -6,14 +6,12 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::Bytes;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, MetadataResponse, RequestHeader,
-    ResponseHeader, TopicName,
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, MetadataResponse, TopicName,
 };
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::protocol::Request;
 
 use crate::wire;
 
@@ -82,24 +80,15 @@ impl Node {
     }
 
     fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
-        let mut frame = vec![0; 4];
-        RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_client_id(Some(StrBytes::from_static_str(wire::CLIENT_ID)))
-            .encode(&mut frame, R::header_version(version))?;
-        request.encode(&mut frame, version)?;
-        let size = frame.len() as u32 - 4;
-        frame[..4].copy_from_slice(&size.to_be_bytes());
+        let mut frame = Vec::new();
+        wire::put_request(&mut frame, request, version, 0)?;
         self.stream.write_all(&frame)?;
 
         let mut prefix = [0; 4];
         self.read(&mut prefix)?;
         let mut reply = vec![0; wire::reply_size(prefix)?];
         self.read(&mut reply)?;
-        let mut reply = Bytes::from(reply);
-        ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
-        R::Response::decode(&mut reply, version)
+        wire::read_reply::<R>(reply.into(), version, 0)
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> Result<()> {

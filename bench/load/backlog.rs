@@ -35,6 +35,7 @@ pub(super) fn settings(run: &Settings) -> Settings {
         producers: producers.next_multiple_of(run.topics.min(producers)),
         in_flight: IN_FLIGHT,
         consumers: 0,
+        transactions: None,
         ..run.clone()
     }
 }

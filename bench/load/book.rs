@@ -1,8 +1,11 @@
 //! What a reply means for a batch: acknowledged, refused, or to be sent again.
 
 use anyhow::{Context, Result, bail};
-use kafka_protocol::ResponseError::{DuplicateSequenceNumber, OutOfOrderSequenceNumber};
+use kafka_protocol::ResponseError::{
+    ConcurrentTransactions, DuplicateSequenceNumber, OutOfOrderSequenceNumber,
+};
 
+use super::coordinator::CONCURRENT_PAUSE_NS;
 use super::routes::{Generation, NodeIndex};
 use super::window::{State, Window};
 use super::worker::Shared;
@@ -21,11 +24,15 @@ pub(super) struct Flight {
 
 /// A lane's requests, and what has become of them.
 pub(super) struct Book {
+    /// Among its thread's.
+    pub(super) lane: u32,
     /// Among those of its topics.
     pub(super) producer: u32,
     pub(super) window: Window,
     /// Set while batches wait to be sent again.
     pub(super) retry_in: Option<Generation>,
+    /// They also wait until then.
+    pub(super) resume_ns: u64,
     pub(super) last_failure: Option<String>,
 }
 
@@ -75,6 +82,18 @@ impl Book {
         let overtook = error_code == OutOfOrderSequenceNumber.code()
             && self.window.follows_unsettled(flight.request, partition);
         let failure = format!("{} gave {}", shared.names.describe(partition), error_name(error_code));
+        let is_early = error_code == ConcurrentTransactions.code();
+        if shared.settings.transactions.is_some() && (is_early || overtook) {
+            // To meet the last transaction as it ends is no failure, and needs no newer routes.
+            self.window.send_again(index);
+            self.retry_in = self.retry_in.max(Some(shared.routes.generation));
+            self.resume_ns = shared.wake_in(self.lane, CONCURRENT_PAUSE_NS);
+            shared.tally.transactions.concurrent_retries += u64::from(is_early);
+            if is_early || self.last_failure.is_none() {
+                self.last_failure = Some(failure);
+            }
+            return Ok(());
+        }
         if !overtook && !is_retriable(error_code) {
             *shared.tally.refused.entry(error_code).or_default() += 1;
             bail!("{failure}, which cannot be retried");

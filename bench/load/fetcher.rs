@@ -14,7 +14,7 @@ use super::poller::Token;
 use super::routes::{Generation, NodeIndex};
 use super::schedule::MILLISECOND_NS;
 use super::worker::{Deadlines, Shared};
-use crate::wire::batch::Batch;
+use crate::wire::batch::{Batch, Stamp};
 use crate::wire::fetch::{Fetched, LogStart, MAX_WAIT_MS, Session};
 use crate::wire::{error_name, is_retriable};
 
@@ -61,7 +61,7 @@ impl Fetcher {
             reader,
             node,
             link: None,
-            session: Session::new(shared.versions.fetch),
+            session: new_session(shared),
             fetch_in: (!positions.is_empty()).then_some(shared.routes.generation),
             positions,
             moved: Vec::new(),
@@ -208,12 +208,16 @@ impl Fetcher {
         {
             let (partition, place) = (fetched.partition, self.place_of(fetched.partition)?);
             let mut account = shared.ledger.account(self.consumer, partition);
-            account.end_offset = account.end_offset.max(fetched.high_watermark);
+            account.end_offset = account.end_offset.max(fetched.end_offset);
             let (mut records, mut offset) = (&reply[fetched.records.clone()], self.positions[place].1);
             while budget_bytes > 0
                 && let Some(batch) = Batch::split_off(&mut records)?
             {
-                if shared.settings.group_members > 0 && account.is_reread(offset, batch.next_offset()) {
+                if fetched.aborted.as_mut().is_some_and(|aborted| aborted.covers(&batch)) || batch.is_marker()
+                {
+                    account.next_offset = account.next_offset.max(batch.next_offset());
+                } else if shared.settings.group_members > 0 && account.is_reread(offset, batch.next_offset())
+                {
                     account.reread += batch.records() as u64;
                 } else {
                     let bytes = check(shared, &mut account, partition, &batch, self.received_ns);
@@ -236,7 +240,7 @@ impl Fetcher {
         }
         shared.tally.retries.failed_connections += 1;
         (self.link, self.failure) = (None, Some(format!("{error:#}")));
-        self.session = Session::new(shared.versions.fetch);
+        self.session = new_session(shared);
         self.fetch_in = Some(shared.routes.retry_in(self.sent_in)?);
         self.fetch(shared)
     }
@@ -260,6 +264,10 @@ impl Fetcher {
     }
 }
 
+fn new_session(shared: &Shared) -> Session {
+    Session::new(shared.versions.fetch, shared.settings.transactions.is_some())
+}
+
 /// Describes a partition's error. One that cannot be retried ends the run.
 #[cold]
 fn count_failure(shared: &mut Shared, partition: u32, error_code: i16) -> Result<String> {
@@ -277,7 +285,9 @@ fn check(shared: &mut Shared, account: &mut Account, partition: u32, batch: &Bat
     // A batch's records were all due at once, so they take one entry in the histogram.
     let (mut records, mut intended_ns) = (0, None);
     let parsed = batch.stamps(settings.record_bytes, decompressor, |stamp| {
-        if stamp.partition == partition {
+        if stamp.producer == Stamp::ABORTED {
+            account.read_aborted();
+        } else if stamp.partition == partition {
             account.read(stamp.producer, stamp.sequence);
         } else {
             account.read_corrupt();

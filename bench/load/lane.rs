@@ -4,8 +4,11 @@
 //! A lane keeps its partitions when their leaders change, so each keeps its rate, and it connects to whichever
 //! nodes lead them. After a failure that can be retried it sends nothing until all its replies are in and the
 //! routes are newer. Then it repeats, in order, each batch that is not settled.
+//!
+//! A transactional producer has one lane for all its partitions, and `transactions` says what that may send.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -14,11 +17,13 @@ use super::link::Link;
 use super::plan::LanePlan;
 use super::poller::Token;
 use super::routes::NodeIndex;
+use super::transactions::Transactions;
 use super::window::{State, Window};
 use super::worker::{Deadlines, Shared};
 use crate::wire::batch::{ProducerId, Stamp};
 use crate::wire::produce;
 use crate::wire::templates::Draft;
+use crate::wire::transactions::Transactor;
 
 struct Connection {
     node: NodeIndex,
@@ -26,9 +31,16 @@ struct Connection {
     flights: VecDeque<Flight>,
 }
 
+pub(super) enum Identity {
+    /// With an id if it is idempotent.
+    Plain(Option<ProducerId>),
+    /// With its coordinator's address.
+    Transactional(Transactor, SocketAddr),
+}
+
 pub(super) struct Lane {
-    index: u32,
     identity: Option<ProducerId>,
+    transactions: Option<Box<Transactions>>,
     correlation_id: i32,
     connections: Vec<Connection>,
     book: Book,
@@ -37,22 +49,34 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn connect(
-        index: u32,
-        plan: LanePlan,
-        identity: Option<ProducerId>,
-        shared: &Shared,
-    ) -> Result<Self> {
+    pub(super) fn connect(index: u32, plan: LanePlan, identity: Identity, shared: &Shared) -> Result<Self> {
         let Shared { settings, routes, poller, .. } = shared;
-        let node = routes.leader(plan.partitions[0]);
-        let link = Link::connect(routes.address(node), settings.timeout(), poller, Token::Lane(index, node))?;
+        let nodes: BTreeSet<_> = plan.partitions.iter().map(|&partition| routes.leader(partition)).collect();
+        let connections = nodes.into_iter().map(|node| {
+            let link =
+                Link::connect(routes.address(node), settings.timeout(), poller, Token::Lane(index, node))?;
+            Ok(Connection { node, link, flights: VecDeque::new() })
+        });
+        let (identity, transactions) = match identity {
+            Identity::Plain(id) => (id, None),
+            Identity::Transactional(transactor, at) => {
+                (None, Some(Box::new(Transactions::connect(index, transactor, at, shared)?)))
+            }
+        };
         let window = Window::new(&plan.partitions, plan.picker);
         Ok(Self {
-            index,
             identity,
+            transactions,
             correlation_id: 0,
-            connections: vec![Connection { node, link, flights: VecDeque::new() }],
-            book: Book { producer: plan.rank, window, retry_in: None, last_failure: None },
+            connections: connections.collect::<Result<_>>()?,
+            book: Book {
+                lane: index,
+                producer: plan.rank,
+                window,
+                retry_in: None,
+                resume_ns: 0,
+                last_failure: None,
+            },
             busy_key: None,
         })
     }
@@ -61,17 +85,36 @@ impl Lane {
     pub(super) fn send(&mut self, shared: &mut Shared) -> Result<()> {
         let now_ns = shared.clock.now_ns();
         if self.book.retry_in.is_some_and(|generation| generation <= shared.routes.generation)
+            && now_ns >= self.book.resume_ns
             && self.connections.iter().all(|connection| connection.flights.is_empty())
         {
             self.book.retry_in = None;
-            for request in self.book.window.numbers() {
+            let released = self.transactions.as_ref().map_or(u64::MAX, |own| own.released);
+            for request in self.book.window.numbers().take_while(|&request| request < released) {
                 self.transmit(shared, request, now_ns)?;
             }
         }
+        match &mut self.transactions {
+            None => self.transmit_due(shared, now_ns)?,
+            Some(transactions) => {
+                for request in transactions.advance(shared, &mut self.book, now_ns)? {
+                    shared.tally.sent_bytes += self.transmit(shared, request, now_ns)?;
+                }
+            }
+        }
+        if self.book.window.len() > 0 || self.transactions.as_ref().is_some_and(|own| own.is_open()) {
+            self.busy_key.get_or_insert_with(|| shared.busy_lanes.insert(self.book.lane));
+        } else if let Some(key) = self.busy_key.take() {
+            shared.busy_lanes.remove(key);
+        }
+        self.flush(shared)
+    }
+
+    fn transmit_due(&mut self, shared: &mut Shared, now_ns: u64) -> Result<()> {
         let first_new = self.book.window.numbers().end;
         while self.book.retry_in.is_none()
             && self.book.window.len() < shared.settings.in_flight as usize
-            && let Some(intended_ns) = shared.schedule.claim(self.index as usize, now_ns)
+            && let Some(intended_ns) = shared.schedule.claim(self.book.lane as usize, now_ns)
         {
             let request = self.book.window.push(shared.settings, intended_ns, now_ns, &mut shared.picks);
             shared.tally.sent_bytes += self.transmit(shared, request, now_ns)?;
@@ -80,12 +123,7 @@ impl Lane {
             // Encoding and compressing are the generator's time, not the broker's.
             self.book.window.note_sent(first_new, shared.clock.now_ns());
         }
-        if self.book.window.len() > 0 {
-            self.busy_key.get_or_insert_with(|| shared.busy_lanes.insert(self.index));
-        } else if let Some(key) = self.busy_key.take() {
-            shared.busy_lanes.remove(key);
-        }
-        self.flush(shared)
+        Ok(())
     }
 
     fn flush(&mut self, shared: &mut Shared) -> Result<()> {
@@ -122,14 +160,26 @@ impl Lane {
                 batch.state = State::Sent(node);
                 let first =
                     Stamp { producer, sequence: batch.sequence, intended_ns, partition: batch.partition };
-                Some(Draft { first, records: batch.records, timestamp_ms, producer: self.identity })
+                let (records, base_sequence) = (batch.records, batch.sequence);
+                Some(Draft { first, records, timestamp_ms, producer: self.identity, base_sequence })
             });
             if link.outbox.capacity() == 0 {
                 link.outbox = shared.spare_outboxes.pop().unwrap_or_default();
             }
             self.correlation_id = self.correlation_id.wrapping_add(1);
             let (correlation_id, sent_in) = (self.correlation_id, shared.routes.generation);
-            let encoded = shared.encoder.encode(&mut link.outbox, correlation_id, drafts)?;
+            let encoded = match &self.transactions {
+                None => shared.encoder.encode(&mut link.outbox, correlation_id, drafts)?,
+                Some(own) => {
+                    let drafts = drafts.map(|draft| own.enrol(draft));
+                    own.transactor.encode_produce(
+                        &mut shared.encoder,
+                        &mut link.outbox,
+                        correlation_id,
+                        drafts,
+                    )?
+                }
+            };
             flights.push_back(Flight { correlation_id, request, batches: encoded.batches, sent_ns, sent_in });
             bytes += encoded.bytes;
         }
@@ -140,7 +190,8 @@ impl Lane {
         if let Some(at) = self.connections.iter().position(|connection| connection.node == node) {
             return Ok(at);
         }
-        let link = Link::open(shared.routes.address(node), &shared.poller, Token::Lane(self.index, node))?;
+        let link =
+            Link::open(shared.routes.address(node), &shared.poller, Token::Lane(self.book.lane, node))?;
         self.connections.push(Connection { node, link, flights: VecDeque::new() });
         Ok(self.connections.len() - 1)
     }
@@ -155,22 +206,27 @@ impl Lane {
         self.send(shared)
     }
 
+    pub(super) fn on_coordinator_ready(&mut self, shared: &mut Shared) -> Result<()> {
+        if let Some(transactions) = &mut self.transactions {
+            transactions.on_ready(shared, &mut self.book.window)?;
+        }
+        self.send(shared)
+    }
+
     fn read_replies(&mut self, shared: &mut Shared, at: usize) -> Result<()> {
         let now_ns = shared.clock.now_ns();
         let Connection { node, link, flights } = &mut self.connections[at];
         while let Some(reply) = link.next_reply()? {
             let flight = flights.pop_front().context("the broker sent a reply to no request")?;
-            let mut answered = 0;
-            produce::decode(
-                shared.versions.produce,
-                shared.names,
-                reply,
-                flight.correlation_id,
-                |outcome| {
-                    answered += 1;
-                    self.book.enter(shared, *node, &flight, &outcome, now_ns)
-                },
-            )?;
+            let (mut answered, version, names) = (0, shared.versions.produce, shared.names);
+            let enter = |outcome: produce::Outcome| {
+                answered += 1;
+                self.book.enter(shared, *node, &flight, &outcome, now_ns)
+            };
+            match &self.transactions {
+                None => produce::decode(version, names, reply, flight.correlation_id, enter)?,
+                Some(own) => own.transactor.decode_produce(names, reply, flight.correlation_id, enter)?,
+            }
             ensure!(
                 answered == flight.batches,
                 "a Produce reply covers {answered} of {} partitions",
@@ -201,6 +257,9 @@ impl Lane {
     }
 
     pub(super) fn check_timeouts(&mut self, shared: &mut Shared, deadlines: Deadlines) -> Result<()> {
+        if let Some(transactions) = &mut self.transactions {
+            transactions.check_timeouts(shared, deadlines)?;
+        }
         for at in (0..self.connections.len()).rev() {
             let Connection { link, flights, .. } = &self.connections[at];
             if flights.front().is_some_and(|oldest| oldest.sent_ns < deadlines.reply_ns) {
@@ -217,10 +276,15 @@ impl Lane {
 
     /// Tells the ledger what was sent, and counts what was never answered.
     pub(super) fn close(&self, shared: &mut Shared, now_ns: u64) {
+        if let Some(transactions) = &self.transactions {
+            transactions.close(shared, self.book.producer, now_ns);
+        }
         let (Book { producer, window, .. }, window_ns) = (&self.book, &shared.schedule.window_ns);
         shared.ledger.note_sent(*producer, window.sent());
         for (batch, since_ns) in window.unsettled_batches() {
-            shared.ledger.excuse(*producer, batch.partition, batch.sequences());
+            if self.transactions.is_none() {
+                shared.ledger.excuse(*producer, batch.partition, batch.sequences());
+            }
             shared.tally.gap.widen(batch.partition, since_ns..now_ns, window_ns);
         }
         for request in window.unsettled_requests() {

@@ -27,6 +27,9 @@ pub(crate) struct Integrity {
     pub(crate) reordered: u64,
     /// Batches that fail their CRC, and records that no producer sent.
     pub(crate) corrupt: u64,
+    /// Records of aborted transactions that a consumer was given.
+    #[serde(default)]
+    pub(crate) aborted_but_read: u64,
 }
 
 /// Disjoint ranges of sequence numbers: from stream and start to end.
@@ -81,6 +84,10 @@ impl Account {
 
     pub(super) fn read_corrupt(&mut self) {
         self.found.corrupt += 1;
+    }
+
+    pub(super) fn read_aborted(&mut self) {
+        self.found.aborted_but_read += 1;
     }
 
     /// For records that are known to be gone by their offsets.
@@ -249,6 +256,7 @@ impl Ledger {
             total.lost += account.found.lost + account.lost(&sent, first_stream, drained);
             total.duplicated += account.found.duplicated;
             total.reordered += account.found.reordered;
+            total.aborted_but_read += account.found.aborted_but_read;
             total.corrupt +=
                 account.found.corrupt + streams.filter(|(read, sent)| read > sent).count() as u64;
         }
@@ -275,7 +283,7 @@ mod tests {
             (&[0, 3, 4], Integrity { lost: 3, ..clean }),
             (&[0, 1, 2, 1, 2, 3, 4, 5], Integrity { duplicated: 2, ..clean }),
             (&[0, 4, 2, 1, 3, 5], Integrity { reordered: 3, ..clean }),
-            (&[0, 5, 2, 2, 9], Integrity { lost: 3, duplicated: 1, reordered: 1, corrupt: 1 }),
+            (&[0, 5, 2, 2, 9], Integrity { lost: 3, duplicated: 1, reordered: 1, corrupt: 1, ..clean }),
         ] {
             assert_eq!(after_sending_six_and_reading(sequences).close(true), expected, "{sequences:?}");
         }

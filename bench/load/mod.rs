@@ -1,12 +1,14 @@
 //! The load itself. A run writes its backlog, connects, warms up, measures, then drains: it waits for the last
 //! replies and reads the topics to their ends.
 //!
-//! Each `worker` thread has `lane`s, which produce, and `reader`s, which consume. The threads share the `crew`
-//! and the `ledger`, and nothing else. Idempotent producers, and the consumers with them, follow the leaders
-//! through failures. Otherwise a broker that fails ends the run, and what was measured until then is kept.
+//! Each `worker` thread has `lane`s, which produce, and `reader`s, which consume. A lane may write in
+//! `transactions`. The threads share the `crew` and the `ledger`, and nothing else. Idempotent producers, and the
+//! consumers with them, follow the leaders through failures. Otherwise a broker that fails ends the run, and
+//! what was measured until then is kept.
 
 mod backlog;
 mod book;
+mod coordinator;
 mod crew;
 mod fetcher;
 mod groups;
@@ -22,6 +24,7 @@ mod routes;
 mod schedule;
 pub(crate) mod series;
 pub(crate) mod tally;
+mod transactions;
 mod window;
 mod worker;
 

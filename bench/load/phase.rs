@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::crew::Crew;
+use super::lane::Identity;
 use super::ledger::Ledger;
 use super::overseer::Overseer;
 use super::plan::Plan;
@@ -15,7 +16,7 @@ use super::reader::Seat;
 use super::schedule::Schedule;
 use super::tally::Tally;
 use super::worker::Worker;
-use crate::cluster::{Leader, Topics};
+use crate::cluster::{Leader, Topics, Versions};
 use crate::interrupt;
 use crate::settings::Settings;
 use crate::wire::keys::KeyTable;
@@ -66,7 +67,10 @@ impl Phase<'_> {
         let (settings, threads) = (self.settings, self.settings.threads as usize);
         let Plan { lanes, turns } = Plan::new(settings, self.leaders, self.keys)?;
         let other_links = (seats.len() + threads) * (self.leaders.len() + 1);
-        allow_open_files(lanes.len() + other_links + threads * FILES_PER_THREAD + SPARE_FILES)?;
+        let links_per_lane = settings.transactions.map_or(1, |_| self.leaders.len() + 1);
+        allow_open_files(
+            lanes.len() * links_per_lane + other_links + threads * FILES_PER_THREAD + SPARE_FILES,
+        )?;
 
         let (mut counts, mut own_turns) = (vec![0; threads], vec![Vec::new(); threads]);
         let homes = lanes.iter().map(|lane| {
@@ -83,11 +87,18 @@ impl Phase<'_> {
         });
         let mut workers = workers.collect::<Result<Vec<_>>>()?;
 
-        let identities = self.topics.producer_ids(settings.producers)?;
+        let dialect = settings.transactions.and(Versions::common_to(self.leaders).transactions);
+        let ids = if dialect.is_none() { self.topics.producer_ids(settings.producers)? } else { Vec::new() };
         for (mut lane, (thread, _)) in lanes.into_iter().zip(homes) {
             interrupt::check()?;
             lane.rank += self.first_rank;
-            let identity = identities[lane.producer as usize];
+            let identity = match dialect {
+                Some(dialect) => {
+                    let (transactor, coordinator) = self.topics.transactor(lane.producer, dialect)?;
+                    Identity::Transactional(transactor, coordinator)
+                }
+                None => Identity::Plain(ids[lane.producer as usize]),
+            };
             workers[thread].add_lane(lane, identity)?;
         }
         seats.iter().for_each(|seat| workers[seat.thread].add_reader(seat.clone()));

@@ -16,7 +16,8 @@ use crate::wire::keys::{KeyTable, place_at};
 const TURNS_PER_LANE: usize = 32;
 const FEWEST_TURNS: usize = 4096;
 
-/// The partitions of a producer's topics that one node led when the run began.
+/// The partitions of a producer's topics that one node led when the run began. A transaction spans the nodes, so
+/// with those a producer has one share of them all.
 #[derive(Default)]
 struct Share {
     partitions: Vec<u32>,
@@ -95,7 +96,12 @@ impl Plan {
 fn shares(settings: &Settings, leaders: &[Leader], keys: Option<&KeyTable>) -> Result<Vec<Vec<Arc<Share>>>> {
     let sets = settings.producers.min(settings.topics);
     let mut shares = vec![Vec::new(); sets as usize];
-    for Leader { address, partitions, .. } in leaders {
+    let mut by_node =
+        Vec::from_iter(leaders.iter().map(|leader| (leader.address, leader.partitions.clone())));
+    if settings.transactions.is_some() {
+        by_node = vec![(leaders[0].address, (0..settings.topics * settings.partitions).collect())];
+    }
+    for (address, partitions) in by_node {
         let mut by_set = BTreeMap::<u32, Share>::new();
         for &partition in partitions.iter().filter(|&&at| keys.is_none_or(|keys| keys.weight(at) > 0.0)) {
             let share = by_set.entry(partition / settings.partitions % sets).or_default();

@@ -24,6 +24,8 @@ pub(super) enum Token {
     Reader(u32, NodeIndex),
     Watcher,
     Crew,
+    /// Of a lane.
+    Coordinator(u32),
 }
 
 impl Token {
@@ -33,6 +35,7 @@ impl Token {
             Self::Reader(index, node) => 1 << 48 | u64::from(index) << 16 | u64::from(node),
             Self::Watcher => 2 << 48,
             Self::Crew => 3 << 48,
+            Self::Coordinator(index) => 4 << 48 | u64::from(index),
         })
     }
 
@@ -43,6 +46,7 @@ impl Token {
             1 => Some(Self::Reader((data >> 16) as u32, data as NodeIndex)),
             2 => Some(Self::Watcher),
             3 => Some(Self::Crew),
+            4 => Some(Self::Coordinator(data as u32)),
             _ => None,
         }
     }

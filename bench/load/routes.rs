@@ -3,7 +3,7 @@
 //! A partition without a leader keeps its last one. What is sent there fails, and that asks again.
 
 use std::io::Read;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result};
 
@@ -56,6 +56,16 @@ impl Routes {
 
     pub(super) fn nodes(&self) -> usize {
         self.addresses.len()
+    }
+
+    /// Of a name's addresses, one at which the run has met a node, if there is one. It may block.
+    pub(super) fn resolve(&self, host: &str, port: i32) -> Result<SocketAddr> {
+        let found = u16::try_from(port).ok().and_then(|port| (host, port).to_socket_addrs().ok());
+        let is_new = |address: &SocketAddr| self.addresses.iter().all(|known| known.ip() != address.ip());
+        let best = found.into_iter().flatten().min_by_key(|address| (is_new(address), *address));
+        best.with_context(|| {
+            format!("a broker names the address {host:?}, port {port}, which does not resolve")
+        })
     }
 
     /// The generation in which to repeat a failed request: this one if leaders have changed since it was sent,

@@ -34,6 +34,12 @@ impl Count {
         }
     }
 
+    fn add_count(&mut self, other: Self) {
+        self.total += other.total;
+        self.in_window += other.in_window;
+        self.after_window += other.after_window;
+    }
+
     pub(crate) fn until_window_end(&self) -> u64 {
         self.total - self.after_window
     }
@@ -42,6 +48,8 @@ impl Count {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Records {
     pub(crate) acknowledged: Count,
+    /// Only counted with transactions.
+    pub(super) committed: Count,
     /// By all the consumers together, as is `expired`.
     pub(crate) read: Count,
     /// Deleted by the broker before they were read.
@@ -49,12 +57,15 @@ pub(crate) struct Records {
 }
 
 impl Records {
+    /// Those that each consumer should get.
+    pub(crate) fn readable(&self, settings: &Settings) -> Count {
+        if settings.transactions.is_some() { self.committed } else { self.acknowledged }
+    }
+
     fn add(&mut self, other: &Self) {
-        for (own, other) in [(&mut self.acknowledged, other.acknowledged), (&mut self.read, other.read)] {
-            own.total += other.total;
-            own.in_window += other.in_window;
-            own.after_window += other.after_window;
-        }
+        self.acknowledged.add_count(other.acknowledged);
+        self.committed.add_count(other.committed);
+        self.read.add_count(other.read);
         self.expired += other.expired;
     }
 }
@@ -86,6 +97,8 @@ pub(crate) struct Retries {
     /// By error.
     pub(crate) batches: BTreeMap<String, u64>,
     pub(crate) fetched_partitions: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub(crate) coordinator_requests: BTreeMap<String, u64>,
     /// Closed, refused, or silent for too long.
     pub(crate) failed_connections: u64,
     /// In flight on those connections.
@@ -96,6 +109,7 @@ impl Retries {
     pub(crate) fn add(&mut self, other: Self) {
         add_counts(&mut self.batches, other.batches);
         add_counts(&mut self.fetched_partitions, other.fetched_partitions);
+        add_counts(&mut self.coordinator_requests, other.coordinator_requests);
         self.failed_connections += other.failed_connections;
         self.unanswered_batches += other.unanswered_batches;
     }
@@ -114,6 +128,43 @@ pub(crate) struct GroupEvents {
     pub(crate) coordinator_changes: u64,
     /// Read again from the same offset after a rebalance, which Kafka allows. They count nowhere else.
     pub(crate) reread_records: u64,
+}
+
+pub(crate) struct TransactionTally {
+    /// For each that commits, from its first EndTxn to the reply. One interval, as has `whole`.
+    pub(crate) commit: Series,
+    /// From when its first request was due to that reply.
+    pub(crate) whole: Series,
+    pub(crate) commits: Count,
+    pub(crate) aborts: u64,
+    pub(crate) aborted_records: u64,
+    /// In the window. No consumer times their records.
+    pub(crate) aborted_requests_due: u64,
+    pub(crate) concurrent_retries: u64,
+}
+
+impl TransactionTally {
+    fn new() -> Self {
+        Self {
+            commit: Series::new(DIGITS),
+            whole: Series::new(DIGITS),
+            commits: Count::default(),
+            aborts: 0,
+            aborted_records: 0,
+            aborted_requests_due: 0,
+            concurrent_retries: 0,
+        }
+    }
+
+    fn add(&mut self, other: &Self) -> Result<()> {
+        self.commits.add_count(other.commits);
+        self.aborts += other.aborts;
+        self.aborted_records += other.aborted_records;
+        self.aborted_requests_due += other.aborted_requests_due;
+        self.concurrent_retries += other.concurrent_retries;
+        self.commit.add(&other.commit)?;
+        self.whole.add(&other.whole)
+    }
 }
 
 pub(crate) struct Tally {
@@ -135,6 +186,7 @@ pub(crate) struct Tally {
     pub(crate) unanswered: u64,
     pub(crate) gap: Gap,
     pub(crate) retries: Retries,
+    pub(crate) transactions: TransactionTally,
 }
 
 impl Tally {
@@ -152,6 +204,7 @@ impl Tally {
             unanswered: 0,
             gap: Gap::default(),
             retries: Retries::default(),
+            transactions: TransactionTally::new(),
         }
     }
 
@@ -216,6 +269,8 @@ impl Tally {
     pub(super) fn finish(&mut self, end_ns: u64) -> Result<()> {
         self.finish_interval(end_ns)?;
         self.lag.finish_interval(end_ns)?;
+        self.transactions.commit.finish_interval(end_ns)?;
+        self.transactions.whole.finish_interval(end_ns)?;
         self.service.finish_interval(end_ns)
     }
 
@@ -225,6 +280,7 @@ impl Tally {
         self.e2e.add(&other.e2e)?;
         self.lag.add(&other.lag)?;
         self.service.add(&other.service)?;
+        self.transactions.add(&other.transactions)?;
         self.history.resize(self.history.len().max(other.history.len()), self.records);
         let others = other.history.iter().chain(std::iter::repeat(&other.records));
         self.history.iter_mut().zip(others).for_each(|(own, other)| own.add(other));
@@ -243,6 +299,7 @@ impl Tally {
     pub(super) fn add_earlier(&mut self, fill: Self) {
         for records in self.history.iter_mut().chain([&mut self.records]) {
             records.acknowledged.total += fill.records.acknowledged.total;
+            records.committed.total += fill.records.acknowledged.total;
         }
         self.sent_bytes += fill.sent_bytes;
         self.retries.add(fill.retries);

@@ -24,7 +24,7 @@ pub(super) struct Batch {
     pub(super) sequence: u64,
     pub(super) records: u32,
     pub(super) state: State,
-    stream: u32,
+    pub(super) stream: u32,
 }
 
 impl Batch {
@@ -116,6 +116,11 @@ impl Window {
         let (first_batch, batches) = (self.retired_batches + before, self.batches.len() - before);
         self.requests.push_back(Request { intended_ns, sent_ns, first_batch, batches, unsettled: batches });
         self.numbers().end - 1
+    }
+
+    /// Numbers a stream's next record as one that was aborted.
+    pub(super) fn rewind(&mut self, stream: u32, sequence: u64) {
+        self.streams[stream as usize].sent = sequence;
     }
 
     /// Sets when the requests from this number on went out.

@@ -2,6 +2,8 @@
 //!
 //! No step visits every lane once the run is under way, so idle connections cost nothing.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use anyhow::Result;
 use slab::Slab;
 
 use super::crew::{Accord, Crew};
-use super::lane::Lane;
+use super::lane::{Identity, Lane};
 use super::ledger::Ledger;
 use super::phase::{Output, Phase};
 use super::plan::{LanePlan, producers_per_topic};
@@ -22,7 +24,6 @@ use super::tally::Tally;
 use crate::cluster::Versions;
 use crate::host::thread_seconds;
 use crate::settings::Settings;
-use crate::wire::batch::ProducerId;
 use crate::wire::compress::Decompressor;
 use crate::wire::names::Names;
 use crate::wire::produce::Encoder;
@@ -49,11 +50,26 @@ pub(super) struct Shared<'a> {
     pub(super) tally: Tally,
     /// By partition: the end of the last batch that was acknowledged.
     pub(super) end_offsets: Vec<i64>,
-    /// The lanes that await a reply.
+    /// The lanes that await a reply, or have a transaction open.
     pub(super) busy_lanes: Slab<u32>,
     /// Lent to lanes while they have something to write, so that few are needed and those stay in the cache.
     pub(super) spare_outboxes: Vec<Vec<u8>>,
     pub(super) picks: Vec<(u32, u32)>,
+    /// When the pauses of lanes end. A lane has one at most for each request in flight.
+    alarms: BinaryHeap<Reverse<(u64, u32)>>,
+}
+
+impl Shared<'_> {
+    /// Has a lane send again after a pause, and gives the time.
+    pub(super) fn wake_in(&mut self, lane: u32, pause_ns: u64) -> u64 {
+        let at_ns = self.clock.now_ns() + pause_ns;
+        self.alarms.push(Reverse((at_ns, lane)));
+        at_ns
+    }
+
+    fn next_alarm_ns(&self) -> u64 {
+        self.alarms.peek().map_or(u64::MAX, |&Reverse((at_ns, _))| at_ns)
+    }
 }
 
 /// What began before these moments has taken too long.
@@ -69,7 +85,9 @@ pub(super) struct Deadlines {
 enum Stage {
     WarmingUp,
     Measuring,
-    /// The last requests are sent and answered.
+    /// The last requests are sent.
+    CatchingUp,
+    /// They are answered, and the last transactions end.
     Settling,
     Draining,
     GivenUp,
@@ -114,6 +132,7 @@ impl<'a> Worker<'a> {
             busy_lanes: Slab::new(),
             spare_outboxes: Vec::new(),
             picks: Vec::new(),
+            alarms: BinaryHeap::new(),
         };
         Ok(Self {
             thread,
@@ -129,7 +148,7 @@ impl<'a> Worker<'a> {
         })
     }
 
-    pub(super) fn add_lane(&mut self, plan: LanePlan, identity: Option<ProducerId>) -> Result<()> {
+    pub(super) fn add_lane(&mut self, plan: LanePlan, identity: Identity) -> Result<()> {
         self.lanes.push(Lane::connect(self.lanes.len() as u32, plan, identity, &self.shared)?);
         Ok(())
     }
@@ -159,11 +178,17 @@ impl<'a> Worker<'a> {
             for number in self.shared.schedule.newly_due(now_ns) {
                 self.lanes[self.shared.schedule.lane_of(number)].send(&mut self.shared)?;
             }
+            while self.shared.next_alarm_ns() <= now_ns
+                && let Some(Reverse((_, lane))) = self.shared.alarms.pop()
+            {
+                self.lanes[lane as usize].send(&mut self.shared)?;
+            }
             if self.shared.schedule.window_ns != self.accord.window_ns {
                 self.take_news()?;
             }
             self.follow_stages(now_ns)?;
             let deadline_ns = self.shared.schedule.next_event_ns(now_ns).min(self.next_tick_ns);
+            let deadline_ns = deadline_ns.min(self.shared.next_alarm_ns());
             for token in self.shared.poller.wait(&mut events, self.shared.clock, deadline_ns)? {
                 match token {
                     Token::Lane(index, node) => {
@@ -171,6 +196,9 @@ impl<'a> Worker<'a> {
                     }
                     Token::Reader(index, node) => {
                         self.readers[index as usize].on_ready(&mut self.shared, node)?
+                    }
+                    Token::Coordinator(index) => {
+                        self.lanes[index as usize].on_coordinator_ready(&mut self.shared)?
                     }
                     Token::Watcher => self.follow_leaders()?,
                     Token::Crew => self.take_news()?,
@@ -216,11 +244,15 @@ impl<'a> Worker<'a> {
             self.take_news()?;
         }
         if self.stage == Stage::Measuring && now_ns >= self.accord.window_ns.end {
-            self.stage = Stage::Settling;
+            self.stage = Stage::CatchingUp;
             self.readings.push((now_ns, thread_seconds()));
         }
-        let Shared { crew, ledger, schedule, busy_lanes, end_offsets, .. } = &self.shared;
-        if self.stage == Stage::Settling && busy_lanes.is_empty() && schedule.is_finished(now_ns) {
+        if self.stage == Stage::CatchingUp && self.shared.schedule.is_finished(now_ns) {
+            self.stage = Stage::Settling;
+            self.for_busy_lanes(Lane::send)?;
+        }
+        let Shared { crew, ledger, busy_lanes, end_offsets, .. } = &self.shared;
+        if self.stage == Stage::Settling && busy_lanes.is_empty() {
             self.stage = Stage::Draining;
             ledger.note_ends(end_offsets);
             crew.note_progress(now_ns);

@@ -70,6 +70,10 @@ pub(super) fn check(parts: &[Part], window: &Window) -> Result<Vec<String>> {
     };
     compare(|run| json!(run.broker.address), "name different brokers: check that they are one cluster");
     compare(|run| json!(run.settings.workload), "name different workloads: the first's name is kept");
+    compare(
+        |run| json!(run.transactions.map(|transactions| transactions.protocol)),
+        "spoke different transaction protocols: the first's is recorded",
+    );
     compare(|run| json!(run.hardware), "ran on different hardware: the first's is recorded");
     if parts.iter().filter(|part| part.result.usage.broker_cores.is_some()).count() > 1 {
         warnings.push(

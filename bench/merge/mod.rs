@@ -91,29 +91,35 @@ pub(crate) fn merge(args: &Args) -> Result<()> {
     let window = fit::window(&parts)?;
     let warnings = fit::check(&parts, &window)?;
 
-    let add_logs = |name: &str, by_second: bool, expected: fn(&Latencies) -> &Percentiles| {
+    let add_logs = |name: &str, by_second: bool, expected: fn(&Latencies) -> Option<&Percentiles>| {
         parts.iter().try_fold(Series::new(DIGITS), |mut sum, part| {
+            let Some(expected) = expected(&part.result.latency_ns) else { return Ok(sum) };
             let delay = if by_second { part.first_second(window.started_unix_ms) } else { 0 };
-            sum.add(&part.series(name, delay as u64, expected(&part.result.latency_ns))?).map(|()| sum)
+            sum.add(&part.series(name, delay as u64, expected)?).map(|()| sum)
         })
     };
-    let ack = add_logs("ack.hlog", true, |latency| &latency.ack)?;
-    let e2e = add_logs("e2e.hlog", true, |latency| &latency.e2e)?;
-    let lag = add_logs("lag.hlog", false, |latency| &latency.lag)?;
-    let service = add_logs("service.hlog", false, |latency| &latency.service)?;
+    let ack = add_logs("ack.hlog", true, |latency| Some(&latency.ack))?;
+    let e2e = add_logs("e2e.hlog", true, |latency| Some(&latency.e2e))?;
+    let lag = add_logs("lag.hlog", false, |latency| Some(&latency.lag))?;
+    let service = add_logs("service.hlog", false, |latency| Some(&latency.service))?;
+    let commit = add_logs("commit.hlog", false, |latency| latency.commit.as_ref())?;
+    let transaction = add_logs("transaction.hlog", false, |latency| latency.transaction.as_ref())?;
+    let transactions = parts[0].result.transactions;
     let percentiles = |series: &Series| series.total().map(|total| Percentiles::new(&total));
     let latency_ns = Latencies {
         ack: percentiles(&ack)?,
         e2e: percentiles(&e2e)?,
         lag: percentiles(&lag)?,
         service: percentiles(&service)?,
+        commit: transactions.map(|_| percentiles(&commit)).transpose()?,
+        transaction: transactions.map(|_| percentiles(&transaction)).transpose()?,
     };
 
     let label =
         args.label.clone().unwrap_or_else(|| out.file_name().unwrap_or_default().to_string_lossy().into());
     let result = sum::result(&parts, &window, label, latency_ns);
     files::prepare(out)?;
-    files::write(out, &result, [&ack, &e2e, &lag, &service])?;
+    files::write(out, &result, [&ack, &e2e, &lag, &service], [&commit, &transaction])?;
     let warnings: String = warnings.iter().map(|text| format!("Warning: {}.\n", plain(text))).collect();
     print(&format!("{}{warnings}\n{} runs are merged in {out:?}.\n", table::of_run(&result), parts.len()))
 }

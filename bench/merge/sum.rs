@@ -7,7 +7,7 @@ use super::fit::Window;
 use crate::load::ledger::Integrity;
 use crate::load::tally::{GroupEvents, Retries, add_counts};
 use crate::report::result::{
-    Broker, Drain, Errors, FORMAT, Latencies, Mark, Rates, RunResult, Second, Totals, Usage,
+    Broker, Drain, Errors, FORMAT, Latencies, Mark, Rates, RunResult, Second, Totals, Transactions, Usage,
 };
 use crate::settings::Settings;
 
@@ -40,6 +40,7 @@ pub(super) fn result(parts: &[Part], window: &Window, label: String, latency_ns:
         errors: runs.errors(),
         drain: first.drain.map(|_| runs.drain(&rates)),
         groups: first.groups.map(|_| runs.groups()),
+        transactions: first.transactions.map(|first| runs.transactions(first.protocol)),
         seconds: runs.seconds(),
         rates,
     }
@@ -133,6 +134,7 @@ impl Runs<'_> {
                 duplicated: self.count(|run| run.errors.integrity.duplicated),
                 reordered: self.count(|run| run.errors.integrity.reordered),
                 corrupt: self.count(|run| run.errors.integrity.corrupt),
+                aborted_but_read: self.count(|run| run.errors.integrity.aborted_but_read),
             },
             refused_batches,
             expired_records: self.count(|run| run.errors.expired_records),
@@ -161,6 +163,19 @@ impl Runs<'_> {
             commits: count(|events| events.commits),
             coordinator_changes: count(|events| events.coordinator_changes),
             reread_records: count(|events| events.reread_records),
+        }
+    }
+
+    fn transactions(&self, protocol: u8) -> Transactions {
+        let count = |of: fn(Transactions) -> u64| self.count(|run| run.transactions.map_or(0, of));
+        Transactions {
+            protocol,
+            commits_per_second: self
+                .per_second(|run| run.transactions.map_or(0.0, |own| own.commits_per_second)),
+            commits: count(|own| own.commits),
+            aborts: count(|own| own.aborts),
+            aborted_records: count(|own| own.aborted_records),
+            concurrent_retries: count(|own| own.concurrent_retries),
         }
     }
 

@@ -128,7 +128,8 @@ fn encode_fetch_reply(bencher: Bencher, shape: Shape) {
         error: None,
         high_watermark: 0,
         log_start_offset: 0,
-        read_committed: false,
+        last_stable_offset: 0,
+        aborted: None,
         records: vec![batch.clone()],
         leader: None,
     };

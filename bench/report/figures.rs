@@ -58,11 +58,34 @@ const MEMORY: Reported =
     Reported::new("Broker peak memory", "MB", |run| Some(run.usage.broker_peak_resident_bytes? as f64 / 1e6))
         .cost("memory");
 
-pub(super) static REPORTED: [Reported; 15] = [
+const COMMITS: Reported =
+    Reported::new("Commits a second", "", |run| Some(run.transactions?.commits_per_second)).gain("commits");
+const COMMIT_P99: Reported =
+    Reported::new("Commit p99", "ms", |run| run.latency_ns.commit.as_ref()?.milliseconds()[2])
+        .cost("commit-p99");
+const TRANSACTION_P99: Reported = Reported::new("Whole transaction p99", "ms", |run| {
+    run.latency_ns.transaction.as_ref()?.milliseconds()[2]
+})
+.cost("transaction-p99");
+
+/// A run's own table has these among its percentiles.
+static OF_TRANSACTIONS: [Reported; 4] = [
+    Reported::new("Commit p50", "ms", |run| run.latency_ns.commit.as_ref()?.milliseconds()[0])
+        .cost("commit-p50"),
+    COMMIT_P99,
+    Reported::new("Whole transaction p50", "ms", |run| {
+        run.latency_ns.transaction.as_ref()?.milliseconds()[0]
+    })
+    .cost("transaction-p50"),
+    TRANSACTION_P99,
+];
+
+pub(super) static REPORTED: [Reported; 16] = [
     Reported::new("Measured", "s", |run| Some(run.measured_seconds)),
     Reported::new("Data sent", "GB", |run| Some(run.totals.sent_bytes as f64 / 1e9)),
     Reported::new("Requests a second", "", |run| Some(run.rates.requests_per_second)),
     Reported::new("Records a second", "", |run| Some(run.rates.records_per_second)),
+    COMMITS,
     WRITTEN,
     Reported::new("Read", "MB/s", |run| Some(run.rates.read_megabytes_per_second)).gain("read"),
     DRAINED,
@@ -95,6 +118,9 @@ impl Spread {
 
 impl Figure {
     pub(super) const THROUGHPUT: Self = Self::Reported(&WRITTEN);
+    pub(super) const COMMITS: Self = Self::Reported(&COMMITS);
+    pub(super) const COMMIT_P99: Self = Self::Reported(&COMMIT_P99);
+    pub(super) const TRANSACTION_P99: Self = Self::Reported(&TRANSACTION_P99);
     pub(super) const DRAIN: Self = Self::Reported(&DRAINED);
     pub(super) const GAP: Self = Self::Reported(&GAP);
     pub(super) const CPU: Self = Self::Reported(&CPU);
@@ -119,7 +145,8 @@ impl Figure {
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
         let percentiles = |kind| (0..QUANTILES.len()).map(move |index| Self::Latency(kind, index));
-        Kind::BOTH.into_iter().flat_map(percentiles).chain(REPORTED.iter().map(Self::Reported))
+        let reported = OF_TRANSACTIONS.iter().chain(&REPORTED).map(Self::Reported);
+        Kind::BOTH.into_iter().flat_map(percentiles).chain(reported)
     }
 
     pub(super) fn id(self) -> Option<String> {

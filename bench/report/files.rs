@@ -46,20 +46,16 @@ pub(crate) fn write(
     directory: &Path,
     result: &RunResult,
     [ack, e2e, lag, service]: [&Series; 4],
+    [commit, transaction]: [&Series; 2],
 ) -> Result<()> {
-    let files = [
-        ("ack.hlog", interval_log(ack, result.started_unix_ms)?),
-        ("e2e.hlog", interval_log(e2e, result.started_unix_ms)?),
-        ("lag.hlog", interval_log(lag, result.started_unix_ms)?),
-        ("service.hlog", interval_log(service, result.started_unix_ms)?),
-        ("ack.hgrm", distribution(&ack.total()?)?),
-        ("e2e.hgrm", distribution(&e2e.total()?)?),
-        ("lag.hgrm", distribution(&lag.total()?)?),
-        ("service.hgrm", distribution(&service.total()?)?),
-        ("openmessaging.json", openmessaging::render(result, ack, e2e, lag)?),
-        (RESULT, (serde_json::to_string_pretty(result)? + "\n").into_bytes()),
-    ];
-    files.iter().try_for_each(|(name, contents)| save(&directory.join(name), contents))
+    let always = [("ack", ack), ("e2e", e2e), ("lag", lag), ("service", service)];
+    let further = result.transactions.map(|_| [("commit", commit), ("transaction", transaction)]);
+    for (name, series) in always.into_iter().chain(further.into_iter().flatten()) {
+        save(&directory.join(format!("{name}.hlog")), &interval_log(series, result.started_unix_ms)?)?;
+        save(&directory.join(format!("{name}.hgrm")), &distribution(&series.total()?)?)?;
+    }
+    save(&directory.join("openmessaging.json"), &openmessaging::render(result, ack, e2e, lag)?)?;
+    save(&directory.join(RESULT), (serde_json::to_string_pretty(result)? + "\n").as_bytes())
 }
 
 pub(crate) fn save(path: &Path, contents: &[u8]) -> Result<()> {

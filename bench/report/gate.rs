@@ -155,7 +155,7 @@ impl Flags {
         let has_bare = baseline.runs.iter().chain(&step.runs).any(|run| run.result.is_none());
         let mut figures = match baseline.rate.is_some() || has_bare {
             true => Kind::BOTH.into_iter().flat_map(|kind| [Figure::p50(kind), Figure::p99(kind)]).collect(),
-            false => vec![Figure::THROUGHPUT],
+            false => vec![Figure::THROUGHPUT, Figure::COMMITS],
         };
         figures.extend([Figure::CPU, Figure::DRAIN]);
         figures

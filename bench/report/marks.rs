@@ -56,7 +56,7 @@ impl Mark {
 pub(super) fn of(result: &RunResult, measured: &Measurement) -> Vec<Mark> {
     let RunResult { settings, usage, errors, drain, .. } = result;
     let records = measured.tally.records;
-    let to_read = records.acknowledged.in_window * u64::from(settings.consumers);
+    let to_read = records.readable(settings).in_window * u64::from(settings.consumers);
     let is_behind = drain
         .as_ref()
         .map_or((records.read.in_window as f64) < to_read as f64 * KEPT_UP, |drain| !drain.caught_up);
@@ -90,7 +90,7 @@ pub(super) fn explain(mark: Mark, result: &RunResult) -> String {
 fn cause(mark: Mark, result: &RunResult) -> String {
     let RunResult { errors, rates, measured_seconds, .. } = result;
     let Errors { unanswered_requests, unsent_requests, expired_records, .. } = errors;
-    let Integrity { lost, duplicated, reordered, corrupt } = errors.integrity;
+    let Integrity { lost, duplicated, reordered, corrupt, aborted_but_read } = errors.integrity;
     match mark {
         Mark::Failed => {
             let failure = errors.failure.as_deref().unwrap_or_default();
@@ -104,7 +104,9 @@ fn cause(mark: Mark, result: &RunResult) -> String {
              give a --data-dir with more room, or --topic-config retention.bytes=SIZE"
         ),
         Mark::BadRecords => {
+            let aborted = result.transactions.map(|_| format!(", {aborted_but_read} aborted but read"));
             format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {corrupt} corrupt")
+                + &aborted.unwrap_or_default()
         }
         Mark::RefusedBatches
             if errors.refused_batches.contains_key(&error_name(KafkaStorageError.code())) =>
@@ -142,12 +144,15 @@ fn cause(mark: Mark, result: &RunResult) -> String {
         }
         Mark::Retried => format!(
             "{} leader changes; {} connections failed, with {} batches in flight; \
-             errors of batches: {}; of fetched partitions: {}",
+             errors of batches: {}; of fetched partitions: {}{}",
             errors.leader_changes,
             errors.retried.failed_connections,
             errors.retried.unanswered_batches,
             by_error(&errors.retried.batches),
-            by_error(&errors.retried.fetched_partitions)
+            by_error(&errors.retried.fetched_partitions),
+            result.transactions.map_or_else(String::new, |_| {
+                format!("; of transaction coordinators: {}", by_error(&errors.retried.coordinator_requests))
+            })
         ),
     }
 }

@@ -11,6 +11,7 @@ pub(crate) use super::marks::Mark;
 use crate::host::{Hardware, Meter};
 use crate::load::Measurement;
 use crate::load::ledger::Integrity;
+use crate::load::series::Series;
 use crate::load::tally::{GroupEvents, Records, Retries};
 use crate::settings::Settings;
 use crate::wire::error_name;
@@ -36,6 +37,7 @@ pub(crate) struct RunResult {
     pub(crate) errors: Errors,
     pub(crate) drain: Option<Drain>,
     pub(crate) groups: Option<GroupEvents>,
+    pub(crate) transactions: Option<Transactions>,
     #[serde(default)]
     pub(crate) seconds: Vec<Second>,
 }
@@ -46,7 +48,7 @@ pub(crate) struct Second {
     /// Acknowledged in it.
     pub(crate) records: u64,
     pub(crate) read_records: u64,
-    /// Acknowledged and still to be read, at its end.
+    /// Acknowledged, or with transactions committed, and still to be read at its end.
     pub(crate) backlog_records: u64,
     /// Of several brokers, the largest.
     pub(crate) broker_resident_bytes: Option<u64>,
@@ -59,6 +61,20 @@ pub(crate) struct Drain {
     pub(crate) seconds: f64,
     pub(crate) megabytes_per_second: f64,
     pub(crate) caught_up: bool,
+}
+
+/// The counts are over the whole run.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    /// 1 is the original, and 2 that of KIP-890.
+    pub(crate) protocol: u8,
+    /// Within the window.
+    pub(crate) commits_per_second: f64,
+    pub(crate) commits: u64,
+    pub(crate) aborts: u64,
+    pub(crate) aborted_records: u64,
+    /// Answers of CONCURRENT_TRANSACTIONS, which are no failures.
+    pub(crate) concurrent_retries: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,6 +103,9 @@ pub(crate) struct Latencies {
     pub(crate) e2e: Percentiles,
     pub(crate) lag: Percentiles,
     pub(crate) service: Percentiles,
+    /// Both only with transactions.
+    pub(crate) commit: Option<Percentiles>,
+    pub(crate) transaction: Option<Percentiles>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -164,7 +183,11 @@ impl RunResult {
         let rates = Rates::new(&settings, measured);
         let usage = Usage::new(measured, rates.charged(&settings) * measured.seconds / 1e3, meter);
         let (ack, e2e) = (tally.ack.total()?, tally.e2e.total()?);
-        let to_time = ack.len() * settings.records_per_request() * u64::from(consumers);
+        let timed_requests = ack.len().saturating_sub(tally.transactions.aborted_requests_due);
+        let to_time = timed_requests * settings.records_per_request() * u64::from(consumers);
+        let (transactions, seconds) = (Transactions::new(measured), seconds(measured, &settings));
+        let of_transactions =
+            |series: &Series| series.total().map(|total| transactions.map(|_| Percentiles::new(&total)));
         let drain = measured.caught_up.map(|caught_up| Drain {
             bytes: tally.records.read.in_window * u64::from(settings.record_bytes),
             seconds: measured.seconds,
@@ -186,6 +209,8 @@ impl RunResult {
                 e2e: Percentiles::new(&e2e),
                 lag: Percentiles::new(&tally.lag.total()?),
                 service: Percentiles::new(&tally.service.total()?),
+                commit: of_transactions(&tally.transactions.commit)?,
+                transaction: of_transactions(&tally.transactions.whole)?,
             },
             longest_gap: (!tally.gap.span_ns.is_empty()).then(|| Gap {
                 milliseconds: tally.gap.length_ns() as f64 / 1e6,
@@ -202,7 +227,8 @@ impl RunResult {
             errors: Errors::new(measured, to_time.saturating_sub(e2e.len())),
             drain,
             groups: measured.groups,
-            seconds: seconds(measured, consumers),
+            transactions,
+            seconds,
         };
         Ok(Self { marks: marks::of(&result, measured), ..result })
     }
@@ -213,12 +239,12 @@ impl RunResult {
     }
 }
 
-fn seconds(measured: &Measurement, consumers: u32) -> Vec<Second> {
+fn seconds(measured: &Measurement, settings: &Settings) -> Vec<Second> {
     let mut before = Records::default();
     let ends = measured.tally.history.iter().take(measured.seconds.ceil() as usize);
     let second = |(index, &end): (usize, &Records)| {
         let start = std::mem::replace(&mut before, end);
-        let to_read = end.acknowledged.until_window_end() * u64::from(consumers);
+        let to_read = end.readable(settings).until_window_end() * u64::from(settings.consumers);
         Second {
             records: end.acknowledged.in_window - start.acknowledged.in_window,
             read_records: end.read.in_window - start.read.in_window,
@@ -227,6 +253,20 @@ fn seconds(measured: &Measurement, consumers: u32) -> Vec<Second> {
         }
     };
     ends.enumerate().map(second).collect()
+}
+
+impl Transactions {
+    fn new(measured: &Measurement) -> Option<Self> {
+        let tally = &measured.tally.transactions;
+        Some(Self {
+            protocol: if measured.versions.transactions?.is_second() { 2 } else { 1 },
+            commits_per_second: tally.commits.in_window as f64 / measured.seconds,
+            commits: tally.commits.total,
+            aborts: tally.aborts,
+            aborted_records: tally.aborted_records,
+            concurrent_retries: tally.concurrent_retries,
+        })
+    }
 }
 
 impl Errors {

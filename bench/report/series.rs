@@ -245,7 +245,11 @@ fn choose_steps(all: &mut [Series], at: Option<u32>) -> Result<()> {
 fn conditions(run: &Run) -> Conditions {
     let mut flat = BTreeMap::new();
     if let Some(result) = &run.result {
-        let broker = json!({ "nodes": result.broker.nodes, "overrides": result.broker.overrides });
+        let broker = json!({
+            "nodes": result.broker.nodes,
+            "overrides": result.broker.overrides,
+            "transaction_protocol": result.transactions.map(|transactions| transactions.protocol),
+        });
         flatten("", &json!(result.settings), &mut flat);
         flatten("", &json!({ "hardware": result.hardware, "broker": broker }), &mut flat);
     }

@@ -37,7 +37,7 @@ fn counted(number: u64, noun: &str) -> Option<String> {
 
 /// The load and the machine, as far as the runs share them.
 pub(super) fn facts(all: &[Series]) -> Vec<String> {
-    let facts: [fn(&RunResult) -> Option<String>; 7] = [
+    let facts: [fn(&RunResult) -> Option<String>; 8] = [
         |run| {
             run.settings
                 .rate
@@ -46,6 +46,12 @@ pub(super) fn facts(all: &[Series]) -> Vec<String> {
         |run| {
             let records = counted(run.settings.records_per_request(), "record")?;
             Some(format!("{records} of {} B a request", count(run.settings.record_bytes)))
+        },
+        |run| {
+            Some(format!(
+                "a commit every {}",
+                counted(run.settings.transactions?.commit_every.into(), "record")?
+            ))
         },
         |run| counted(run.settings.producers.into(), "producer"),
         |run| counted(u64::from(run.settings.partitions) * u64::from(run.settings.topics), "partition"),
@@ -70,6 +76,7 @@ pub(super) fn headline_figures(all: &[Series]) -> Vec<Figure> {
         true => vec![Figure::DRAIN, Figure::THROUGHPUT, cpu, Figure::p99(ack), Figure::MEMORY],
         false => vec![Figure::DRAIN, Figure::p50(ack), Figure::p99(ack), Figure::p99(Kind::EndToEnd), cpu],
     };
+    figures.splice(..0, [Figure::COMMITS, Figure::COMMIT_P99, Figure::TRANSACTION_P99]);
     if runs().filter_map(|run| run.result.as_ref()).any(|result| result.errors.leader_changes > 0) {
         figures.insert(0, Figure::GAP);
     }

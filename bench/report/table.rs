@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::figures::{Figure, REPORTED};
-use super::result::{Percentiles, RunResult};
+use super::result::{Percentiles, RunResult, Transactions};
 use super::{figure, plain};
 
 /// The first row is the heading, and the first column names the rows.
@@ -22,6 +22,8 @@ pub(crate) fn of_run(result: &RunResult) -> String {
     if result.settings.rate.is_some() {
         series.extend([("Schedule lag", &latency.lag), ("Service time", &latency.service)]);
     }
+    series.extend(latency.commit.iter().map(|commit| ("Commit", commit)));
+    series.extend(latency.transaction.iter().map(|whole| ("Whole transaction", whole)));
     let mut percentiles: Rows =
         vec![["Latency, ms"].into_iter().chain(Percentiles::NAMES).map(Into::into).collect()];
     for (name, values) in series {
@@ -32,9 +34,18 @@ pub(crate) fn of_run(result: &RunResult) -> String {
     let warnings: String =
         result.warnings().map(|warning| format!("Warning: {}.\n", plain(&warning))).collect();
     format!(
-        "{}\n{}\n{written} records were acknowledged, and {read} read back and checked.\n{warnings}",
+        "{}\n{}\n{written} records were acknowledged, and {read} read back and checked.\n{}{warnings}",
         render(&figures),
-        render(&percentiles)
+        render(&percentiles),
+        result.transactions.map(of_transactions).unwrap_or_default()
+    )
+}
+
+fn of_transactions(transactions: Transactions) -> String {
+    let Transactions { protocol, commits, aborts, aborted_records, concurrent_retries, .. } = transactions;
+    format!(
+        "In protocol {protocol}, {commits} transactions were committed, and {aborts} aborted with \
+         {aborted_records} records. The broker said CONCURRENT_TRANSACTIONS {concurrent_retries} times.\n"
     )
 }
 

@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = files![
     "backlog",
     "retention",
     "soak",
+    "transactions",
     "replicated-bulk",
     "replicated-latency",
     "failover",

@@ -9,6 +9,7 @@ mod options;
 pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod values;
 mod workload;
 mod yaml;
@@ -21,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::options::{Given, Options};
+pub(crate) use self::transactions::Transactions;
 pub(crate) use self::values::{Acks, Compression, Keys, duration};
 use self::workload::Workload;
 
@@ -118,6 +120,7 @@ pub(crate) struct Settings {
     pub(crate) acks: Acks,
     pub(crate) replication_factor: i16,
     pub(crate) idempotent: bool,
+    pub(crate) transactions: Option<Transactions>,
     pub(crate) topic_config: BTreeMap<String, String>,
     pub(crate) catch_up_ms: u64,
     pub(crate) timeout_ms: u64,
@@ -141,6 +144,11 @@ impl Settings {
 
     pub(crate) fn records_per_request(&self) -> u64 {
         u64::from(self.batches_per_request) * u64::from(self.records_per_batch)
+    }
+
+    /// 0 without transactions.
+    pub(crate) fn requests_per_transaction(&self) -> u64 {
+        self.transactions.map_or(0, |wanted| u64::from(wanted.commit_every) / self.records_per_request())
     }
 
     fn check(&self) -> Result<()> {

@@ -11,6 +11,7 @@ use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
 
+use super::transactions::TransactionOptions;
 use super::values::{Rate, boolean, duration, fraction, key_value, size, unix_ms};
 use super::{
     Acks, Compression, Keys, MAX_IDEMPOTENT_IN_FLIGHT, MAX_PARTITIONS, MAX_RATE, MAX_READERS, Settings,
@@ -93,10 +94,12 @@ pub(super) struct Options {
     /// The topics' min.insync.replicas [default: the broker's]
     #[arg(long, value_parser = value_parser!(i16).range(1..))]
     min_isr: Option<i16>,
-    /// Whether producers are idempotent, and so retry and follow leader changes [default: true with several
-    /// replicas, if --acks and --in-flight allow it]
+    /// Whether producers are idempotent, and so retry and follow leader changes [default: true with
+    /// transactions, and with several replicas if --acks and --in-flight allow it]
     #[arg(long, value_name = "BOOL", value_parser = boolean)]
     idempotent: Option<bool>,
+    #[command(flatten)]
+    transactions: TransactionOptions,
     /// A setting of the run's topics, such as flush.messages=1; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     topic_config: Vec<(String, String)>,
@@ -200,6 +203,15 @@ impl Options {
             can_be_idempotent || self.idempotent != Some(true),
             "--idempotent needs --acks all, and an --in-flight of at most {MAX_IDEMPOTENT_IN_FLIGHT}"
         );
+        let transactions = self
+            .transactions
+            .settings(u64::from(self.records_per_batch) * u64::from(self.batches_per_request))?;
+        ensure!(
+            transactions.is_none() || (can_be_idempotent && self.idempotent != Some(false)),
+            "--commit-every needs idempotent producers, with --acks all and an --in-flight of at most \
+             {MAX_IDEMPOTENT_IN_FLIGHT}"
+        );
+        let should_be_idempotent = self.replication_factor > 1 || transactions.is_some();
         ensure!(
             self.min_isr.is_none_or(|min_isr| min_isr <= self.replication_factor),
             "--min-isr is above --replication-factor: lower the first, or raise the second"
@@ -234,7 +246,8 @@ impl Options {
             in_flight: self.in_flight,
             acks: self.acks,
             replication_factor: self.replication_factor,
-            idempotent: self.idempotent.unwrap_or(can_be_idempotent && self.replication_factor > 1),
+            idempotent: self.idempotent.unwrap_or(can_be_idempotent && should_be_idempotent),
+            transactions,
             topic_config: self.topic_config.into_iter().chain(min_isr).collect(),
             catch_up_ms: self.catch_up.as_millis() as u64,
             timeout_ms: self.timeout.as_millis() as u64,

@@ -23,6 +23,10 @@ pub(super) const BASE_SEQUENCE_AT: usize = 53;
 pub(super) const COUNT_AT: usize = 57;
 pub(super) const HEADER_BYTES: usize = 61;
 const CODEC_MASK: i16 = 0b111;
+pub(super) const TRANSACTIONAL: i16 = 1 << 4;
+const CONTROL: i16 = 1 << 5;
+/// In the key of a marker, after its version.
+const ABORT_TYPE: [u8; 2] = [0, 0];
 
 /// Who sent a record, its place among that producer's records in its partition, when it was due, and
 /// where it was sent.
@@ -35,8 +39,13 @@ pub(crate) struct Stamp {
     pub(crate) partition: u32,
 }
 
+impl Stamp {
+    /// Stands for the producer in the records of a transaction that is to be aborted.
+    pub(crate) const ABORTED: u32 = u32::from_be_bytes(*b"ABRT");
+}
+
 /// What a broker knows an idempotent producer by.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ProducerId {
     pub(crate) id: i64,
     pub(crate) epoch: i16,
@@ -63,6 +72,28 @@ impl<'a> Batch<'a> {
         i64::from_be_bytes(self.field(0)).saturating_add(i64::from(last_delta) + 1)
     }
 
+    fn attributes(&self) -> i16 {
+        i16::from_be_bytes(self.field(ATTRIBUTES_AT))
+    }
+
+    pub(super) fn producer_id(&self) -> i64 {
+        i64::from_be_bytes(self.field(PRODUCER_ID_AT))
+    }
+
+    pub(super) fn is_transactional(&self) -> bool {
+        self.attributes() & TRANSACTIONAL != 0
+    }
+
+    pub(crate) fn is_marker(&self) -> bool {
+        self.attributes() & CONTROL != 0
+    }
+
+    pub(super) fn is_abort_marker(&self) -> bool {
+        self.is_marker()
+            && next_record(&mut Reader(&self.0[HEADER_BYTES..]))
+                .is_ok_and(|(key, _)| key.get(2..4) == Some(&ABORT_TYPE))
+    }
+
     /// As its header claims.
     pub(crate) fn records(&self) -> usize {
         u32::from_be_bytes(self.field(COUNT_AT)) as usize
@@ -78,17 +109,12 @@ impl<'a> Batch<'a> {
     ) -> Result<()> {
         ensure!(u32::from_be_bytes(self.field(CRC_AT)) == crc32_iscsi(&self.0[ATTRIBUTES_AT..]));
         let mut records = Reader(&self.0[HEADER_BYTES..]);
-        if let codec @ 1.. = i16::from_be_bytes(self.field(ATTRIBUTES_AT)) & CODEC_MASK {
+        if let codec @ 1.. = self.attributes() & CODEC_MASK {
             let max_bytes = self.records() * (record_bytes as usize + RECORD_OVERHEAD_BYTES);
             records.0 = decompressor.decompress(codec, records.0, max_bytes.min(2 * MAX_REPLY_BYTES))?;
         }
         while !records.0.is_empty() {
-            let mut record = Reader(records.varint_bytes()?);
-            record.take(1)?; // attributes
-            record.varint()?; // timestamp delta
-            record.varint()?; // offset delta
-            record.varint_bytes()?; // key
-            let mut value = Reader(record.varint_bytes()?);
+            let mut value = Reader(next_record(&mut records)?.1);
             ensure!(value.0.len() == record_bytes as usize, "a record has the wrong size");
             visit(Stamp {
                 producer: value.i32()? as u32,
@@ -99,4 +125,14 @@ impl<'a> Batch<'a> {
         }
         Ok(())
     }
+}
+
+/// Its key and value.
+#[inline(always)]
+fn next_record<'a>(records: &mut Reader<'a>) -> Result<(&'a [u8], &'a [u8])> {
+    let mut record = Reader(records.varint_bytes()?);
+    record.take(1)?; // attributes
+    record.varint()?; // timestamp delta
+    record.varint()?; // offset delta
+    Ok((record.varint_bytes()?, record.varint_bytes()?))
 }

@@ -10,6 +10,7 @@ use bytes::BufMut;
 use kafka_protocol::ResponseError::{FetchSessionIdNotFound, InvalidFetchSessionEpoch};
 use kafka_protocol::messages::ApiKey;
 
+use super::aborted::Aborted;
 use super::names::Names;
 use super::{Reader, begin_request, error_name, put_string, seal_request};
 
@@ -24,6 +25,7 @@ const EARLIEST_OFFSET: i64 = -2;
 
 pub(crate) struct Session {
     version: i16,
+    reads_committed: bool,
     correlation_id: i32,
     /// Zero until the broker grants a session, which it need not do.
     id: i32,
@@ -34,7 +36,9 @@ pub(crate) struct Session {
 pub(crate) struct Fetched {
     pub(crate) partition: u32,
     pub(crate) error_code: i16,
-    pub(crate) high_watermark: i64,
+    /// How far this consumer may read: the high watermark, or the last stable offset.
+    pub(crate) end_offset: i64,
+    pub(crate) aborted: Option<Box<Aborted>>,
     /// Where its batches lie in the reply.
     pub(crate) records: Range<usize>,
 }
@@ -46,8 +50,8 @@ pub(crate) struct LogStart {
 }
 
 impl Session {
-    pub(crate) fn new(version: i16) -> Self {
-        Self { version, correlation_id: 0, id: 0, epoch: 0 }
+    pub(crate) fn new(version: i16, reads_committed: bool) -> Self {
+        Self { version, reads_committed, correlation_id: 0, id: 0, epoch: 0 }
     }
 
     /// Whether the next request may leave out the partitions whose offset has not moved.
@@ -68,7 +72,7 @@ impl Session {
         out.put_u32(MAX_WAIT_MS);
         out.put_i32(MIN_BYTES);
         out.put_i32(MAX_BYTES);
-        out.put_i8(0); // read uncommitted
+        out.put_i8(self.reads_committed.into());
         out.put_i32(self.id);
         out.put_i32(self.epoch);
         names.put_partitions(out, offsets, |out, offset| {
@@ -106,17 +110,20 @@ impl Session {
             if dropped || id == 0 { (0, 0) } else { (id, self.epoch.checked_add(1).unwrap_or(1)) };
 
         names.read_partitions(&mut reply, |partition, reply| {
-            let (error_code, high_watermark) = (reply.i16()?, reply.i64()?);
-            reply.take(16)?; // last stable offset, log start offset
-            let aborted_transactions = reply.length()?;
-            reply.take(16 * aborted_transactions)?;
+            let (error_code, high_watermark, stable_offset) = (reply.i16()?, reply.i64()?, reply.i64()?);
+            let end_offset = if self.reads_committed { stable_offset } else { high_watermark };
+            reply.take(8)?; // log start offset
+            let aborted = match reply.length()? {
+                0 => None,
+                count => Some(read_aborted(reply, count)?),
+            };
             if self.version >= 11 {
                 reply.i32()?; // preferred read replica
             }
             let size = reply.length()?;
             let start = frame.len() - reply.0.len();
             reply.take(size)?;
-            visit(Fetched { partition, error_code, high_watermark, records: start..start + size });
+            visit(Fetched { partition, error_code, end_offset, aborted, records: start..start + size });
             Ok(())
         })
     }
@@ -155,4 +162,12 @@ impl Session {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         seal_request(frame, self.correlation_id);
     }
+}
+
+fn read_aborted(reply: &mut Reader, count: usize) -> Result<Box<Aborted>> {
+    let listed = (0..count).map(|_| {
+        let (producer, first_offset) = (reply.i64()?, reply.i64()?);
+        Ok((first_offset, producer))
+    });
+    Ok(Box::new(Aborted::new(listed.collect::<Result<_>>()?)))
 }

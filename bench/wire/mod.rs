@@ -1,7 +1,9 @@
 //! The Kafka messages on the hot path, encoded and parsed by hand so that a record costs no allocation.
 //!
-//! Only the fixed-width versions of Produce and Fetch are spoken. Kafka, Redpanda and corelog all serve them.
+//! Only the fixed-width versions of Produce and Fetch are spoken so. Kafka, Redpanda and corelog all serve them.
+//! Other messages go through kafka-protocol, with `put_request` and `read_reply`.
 
+pub(crate) mod aborted;
 pub(crate) mod batch;
 pub(crate) mod compress;
 pub(crate) mod fetch;
@@ -9,11 +11,13 @@ pub(crate) mod keys;
 pub(crate) mod names;
 pub(crate) mod produce;
 pub(crate) mod templates;
+pub(crate) mod transactions;
 
 use anyhow::{Context, Result, bail};
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 pub(crate) const CLIENT_ID: &str = "corelog-bench";
 /// A bound on replies, well above the most that a fetch asks for.
@@ -36,6 +40,35 @@ pub(crate) fn reply_size(prefix: [u8; 4]) -> Result<usize> {
         bail!("a reply claims {size} bytes: check that the address is a Kafka listener without TLS");
     }
     Ok(size)
+}
+
+/// Appends a whole request.
+pub(crate) fn put_request<R: Request>(
+    out: &mut Vec<u8>,
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+) -> Result<()> {
+    let start = out.len();
+    out.put_i32(0);
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_client_id(Some(CLIENT_ID.into()))
+        .encode(out, R::header_version(version))?;
+    request.encode(out, version)?;
+    seal_request(&mut out[start..], correlation_id);
+    Ok(())
+}
+
+pub(crate) fn read_reply<R: Request>(
+    mut frame: Bytes,
+    version: i16,
+    correlation_id: i32,
+) -> Result<R::Response> {
+    Reader::reply(&frame, correlation_id)?;
+    ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+    R::Response::decode(&mut frame, version)
 }
 
 /// Appends a request header, leaving the length and correlation id to `seal_request`.

@@ -1,4 +1,4 @@
-//! The names of a run's topics and groups, and one numbering of the partitions of all its topics.
+//! The names of a run's topics, groups and transactional ids, and one numbering of the partitions of all its topics.
 //!
 //! Everywhere but on the wire, a partition is its number: those of the first topic, then those of the second.
 
@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use bytes::BufMut;
-use kafka_protocol::messages::{GroupId, TopicName};
+use kafka_protocol::messages::{GroupId, TopicName, TransactionalId};
 
 use super::{Reader, patch, put_string};
 
@@ -30,6 +30,10 @@ impl Names {
         GroupId(format!("{}-group-{consumer}", self.stem).into())
     }
 
+    pub(crate) fn transactional_id(&self, producer: u32) -> TransactionalId {
+        TransactionalId(format!("{}-producer-{producer}", self.stem).into())
+    }
+
     pub(crate) fn partitions(&self) -> u32 {
         self.topics.len() as u32 * self.partitions_each
     }
@@ -37,6 +41,11 @@ impl Names {
     /// `None` for a partition that is not the run's.
     pub(crate) fn number(&self, topic: &str, index: i32) -> Option<u32> {
         self.partitions_of(topic.as_bytes())?.nth(index.try_into().ok()?)
+    }
+
+    /// A partition's topic, and its index there.
+    pub(super) fn locate(&self, partition: u32) -> (&TopicName, i32) {
+        (&self.topics[(partition / self.partitions_each) as usize], (partition % self.partitions_each) as i32)
     }
 
     fn partitions_of(&self, name: &[u8]) -> Option<Range<u32>> {
@@ -49,10 +58,10 @@ impl Names {
     }
 
     pub(crate) fn describe(&self, partition: u32) -> String {
-        let (topic, index) = (partition / self.partitions_each, partition % self.partitions_each);
+        let (topic, index) = self.locate(partition);
         match self.topics.len() {
             1 => format!("partition {index}"),
-            _ => format!("partition {index} of {}", self.topics[topic as usize].as_str()),
+            _ => format!("partition {index} of {}", topic.as_str()),
         }
     }
 

@@ -15,10 +15,10 @@ pub(crate) const VERSIONS: RangeInclusive<i16> = 3..=8;
 pub(crate) const FIRST_WITH_ZSTD: i16 = 7;
 
 pub(crate) struct Encoder<'a> {
-    names: &'a Names,
+    pub(super) names: &'a Names,
     /// Everything that comes before the topics.
     head: Vec<u8>,
-    templates: Templates<'a>,
+    pub(super) templates: Templates<'a>,
 }
 
 /// The batches of one request.

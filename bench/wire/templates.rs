@@ -9,7 +9,7 @@ use crc_fast::crc32_iscsi;
 use super::batch::{
     ATTRIBUTES_AT, BASE_SEQUENCE_AT, COUNT_AT, CRC_AT, FIRST_TIMESTAMP_AT, HEADER_BYTES,
     LAST_OFFSET_DELTA_AT, LENGTH_AT, LENGTH_END, MAX_TIMESTAMP_AT, PRODUCER_EPOCH_AT, PRODUCER_ID_AT,
-    ProducerId, STAMP_BYTES, Stamp,
+    ProducerId, STAMP_BYTES, Stamp, TRANSACTIONAL,
 };
 use super::compress::Compressor;
 use super::keys::{KEY_BYTES, KeyTable};
@@ -26,6 +26,8 @@ pub(crate) struct Draft {
     pub(crate) records: u32,
     pub(crate) timestamp_ms: i64,
     pub(crate) producer: Option<ProducerId>,
+    /// The protocol's, which only transactions set apart from the stamp's.
+    pub(crate) base_sequence: u64,
 }
 
 /// Where a record's parts begin in its batch.
@@ -108,7 +110,7 @@ fn seal(batch: &mut [u8], draft: &Draft) {
         patch(batch, PRODUCER_ID_AT, id.to_be_bytes());
         patch(batch, PRODUCER_EPOCH_AT, epoch.to_be_bytes());
         // The protocol's sequence numbers start again at zero after `i32::MAX`.
-        patch(batch, BASE_SEQUENCE_AT, (draft.first.sequence as i32 & i32::MAX).to_be_bytes());
+        patch(batch, BASE_SEQUENCE_AT, (draft.base_sequence as i32 & i32::MAX).to_be_bytes());
     }
     patch(batch, COUNT_AT, draft.records.to_be_bytes());
     let crc = crc32_iscsi(&batch[ATTRIBUTES_AT..]);
@@ -122,7 +124,7 @@ fn blank_batch(settings: &Settings, records: u64, has_keys: bool) -> (Vec<u8>, V
     batch.put_i32(-1); // leader epoch
     batch.put_i8(2); // magic
     batch.put_u32(0); // CRC
-    batch.put_i16(settings.compression as i16);
+    batch.put_i16(settings.compression as i16 | settings.transactions.map_or(0, |_| TRANSACTIONAL));
     batch.put_bytes(0, 4 + 8 + 8); // last offset delta, first and greatest timestamp
     batch.put_bytes(0xff, 8 + 2 + 4); // no producer id, epoch or sequence
     batch.put_u32(0); // records

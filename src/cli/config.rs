@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 use super::options::{Common, key_and_value};
 use super::output::{Table, escape, or_dash};
 use crate::client::{Client, Error, Resource, Setting, Source};
-
-/// How alike a name must be to be offered in place of one that does not exist.
-const SUGGESTION_SIMILARITY: f64 = 0.9;
+use crate::config::nearest;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -115,11 +113,10 @@ fn get(client: &mut Client, resource: &Resource, keys: &[String], all: bool, com
 
 fn find<'a>(settings: &'a [Setting], key: &str, resource: &Resource) -> Result<&'a Setting, Error> {
     settings.iter().find(|setting| setting.name == key).ok_or_else(|| {
-        let scored = settings.iter().map(|setting| (strsim::jaro_winkler(&setting.name, key), &setting.name));
-        let nearest =
-            scored.filter(|(score, _)| *score >= SUGGESTION_SIMILARITY).max_by(|a, b| a.0.total_cmp(&b.0));
-        let hint = nearest
-            .map_or("--all lists those that it has".into(), |(_, name)| format!("did you mean {name}?"));
+        let hint = match nearest(key, settings.iter().map(|setting| setting.name.as_str())) {
+            "" => "it has none".into(),
+            name => format!("did you mean {name}? `corelog config get --all` lists those that it has"),
+        };
         Error::Missing(format!("{resource} has no setting {key:?}: {hint}"))
     })
 }

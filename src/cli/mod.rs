@@ -22,6 +22,7 @@ mod record_json;
 mod time;
 mod topic;
 mod tune;
+mod txn;
 
 use std::process::ExitCode;
 
@@ -53,7 +54,7 @@ const OVERVIEW: &str = concat!(
   0  Success
   1  The broker refused, the input is bad, or something else failed
   2  The arguments are wrong
-  3  The topic, partition, group, broker or setting does not exist
+  3  The topic, partition, group, transactional id, broker or setting does not exist
   4  No broker answers, or --timeout ran out
   5  `cluster status --check` or `doctor` found a problem"
 );
@@ -126,7 +127,7 @@ enum Command {
         "consume orders --from-beginning --exit-at-end",
         "consume orders --group billing --print-key --print-timestamp",
         "consume orders --partition 2 --offset 1500 --max-messages 10 --json",
-        "consume orders --from-datetime 15m",
+        "consume orders --from-datetime 15m --isolation-level read_committed",
     ])]
     Consume {
         #[command(flatten)]
@@ -142,6 +143,14 @@ enum Command {
     Group {
         #[command(subcommand)]
         command: group::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Inspect transactions, find those that hang, and abort them
+    #[command(after_help = examples!["txn list --open", "txn hanging", "txn abort billing-0"])]
+    Txn {
+        #[command(subcommand)]
+        command: txn::Command,
         #[command(flatten)]
         common: Common,
     },
@@ -197,6 +206,7 @@ pub fn main() -> ExitCode {
         Command::Produce { arguments, common } => produce::run(&arguments, &common),
         Command::Consume { arguments, common } => consume::run(&arguments, &common),
         Command::Group { command, common } => group::run(command, &common),
+        Command::Txn { command, common } => txn::run(command, &common),
         Command::Config { command, common } => config::run(command, &common),
         Command::Cluster { command, common } => cluster::run(command, &common),
         Command::Broker { command, common } => broker::run(command, &common),

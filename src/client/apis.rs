@@ -38,7 +38,9 @@ spoken! {
     DescribeConfigsRequest 1..=4;
     DescribeGroupsRequest 0..=5;
     DescribeLogDirsRequest 1..=4;
+    DescribeProducersRequest 0..=0;
     DescribeQuorumRequest 0..=2;
+    DescribeTransactionsRequest 0..=0;
     ElectLeadersRequest 1..=2;
     FetchRequest 4..=12, held for super::fetcher::IDLE_WAIT;
     FindCoordinatorRequest 1..=3;
@@ -50,6 +52,7 @@ spoken! {
     ListGroupsRequest 0..=5;
     ListOffsetsRequest 1..=7;
     ListPartitionReassignmentsRequest 0..=0;
+    ListTransactionsRequest 0..=0;
     MetadataRequest 4..=12;
     OffsetCommitRequest 2..=8;
     OffsetFetchRequest 2..=7;
@@ -57,4 +60,5 @@ spoken! {
     RemoveRaftVoterRequest 0..=0;
     SyncGroupRequest 0..=4, held for REBALANCE_TIMEOUT;
     UnregisterBrokerRequest 0..=0;
+    WriteTxnMarkersRequest 1..=1;
 }

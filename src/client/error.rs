@@ -19,7 +19,7 @@ pub(crate) enum Error {
     Closed { address: String },
     #[error("cannot {action}: {cause} ({})", upper_snake_case(*.error))]
     Refused { action: String, cause: String, error: ResponseError },
-    /// A topic, partition, group or broker does not exist.
+    /// A topic, partition, group, transactional id or broker does not exist.
     #[error("{0}")]
     Missing(String),
     /// The broker lacks a request or a version, or sent something that cannot be read.
@@ -57,6 +57,7 @@ impl Error {
     pub(super) fn may_pass(&self) -> bool {
         match self {
             Error::Unreachable { .. } | Error::Silent { .. } | Error::Closed { .. } => true,
+            Error::Refused { error: ResponseError::ConcurrentTransactions, .. } => true,
             Error::Refused { error, .. } => error.is_retriable() && *error != ResponseError::CorruptMessage,
             _ => false,
         }
@@ -82,8 +83,11 @@ fn usual_cause(error: ResponseError) -> &'static str {
         ResponseError::InvalidGroupId => "that is not a legal group id",
         ResponseError::InvalidTopicException => "that is not a legal name for a topic of yours",
         ResponseError::CoordinatorNotAvailable => {
-            "it has no coordinator: check offsets.topic.replication.factor and the broker's log"
+            "it has no coordinator: check the broker's log, and offsets.topic.replication.factor for a group or \
+             transaction.state.log.replication.factor for a transaction"
         }
+        ResponseError::ConcurrentTransactions => "its transaction is still ending",
+        ResponseError::UnstableOffsetCommit => "an open transaction has offsets of the group",
         ResponseError::LeaderNotAvailable => "it has no leader",
         ResponseError::NotLeaderOrFollower => "its leader has changed",
         ResponseError::OffsetNotAvailable => "its new leader waits for the other replicas",

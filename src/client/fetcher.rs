@@ -8,7 +8,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::error::{check, worst};
-use super::{Client, Offsets, Result, TopicPartition, by_topic};
+use super::{Aborted, Client, Offsets, Result, TopicPartition, by_topic};
 
 /// How long a round waits for records when the one before brought none.
 pub(super) const IDLE_WAIT: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ const NODE_MAX_BYTES: i32 = 8 << 20;
 
 pub(crate) enum Fetched {
     /// The first may begin before the position, and the last may be cut short.
-    Batches(Bytes),
+    Batches(Bytes, Aborted),
     /// The position is before the partition's start or past its end.
     OutOfRange,
 }
@@ -45,6 +45,7 @@ impl Fetcher {
         let request = FetchRequest::default()
             .with_max_wait_ms(wait_ms)
             .with_min_bytes(1)
+            .with_isolation_level(client.reads_committed.into())
             .with_max_bytes(NODE_MAX_BYTES);
         // Only the first partition with records may exceed the limits, so each takes its turn in front.
         let mut order: Vec<_> = positions.iter().collect();
@@ -85,9 +86,10 @@ fn round(
                     failures.push(error);
                     continue;
                 }
-                fetched.extend(
-                    data.records.filter(|bytes| !bytes.is_empty()).map(|b| (partition, Fetched::Batches(b))),
-                );
+                if let Some(bytes) = data.records.filter(|bytes| !bytes.is_empty()) {
+                    let aborted = Aborted::new(data.aborted_transactions.unwrap_or_default());
+                    fetched.push((partition, Fetched::Batches(bytes, aborted)));
+                }
             }
         }
     }

@@ -4,6 +4,7 @@
 //! and tries again after errors that may pass until the timeout is over. The files beside this one add the
 //! operations.
 
+mod aborted;
 mod apis;
 mod assignment;
 mod configs;
@@ -15,12 +16,14 @@ mod groups;
 mod layout;
 mod member;
 mod offsets;
+mod open_writes;
 mod own;
 mod partitioner;
 mod producer;
 mod quorum;
 mod routing;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -28,6 +31,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+pub(crate) use aborted::Aborted;
 use apis::Spoken;
 pub(crate) use configs::{Resource, Setting, Source};
 use connection::{Connection, Patience};
@@ -38,11 +42,13 @@ use kafka_protocol::messages::{GroupId, TopicName};
 pub(crate) use layout::{Reassigning, Sizes};
 pub(crate) use member::Member;
 pub(crate) use offsets::Place;
+pub(crate) use open_writes::OpenWrite;
 pub(crate) use producer::{Outgoing, Producer};
 pub(crate) use quorum::{Peer, Quorum};
 use routing::Routes;
 pub(crate) use routing::Topic;
 pub(crate) use topics::NewTopic;
+pub(crate) use transactions::Transaction;
 
 const CLIENT_ID: &str = "corelog";
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -88,6 +94,7 @@ pub(crate) struct Client {
     /// The newest that a broker has shown.
     layout_version: u64,
     routes: Routes,
+    reads_committed: bool,
 }
 
 impl Client {
@@ -104,12 +111,19 @@ impl Client {
             is_corelog: false,
             layout_version: 0,
             routes: Routes::default(),
+            reads_committed: false,
         }
     }
 
     /// While `flag` is set, an operation that has to wait ends with [`Error::Interrupted`].
     pub(crate) fn interrupt_on(&mut self, flag: Arc<AtomicBool>) {
         self.interrupt = flag;
+    }
+
+    /// From now on a partition ends at its first open transaction, fetches say what is aborted, and a group's
+    /// offsets are read only once no transaction is about to change them.
+    pub(crate) fn read_committed(&mut self) {
+        self.reads_committed = true;
     }
 
     /// Runs one operation. Inside another, it makes one attempt and leaves the rest to that one.

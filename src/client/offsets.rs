@@ -86,7 +86,9 @@ impl Client {
         let part =
             |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
         let topic = |name, parts| ListOffsetsTopic::default().with_name(name).with_partitions(parts);
-        let request = ListOffsetsRequest::default().with_replica_id(NONE.into());
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(NONE.into())
+            .with_isolation_level(self.reads_committed.into());
         let mut failures = Vec::new();
         let lacking = partitions.iter().filter(|partition| !offsets.contains_key(partition));
         let work =
@@ -115,7 +117,10 @@ impl Client {
 
     /// Everything that the group has committed.
     pub(crate) fn committed(&mut self, group: &str) -> Result<Offsets> {
-        let request = OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
+        let request = OffsetFetchRequest::default()
+            .with_group_id(group_id(group))
+            .with_topics(None)
+            .with_require_stable(self.reads_committed);
         let action = format!("read the offsets of group {group:?}");
         self.retry(|client| {
             let (_, coordinator) = client.coordinator(group)?;

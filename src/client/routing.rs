@@ -14,6 +14,13 @@ use super::error::check;
 use super::{Client, Error, Result, TopicPartition, topic_name};
 use crate::types::{TopicId, WireNodeId};
 
+/// Numbered as in FindCoordinator.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Coordinated {
+    Group = 0,
+    Transaction = 1,
+}
+
 #[derive(Default)]
 pub(super) struct Routes {
     /// Addresses by node id. They outlive `forget`, as other ways into the cluster.
@@ -26,8 +33,8 @@ pub(super) struct Routes {
     silent: HashMap<String, Instant>,
     controller: i32,
     leaders: HashMap<TopicPartition, i32>,
-    /// Node id and address, by group.
-    coordinators: HashMap<String, (i32, String)>,
+    /// Node id and address, by group or transactional id.
+    coordinators: HashMap<(Coordinated, String), (i32, String)>,
     brokers: Option<Vec<i32>>,
 }
 
@@ -224,7 +231,7 @@ impl Client {
         Ok(sorted)
     }
 
-    fn leader(&mut self, partition: &TopicPartition) -> Result<String> {
+    pub(super) fn leader(&mut self, partition: &TopicPartition) -> Result<String> {
         if !self.routes.leaders.contains_key(partition) {
             self.one_topic(&partition.topic, false)?;
         }
@@ -236,15 +243,22 @@ impl Client {
 
     /// The node id and address of a group's coordinator.
     pub(super) fn coordinator(&mut self, group: &str) -> Result<(i32, String)> {
-        if let Some(known) = self.routes.coordinators.get(group) {
+        self.coordinator_of(Coordinated::Group, group)
+    }
+
+    pub(super) fn coordinator_of(&mut self, kind: Coordinated, name: &str) -> Result<(i32, String)> {
+        let key = (kind, name.to_owned());
+        if let Some(known) = self.routes.coordinators.get(&key) {
             return Ok(known.clone());
         }
         let address = self.any_node()?;
-        let reply =
-            self.call(&address, &FindCoordinatorRequest::default().with_key(group.to_owned().into()))?;
-        check(reply.error_code, reply.error_message.as_deref(), format_args!("use group {group:?}"))?;
+        let request =
+            FindCoordinatorRequest::default().with_key(key.1.clone().into()).with_key_type(kind as i8);
+        let reply = self.call(&address, &request)?;
+        let noun = if kind == Coordinated::Group { "group" } else { "transactional id" };
+        check(reply.error_code, reply.error_message.as_deref(), format_args!("use {noun} {name:?}"))?;
         let found = (reply.node_id.0, address_of(&reply.host, reply.port));
-        self.routes.coordinators.insert(group.into(), found.clone());
+        self.routes.coordinators.insert(key, found.clone());
         Ok(found)
     }
 

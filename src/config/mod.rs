@@ -17,6 +17,7 @@ mod table;
 mod tests;
 mod throttle;
 mod topic;
+mod transaction;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -31,9 +32,10 @@ pub(crate) use self::{
     kind::{items, parse_size},
     listeners::ListenerConfig,
     machine::{cgroup_dirs, cgroup_limit_bytes, usable_cpus},
-    table::Effect,
+    table::{Effect, nearest},
     throttle::ThrottledReplicas,
     topic::{TopicConfig, check_topic_setting, default_topic_list},
+    transaction::TransactionConfig,
 };
 use crate::types::{BrokerId, Durability};
 
@@ -93,6 +95,7 @@ pub(crate) struct BrokerConfig {
     pub(crate) cluster: ClusterConfig,
     pub(crate) policies: Policies,
     pub(crate) groups: GroupConfig,
+    pub(crate) transactions: TransactionConfig,
     topic_defaults: TopicConfig,
     given: Given,
     altered: dynamic::Altered,
@@ -148,6 +151,7 @@ impl BrokerConfig {
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
             rack: rack(&given)?,
             groups: GroupConfig::read(&given)?,
+            transactions: TransactionConfig::read(&given),
             retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
             cleaner_enable: given.parsed("log.cleaner.enable"),
             given,
@@ -170,12 +174,12 @@ impl BrokerConfig {
         Ok((config, remarks.into_warnings()))
     }
 
-    /// The replicas of a new internal topic. Nodes that have both roles expect their fellow voters to be
-    /// brokers too, so that a cluster which is still starting does not settle for fewer.
+    /// The replicas of a new internal topic whose factor is not set. Nodes that have both roles expect their
+    /// fellow voters to be brokers too, so that a cluster which is still starting does not settle for fewer.
     pub(crate) fn internal_replication_factor(&self, registered_brokers: usize) -> i16 {
         let ClusterConfig { is_broker, is_controller, voters, .. } = &self.cluster;
         let expected = if *is_broker && *is_controller { voters.len() } else { 0 };
-        self.groups.topic_replication_factor.unwrap_or(expected.max(registered_brokers).clamp(1, 3) as i16)
+        expected.max(registered_brokers).clamp(1, 3) as i16
     }
 
     /// A larger request closes its connection.

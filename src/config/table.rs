@@ -149,6 +149,20 @@ pub(super) static BROKER: &[Setting] = &[
          one for each registered broker or, on a node with both roles, for each voter."),
     broker(&[("offsets.topic.segment.bytes", 1)], Size(1 << 20, INT), Some("104857600"),
         "Its segment.bytes, when it is created."),
+    broker(&[("transaction.max.timeout.ms", 1)], Integer(1, INT), Some("900000"),
+        "The longest transaction timeout that a producer may ask for."),
+    broker(&[("transactional.id.expiration.ms", 1)], Integer(1, INT), Some("604800000"),
+        "How long a transactional id is kept after its last transaction."),
+    broker(&[("transaction.partition.verification.enable", 1)], Boolean, Some("true"),
+        "Whether a write in the original transaction protocol is checked with its coordinator."),
+    broker(&[("transaction.state.log.num.partitions", 1)], Integer(1, 1000), Some("50"),
+        "Partitions of `__transaction_state`, when it is created."),
+    broker(&[("transaction.state.log.replication.factor", 1)], Integer(1, i16::MAX as i64), None,
+        "Its replicas, with the rule and the default of offsets.topic.replication.factor."),
+    broker(&[("transaction.state.log.min.isr", 1)], Integer(1, INT), Some("2"),
+        "Its min.insync.replicas, when it is created. It counts for at most the replication factor."),
+    broker(&[("transaction.state.log.segment.bytes", 1)], Size(1 << 20, INT), Some("104857600"),
+        "Its segment.bytes, when it is created."),
     broker(&[("max.request.partition.size.limit", 1)], Integer(1, INT), Some("2000"),
         "The most partitions in one DescribeTopicPartitions response."),
     broker(&[("log.retention.check.interval.ms", 1)], Integer(1, LONG), Some("300000"),
@@ -324,7 +338,7 @@ pub(super) fn kafka_only_kind(key: &str) -> Option<Kind> {
 }
 
 /// The name among `known` that `key` is likeliest to be a misspelling of.
-pub(super) fn nearest(key: &str, known: impl Iterator<Item = &'static str>) -> &'static str {
+pub(crate) fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
     // The cut bounds the work that a client's name for a setting can cause.
     let key = key.chars().take(80).collect::<String>().to_lowercase().replace(['_', '-'], ".");
     known.min_by_key(|name| strsim::osa_distance(&key, name)).unwrap_or_default()

@@ -71,11 +71,10 @@ fn kafkas_files_for_separate_roles_load() {
 }
 
 #[test]
-fn internal_topics_get_up_to_three_replicas_unless_a_factor_is_set() {
+fn internal_topics_get_up_to_three_replicas_by_default() {
     let factors =
         |file| [1, 2, 5].map(|brokers| load(file, &[]).unwrap().0.internal_replication_factor(brokers));
     assert_eq!(factors(""), [1, 2, 3]);
-    assert_eq!(factors("offsets.topic.replication.factor=2"), [2, 2, 2]);
     assert_eq!(factors("process.roles=broker\ncontroller.quorum.voters=2@a:1,3@b:1,4@c:1"), [1, 2, 3]);
     let combined = "listeners=PLAINTEXT://:2,CONTROLLER://:1\ncontroller.quorum.voters=1@a:1,2@b:1,3@c:1";
     assert_eq!(factors(combined), [3, 3, 3]);

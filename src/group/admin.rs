@@ -124,12 +124,12 @@ impl Groups {
         Some(described.with_members(members.collect()))
     }
 
-    /// Proposes to delete a group that has no members, with its offsets.
+    /// Proposes to delete a group that has no members, with its offsets, pending ones included.
     pub(crate) fn delete(&self, id: &StrBytes) -> Result<Vec<Record>, ResponseError> {
         let group = self.groups.get(id).ok_or(GroupIdNotFound)?;
         require(group.membership.is_empty(), NonEmptyGroup)?;
-        let offsets =
-            group.offsets.iter().map(|(topic, index, _)| Change::Offset(topic.clone(), index, None));
+        let partitions = group.offsets.partitions().into_iter();
+        let offsets = partitions.map(|(topic, index)| Change::Offset(topic.clone(), *index, None));
         Ok(offsets
             .chain(group.membership.deletion())
             .map(|change| Record { group: id.clone(), change })

@@ -9,6 +9,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::metadata::Image;
+use crate::protocol::stored::{optional_text, text};
 use crate::protocol::{Malformed, Reader, Writer};
 use crate::types::{PartitionId, TopicId};
 
@@ -97,23 +98,6 @@ fn partitions(from: &mut Reader<'_>, image: &Image) -> Result<BTreeSet<Partition
 /// An array from a client, within the limit on a request's elements.
 fn counted<'a, T>(from: &mut Reader<'a>, item: impl Fn(&mut Reader<'a>) -> Result<T>) -> Result<Vec<T>> {
     (0..from.count()?.unwrap_or(0)).map(|_| item(from)).collect()
-}
-
-/// An array that the broker wrote.
-pub(super) fn list<'a, T>(
-    from: &mut Reader<'a>,
-    item: impl Fn(&mut Reader<'a>) -> Result<T>,
-) -> Result<Vec<T>> {
-    (0..from.length()?.unwrap_or(0)).map(|_| item(from)).collect()
-}
-
-pub(super) fn optional_text(from: &mut Reader<'_>) -> Result<Option<StrBytes>> {
-    let text = from.string()?.map(|bytes| StrBytes::from_utf8(Bytes::copy_from_slice(bytes)));
-    text.transpose().map_err(|_| Malformed::Field("a string that is not UTF-8"))
-}
-
-pub(super) fn text(from: &mut Reader<'_>) -> Result<StrBytes> {
-    optional_text(from).map(Option::unwrap_or_default)
 }
 
 pub(super) fn bytes(from: &mut Reader<'_>) -> Result<Bytes> {

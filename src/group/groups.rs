@@ -6,6 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::membership::Membership;
 use super::offsets::Offsets;
+use super::pending::Writes;
 use super::record::{Change, Record};
 use super::sweep::Sweep;
 use super::{Context, Effects, Step};
@@ -15,11 +16,12 @@ pub(crate) struct Groups {
     /// When each group is next looked at. A heartbeat leaves this alone, so that may be early.
     deadlines: BTreeSet<(i64, StrBytes)>,
     pub(super) sweep: Sweep,
+    pub(super) writes: Writes,
     size_bytes: usize,
     random: fastrand::Rng,
 }
 
-/// Exists while it has a membership or offsets.
+/// Exists while it has a membership or offsets, committed or pending.
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) membership: Membership,
@@ -56,6 +58,7 @@ impl Groups {
             groups: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             sweep: Sweep::default(),
+            writes: Writes::default(),
             size_bytes: 0,
             random: fastrand::Rng::with_seed(seed),
         }
@@ -63,16 +66,21 @@ impl Groups {
 
     /// An estimate of the memory in use, and no less than the size of the records that would restore it.
     pub(crate) fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.size_bytes + self.writes.size_bytes()
     }
 
     pub(crate) fn replay(&mut self, Record { group: id, change }: Record) {
-        let group = open(&mut self.groups, &mut self.size_bytes, &id);
-        self.size_bytes -= group.size_bytes(&id);
-        group.replay(&id, change);
-        self.size_bytes += group.size_bytes(&id);
+        self.edit(&id, |group| group.replay(&id, change));
+    }
+
+    /// As `step`, for a replay.
+    pub(super) fn edit(&mut self, id: &StrBytes, edit: impl FnOnce(&mut Group)) {
+        let group = open(&mut self.groups, &mut self.size_bytes, id);
+        self.size_bytes -= group.size_bytes(id);
+        edit(group);
+        self.size_bytes += group.size_bytes(id);
         if group.is_gone() {
-            self.remove(&id);
+            self.remove(id);
         }
     }
 

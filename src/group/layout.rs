@@ -8,11 +8,12 @@ use bytes::{BufMut, BytesMut};
 use kafka_protocol::protocol::StrBytes;
 
 use super::consumer::Subscription;
-use super::embedded::{self, by_topic, list, optional_text, text};
+use super::embedded::{self, by_topic};
 use super::record::{Change, ClassicProfile, Committed, Epoch, Generation, Held, Identity, Phase, Profile};
 use super::record::{Progress, Record, Seat, TargetEpoch};
 use super::{Client, Protocol};
-use crate::protocol::{Malformed, Reader, Writer};
+use crate::protocol::stored::{KEY, VALUE, list, long, optional_text, put_tags, tags, text};
+use crate::protocol::{Malformed, Reader};
 use crate::types::{PartitionId, TopicId};
 
 const OFFSET: i16 = 1;
@@ -25,9 +26,6 @@ const PROGRESS: i16 = 8;
 
 /// Kafka's newest layout of an offset has no field for its expiry, and its readers skip unknown tags.
 const EXPIRY_TAG: u32 = 10_000;
-
-const KEY: Writer = Writer { flexible: false, topic_ids: false };
-const VALUE: Writer = Writer { flexible: true, topic_ids: false };
 
 type Result<T> = std::result::Result<T, Malformed>;
 
@@ -102,37 +100,9 @@ impl Record {
     }
 }
 
-/// Ends a struct with those of `tags` that have a value.
-fn put_tags(out: &mut BytesMut, tags: &[(u32, Option<&[u8]>)]) {
-    let present = || tags.iter().filter_map(|&(tag, value)| Some((tag, value?)));
-    Writer::varint(out, present().count());
-    for (tag, value) in present() {
-        Writer::varint(out, tag as usize);
-        Writer::varint(out, value.len());
-        out.put_slice(value);
-    }
-}
-
-/// Reads the end of a struct, and finds the values of the `wanted` tags.
-fn tags<'a, const N: usize>(from: &mut Reader<'a>, wanted: [u32; N]) -> Result<[Option<Reader<'a>>; N]> {
-    let mut found = [const { None }; N];
-    for _ in 0..from.varint()? {
-        let (tag, size_bytes) = (from.varint()?, from.varint()?);
-        let value = from.take(size_bytes as usize)?;
-        if let Some(place) = wanted.iter().position(|&known| known == tag) {
-            found[place] = Some(Reader::new(value, true));
-        }
-    }
-    Ok(found)
-}
-
 fn put_bytes(out: &mut BytesMut, bytes: &[u8]) {
     VALUE.length(out, Some(bytes.len()));
     out.put_slice(bytes);
-}
-
-fn long(from: &mut Reader<'_>) -> Result<i64> {
-    from.array().map(i64::from_be_bytes)
 }
 
 fn put_offset(out: &mut BytesMut, new: &Committed) {

@@ -11,6 +11,7 @@
 mod admin;
 mod assign;
 mod classic;
+mod commit;
 mod consumer;
 mod embedded;
 mod groups;
@@ -18,6 +19,7 @@ mod layout;
 mod membership;
 mod migration;
 mod offsets;
+mod pending;
 mod record;
 mod sweep;
 #[cfg(test)]
@@ -30,8 +32,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::config::GroupConfig;
 use crate::metadata::Image;
+pub(crate) use commit::{Commit, refused_commit};
 pub(crate) use groups::Groups;
-pub(crate) use offsets::{Wanted, refused_commit};
+pub(crate) use offsets::Wanted;
 use record::Change;
 pub(crate) use record::Record;
 
@@ -120,12 +123,6 @@ impl Step<'_> {
 struct Protocol {
     name: StrBytes,
     metadata: Bytes,
-}
-
-/// The partition of `__consumer_offsets` that holds a group: by Java's string hash, as in Kafka.
-pub(crate) fn partition_for(group: &str, partitions: usize) -> i32 {
-    let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) % partitions as i32
 }
 
 pub(crate) fn refused_join(member: StrBytes, error: ResponseError) -> JoinGroupResponse {

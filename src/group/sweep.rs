@@ -76,10 +76,11 @@ impl Group {
             let is_unused = subscribed.as_ref().is_some_and(|subscribed| !subscribed.contains(topic));
             is_unused && cx.wall_ms >= committed.expires_wall_ms.unwrap_or(usual_ms)
         };
-        let doomed = self
-            .offsets
-            .iter()
-            .filter(|(topic, _, kept)| !kept.is_current(cx.image) || has_expired(topic, kept));
+        // A deletion would take with it what a transaction is about to commit.
+        let doomed = self.offsets.iter().filter(|&(topic, index, kept)| {
+            (!kept.is_current(cx.image) || has_expired(topic, kept))
+                && !self.offsets.pending.may_commit(topic, index, cx.image)
+        });
         for change in
             Vec::from_iter(doomed.map(|(topic, index, _)| Change::Offset(topic.clone(), index, None)))
         {

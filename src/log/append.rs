@@ -56,7 +56,7 @@ impl<E: Env> Store<E> {
         }
     }
 
-    /// Gives an admitted batch its offsets, and starts making it durable. The partition is loaded.
+    /// Gives an admitted batch or a marker its offsets, and starts making it durable. The partition is loaded.
     pub(crate) fn append<'a>(
         &self,
         partition: &Rc<Partition>,
@@ -67,14 +67,20 @@ impl<E: Env> Store<E> {
         if !partition.is_open() {
             return Err(Refusal::Deleted);
         }
-        let verdict = partition.inner.borrow().state.producers.check(header(&batch))?;
+        let verdict = {
+            let state = &partition.inner.borrow().state;
+            state.producers.check(&batch, state.open())?
+        };
         if let Verdict::Duplicate(first) = verdict {
             return Ok(Appended { base: first.base, next: first.next, timestamp_ms: first.timestamp_ms });
         }
         self.admit_bytes(batch.len(), how.now_ms)?;
         if let Verdict::Newcomer = verdict {
-            if !self.has_room_for_producer(how.now_ms) {
-                return Err(Refusal::TooManyProducers(self.segments.options.max_producers));
+            // A transaction should be able to end, though this one has nothing open here.
+            let limit = self.segments.options.max_producers;
+            let is_excused = header(&batch).is_control() && self.producers.get() < limit.saturating_mul(2);
+            if !self.has_room_for_producer(how.now_ms) && !is_excused {
+                return Err(Refusal::TooManyProducers(limit));
             }
             self.producers.update(|count| count + 1);
         }

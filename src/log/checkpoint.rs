@@ -160,18 +160,7 @@ impl<E: Env> Store<E> {
             self.park_quiet().await?;
         }
 
-        // Each half of the work gets a quarter of the way to the next checkpoint. This counts those quarters.
-        let halves_due = || {
-            let is_awaited = reason.max(schedule.wanted.get()) == Some(Reason::Requested)
-                || self.stopping.get()
-                || self.segments.space.is_stuck();
-            if is_awaited || options.durability == Durability::Write {
-                return 2.0;
-            }
-            let by_bytes = self.bytes_since_checkpoint() as f64 / options.checkpoint_bytes as f64;
-            let by_time = (self.segments.env.now() - began).div_duration_f64(options.checkpoint_interval);
-            4.0 * by_bytes.max(by_time)
-        };
+        let halves_due = || self.halves_due(began, reason);
         // All writes go before all syncs, so that the file system commits its own journal once.
         let active = schedule.active.borrow().clone();
         let (is_unwritten, is_unsynced) =
@@ -197,6 +186,19 @@ impl<E: Env> Store<E> {
         self.journal.release(place);
         schedule.completed.set(schedule.begun.get());
         Ok(())
+    }
+
+    /// Each half of a checkpoint's work gets a quarter of the way to the next one. This counts those quarters.
+    fn halves_due(&self, began: Duration, reason: Option<Reason>) -> f64 {
+        let Segments { env, options, space, .. } = &self.segments;
+        let is_awaited = reason.max(self.schedule.wanted.get()) == Some(Reason::Requested)
+            || self.stopping.get()
+            || space.is_stuck();
+        if is_awaited || options.durability == Durability::Write {
+            return 2.0;
+        }
+        let by_bytes = self.bytes_since_checkpoint() as f64 / options.checkpoint_bytes as f64;
+        4.0 * by_bytes.max((env.now() - began).div_duration_f64(options.checkpoint_interval))
     }
 
     /// As `for_each`. A partition that `needs_disk` waits for a lull, unless it lies within the share that is due.

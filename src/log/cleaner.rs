@@ -3,20 +3,25 @@
 //! A pass reads the dirty records into a `KeyTable` until that is full, and then rewrites the log up to there.
 //! Passes follow each other until the backlog is done, so the table's size bounds the memory, not the keys.
 //! A tombstone goes only in a later pass than the one that took away the records before it.
+//! Passes end before the stable offset, so every transaction that they meet has an outcome.
+
+use bytes::{Bytes, BytesMut};
 
 use super::chores::{Chore, Pacer};
 use super::draft::Draft;
 use super::error::{Error, Result};
 use super::index::Mark;
 use super::key_table::KeyTable;
+use super::outcomes::{MarkerExpiry, Outcomes};
 use super::partition::{Partition, header};
 use super::policy::{Compaction, Policy};
 use super::scan::Scanner;
 use super::state::Segment;
 use super::store::Store;
+use super::transactions::Open;
 use crate::env::Env;
-use crate::record::Damage;
 use crate::record::sieve::{self, Keys, Sieve};
+use crate::record::{Damage, Header, Marker};
 use crate::types::Offset;
 
 const RECORDS_PER_STEP: usize = 128;
@@ -67,6 +72,12 @@ struct Pass<'a, E: Env> {
     /// The log's last record stays whatever it is. Without it a consumer at the end would be sent nothing but
     /// an empty batch, which old clients cannot take.
     last_record: Offset,
+    outcomes: Outcomes,
+    /// The transactions that keep records in the segments done so far, and end in later ones.
+    open: Open,
+    marker_expiry: MarkerExpiry,
+    /// Whether a marker stays only until its horizon.
+    has_expiring_marker: bool,
 }
 
 /// What becomes of a batch.
@@ -76,6 +87,8 @@ enum Fate {
     Shrinks(Vec<bool>),
     /// It is the last of a producer that may come back.
     Empties,
+    /// It is a marker, and gets another horizon.
+    Becomes(BytesMut),
     Goes,
 }
 
@@ -90,8 +103,8 @@ impl<'a, E: Env> Pass<'a, E> {
         let mut pass = {
             let inner = partition.inner.borrow();
             let (state, first_dirty) = (&inner.state, inner.state.first_dirty());
-            let expired_stretches =
-                rules.expired_tombstones(state, inner.replicated.everywhere, store.segments.env.wall_ms());
+            let now_ms = store.segments.env.wall_ms();
+            let expired_stretches = rules.expired_tombstones(state, inner.replicated.everywhere, now_ms);
             let closed = state.closed_spans().take_while(|&(_, end)| end <= state.committed);
             Self {
                 store,
@@ -112,11 +125,20 @@ impl<'a, E: Env> Pass<'a, E> {
                     .get(expired_stretches)
                     .map_or(first_dirty, |&(from, _)| from),
                 last_record: state.committed + -1,
+                outcomes: Outcomes::default(),
+                open: Open::default(),
+                marker_expiry: MarkerExpiry {
+                    now_ms,
+                    delete_retention_ms: rules.delete_retention_ms,
+                    purged: Offset(0),
+                },
+                has_expiring_marker: false,
             }
         };
         if pass.expired_stretches > 0 {
             let purged = &mut partition.inner.borrow_mut().state.purged;
             *purged = pass.young_tombstones.max(*purged);
+            pass.marker_expiry.purged = pass.young_tombstones;
         }
         // The writer is done with those segments after this, and a crash finds them closed.
         store.save(partition).await?;
@@ -138,7 +160,7 @@ impl<'a, E: Env> Pass<'a, E> {
             let state = &mut self.partition.inner.borrow_mut().state;
             state.cleaned = self.dirty.end;
             state.tombstones.drain(..self.expired_stretches);
-            if saw_tombstone {
+            if saw_tombstone || self.has_expiring_marker {
                 state.note_tombstones(self.dirty.start, self.store.segments.env.wall_ms());
             }
         }
@@ -156,6 +178,9 @@ impl<'a, E: Env> Pass<'a, E> {
             let mut scanner = self.store.chore_scanner(self.partition, &segment, mark).await?;
             while scanner.offset < end.min(dirty.end) {
                 let batch = self.next_batch(&mut scanner).await?;
+                if header(&batch).is_control() || self.is_aborted(&batch).await? {
+                    continue;
+                }
                 let damaged = self.damaged(&batch);
                 let mut keys = Keys::open(&batch).map_err(&damaged)?;
                 for count in 1.. {
@@ -186,7 +211,8 @@ impl<'a, E: Env> Pass<'a, E> {
         if may_join(self, &first, 1).is_none() && !self.would_change(&first, end).await? {
             return Ok(1);
         }
-        let mut draft = Draft::create(self.store, self.partition, &first, first.base).await?;
+        let mut draft =
+            Draft::create(self.store, self.partition, &first, first.base, self.open.clone()).await?;
         self.copy(&first, end, &mut draft).await?;
         let mut count = 1;
         while let Some((next, next_end)) = may_join(self, &draft.segment, count) {
@@ -194,20 +220,25 @@ impl<'a, E: Env> Pass<'a, E> {
             draft.segment.appended_ms = draft.segment.appended_ms.max(next.appended_ms);
             (count, end) = (count + 1, next_end);
         }
+        self.open = draft.open.clone();
         draft.commit(first.base..end).await?;
         Ok(count)
     }
 
+    /// If it would not, the segment is done.
     async fn would_change(&mut self, segment: &Segment, end: Offset) -> Result<bool> {
+        let mut open = self.open.clone();
         let mut scanner =
             self.store.chore_scanner(self.partition, segment, Mark::start_of(segment.base)).await?;
         while scanner.offset < end.min(self.dirty.end) {
             let batch = self.next_batch(&mut scanner).await?;
             let is_filler = header(&batch).is_empty() && header(&batch).producer_id().is_none();
-            if !is_filler && !matches!(self.judge(&batch).await?, Fate::Stays) {
+            if !is_filler && !matches!(self.judge(&batch, &open).await?, Fate::Stays) {
                 return Ok(true);
             }
+            open.note(&batch);
         }
+        self.open = open;
         Ok(false)
     }
 
@@ -216,19 +247,28 @@ impl<'a, E: Env> Pass<'a, E> {
             self.store.chore_scanner(self.partition, segment, Mark::start_of(segment.base)).await?;
         while scanner.offset < end {
             let batch = self.next_batch(&mut scanner).await?;
-            match self.judge(&batch).await? {
+            let fate = self.judge(&batch, &draft.open).await?;
+            match fate {
                 Fate::Stays => draft.add(&batch).await?,
                 Fate::Shrinks(stays) => draft.add(&self.shrink(&batch, &stays).await?).await?,
                 Fate::Empties => draft.add(&sieve::emptied(header(&batch))).await?,
+                Fate::Becomes(marker) => draft.add(&marker).await?,
                 Fate::Goes => draft.omit(&batch).await?,
             }
         }
         Ok(())
     }
 
-    async fn judge(&mut self, batch: &[u8]) -> Result<Fate> {
+    /// `open` has been shown what stays of the batches before this one.
+    async fn judge(&mut self, batch: &[u8], open: &Open) -> Result<Fate> {
         if header(batch).base_offset() >= self.dirty.end {
             return Ok(Fate::Stays);
+        }
+        if let Some(marker) = Marker::parse(batch) {
+            return Ok(self.judge_marker(marker, header(batch), open));
+        }
+        if header(batch).next_offset() <= self.dirty.end && self.is_aborted(batch).await? {
+            return Ok(if self.is_producers_last(header(batch)) { Fate::Empties } else { Fate::Goes });
         }
         let damaged = self.damaged(batch);
         let (mut keys, mut stays) = (Keys::open(batch).map_err(&damaged)?, Vec::new());
@@ -244,13 +284,40 @@ impl<'a, E: Env> Pass<'a, E> {
                 self.pacer.step().await?;
             }
         }
-        let is_producers_last = || self.partition.inner.borrow().state.producers.is_last(header(batch));
         Ok(match (stays.contains(&true), stays.contains(&false)) {
             (true, true) => Fate::Shrinks(stays),
-            (false, _) if !is_producers_last() => Fate::Goes,
+            (false, _) if !self.is_producers_last(header(batch)) => Fate::Goes,
             (false, true) => Fate::Empties,
             (_, false) => Fate::Stays,
         })
+    }
+
+    fn judge_marker(&mut self, marker: Marker, head: &Header, open: &Open) -> Fate {
+        let horizon_ms = if open.first_of(marker.producer).is_some() {
+            // A copy can come with the horizon of a replica that has lost the records sooner.
+            None
+        } else if head.base_offset() < self.start {
+            return Fate::Goes;
+        } else if head.base_offset() == self.last_record || self.is_producers_last(head) {
+            return Fate::Stays;
+        } else {
+            let Some(horizon_ms) = self.marker_expiry.horizon_ms(head) else { return Fate::Goes };
+            self.has_expiring_marker = true;
+            Some(horizon_ms)
+        };
+        if horizon_ms == head.delete_horizon_ms() {
+            Fate::Stays
+        } else {
+            Fate::Becomes(marker.with_horizon(head, horizon_ms))
+        }
+    }
+
+    fn is_producers_last(&self, batch: &Header) -> bool {
+        self.partition.inner.borrow().state.producers.is_last(batch)
+    }
+
+    async fn is_aborted(&mut self, batch: &[u8]) -> Result<bool> {
+        self.outcomes.is_aborted(self.store, self.partition, header(batch)).await
     }
 
     async fn shrink(&mut self, batch: &[u8], stays: &[bool]) -> Result<Vec<u8>> {
@@ -264,7 +331,7 @@ impl<'a, E: Env> Pass<'a, E> {
         Ok(sieve.finish())
     }
 
-    async fn next_batch(&mut self, scanner: &mut Scanner<E>) -> Result<bytes::Bytes> {
+    async fn next_batch(&mut self, scanner: &mut Scanner<E>) -> Result<Bytes> {
         self.pacer.step().await?;
         scanner.next_in(self.partition.epoch_at(scanner.offset)).await
     }

@@ -11,6 +11,7 @@ use super::partition::{Partition, header};
 use super::segments::Segments;
 use super::state::Segment;
 use super::store::Store;
+use super::transactions::Transactions;
 use super::writer::{Cursor, Goal};
 use crate::env::{Access, Env};
 use crate::types::{Offset, PartitionId};
@@ -32,6 +33,12 @@ struct End {
     offset: Offset,
 }
 
+impl End {
+    fn keeps_nothing(&self) -> bool {
+        self.closed == 0 && self.open.size_bytes == 0
+    }
+}
+
 impl<E: Env> Store<E> {
     /// Durable once it returns. From this call until then the partition takes no append and `load` waits.
     pub(crate) async fn cut(&self, partition: &Partition, cut: Cut) -> Result<()> {
@@ -39,16 +46,18 @@ impl<E: Env> Store<E> {
             return Err(Error::Stopping);
         }
         partition.is_shut.set(true);
+        partition.inner.borrow_mut().is_being_cut = true;
         partition.call_off_chore();
         let _passes = (self.chores.enter().await, partition.tidying.enter().await);
         let outcome = async {
             partition.earlier_reads_done().await;
             self.flush(partition, Goal::Synced).await?;
-            let end = self.find_end(partition, cut).await?;
+            let mut end = self.find_end(partition, cut).await?;
+            let transactions = self.transactions_at(partition, &mut end).await?;
             let _writing = partition.writing.enter().await;
             partition.inner.borrow().usable()?;
             self.forget_files(partition);
-            self.shorten(partition, end, cut);
+            self.shorten(partition, end, transactions);
             loop {
                 match self.segments.report(self.segments.store_cut(partition).await) {
                     Err(Error::Exhausted(_)) if !self.stopping.get() => {
@@ -66,6 +75,9 @@ impl<E: Env> Store<E> {
         };
         let outcome = Box::pin(outcome).await;
         partition.is_shut.set(false);
+        let mut inner = partition.inner.borrow_mut();
+        inner.is_being_cut = false;
+        inner.commit();
         outcome
     }
 
@@ -108,23 +120,54 @@ impl<E: Env> Store<E> {
         Ok(End { closed, open, open_marks, offset: scanner.offset })
     }
 
+    /// Opens the transactions again whose markers are cut off, and brings `end.open` into line.
+    async fn transactions_at(
+        &self,
+        partition: &Partition,
+        end: &mut End,
+    ) -> Result<Option<Box<Transactions>>> {
+        let (remembered, committed, from) = {
+            let state = &partition.inner.borrow().state;
+            let Some(now) = state.transactions.as_ref().filter(|_| !end.keeps_nothing()) else {
+                return Ok(None);
+            };
+            let committed = state.committed.min(end.offset);
+            (now.before(end.offset), committed, state.segment_of(committed).0.stable)
+        };
+        let mut transactions = match remembered {
+            Some(transactions) => transactions,
+            None => self.replay(partition, from, committed..end.offset).await?,
+        };
+        let (count, newest) = self.aborts_before(partition, &end.open, end.offset).await?;
+        (end.open.aborts, transactions.open_aborts) = (count, newest);
+        if end.open.size_bytes == 0 {
+            end.open.stable = transactions.open.stable_at(end.offset);
+        }
+        Ok(Some(Box::new(transactions)))
+    }
+
     /// Changes the partition in memory, in one step.
-    fn shorten(&self, partition: &Partition, end: End, cut: Cut) {
+    fn shorten(&self, partition: &Partition, end: End, transactions: Option<Box<Transactions>>) {
         let mut inner = partition.inner.borrow_mut();
         let (state, offset) = (&mut inner.state, end.offset);
         let known_producers = state.producers.len();
-        if matches!(cut, Cut::RestartAt(_)) || end.closed == 0 && end.open.size_bytes == 0 {
+        state.transactions = transactions;
+        if end.keeps_nothing() {
             (state.start, state.committed, state.cleaned, state.purged) = (offset, offset, offset, offset);
             state.epochs.clear();
             state.tombstones.clear();
-            state.producers.expire(i64::MAX);
+            state.producers.expire(i64::MAX, None);
         } else {
             for kept in [&mut state.start, &mut state.committed, &mut state.cleaned, &mut state.purged] {
                 *kept = offset.min(*kept);
             }
             state.epochs.retain(|&(_, first)| first < offset);
-            state.tombstones.retain(|&(first, _)| first < offset);
-            state.producers.cut(offset);
+            // What is open again may yet be aborted.
+            let cleaned = state.cleaned.min(state.stable());
+            state.cleaned = cleaned;
+            state.tombstones.retain(|&(first, _)| first < cleaned);
+            let open = state.transactions.as_ref().map(|transactions| &transactions.open);
+            state.producers.cut(offset, open, self.segments.env.wall_ms());
         }
         self.producers.update(|count| count - known_producers + state.producers.len());
         state.segments.truncate(end.closed);

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use super::error::{Context, Error, Result};
 use super::files::{self, Handle};
-use super::index::{self, Block, MARKS_PER_BLOCK, Mark};
+use super::index::{self, ABORTS_PER_BLOCK, Abort, Entries, MARKS_PER_BLOCK, Mark};
 use super::partition::{Partition, header};
 use super::state::Segment;
 use super::store::Store;
+use super::transactions::Open;
 use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::record::sieve;
 use crate::types::{LeaderEpoch, Offset};
@@ -29,21 +30,26 @@ pub(super) struct Draft<'a, E: Env> {
     written_bytes: u64,
     /// Those that do not fill an index block yet.
     marks: Vec<Mark>,
+    aborts: Vec<Abort>,
+    /// As of `next`, in the log as it will be.
+    pub(super) open: Open,
 }
 
 impl<'a, E: Env> Draft<'a, E> {
-    /// Starts what replaces `old` from the batch at `base` on. The partition has been swept, so no file has
-    /// the new name.
+    /// Starts what replaces `old` from the batch at `base` on, where `open` is as given. The partition has
+    /// been swept, so no file has the new name.
     pub(super) async fn create(
         store: &'a Store<E>,
         partition: &'a Partition,
         old: &Segment,
         base: Offset,
+        open: Open,
     ) -> Result<Self> {
         let (env, options) = (&store.segments.env, &store.segments.options);
         let segment = Segment {
             revision: old.revision + 1,
             appended_ms: old.appended_ms,
+            stable: open.stable_at(base),
             ..Segment::new(base, old.created_ms, options.index_interval_bytes)
         };
         partition.inner.borrow_mut().untidy = true;
@@ -60,6 +66,8 @@ impl<'a, E: Env> Draft<'a, E> {
             unwritten,
             written_bytes: 0,
             marks,
+            aborts: Vec::new(),
+            open,
         })
     }
 
@@ -68,6 +76,13 @@ impl<'a, E: Env> Draft<'a, E> {
         assert_eq!(header(batch).base_offset(), self.next, "a draft takes batches in order");
         self.fill_gap().await?;
         self.next = header(batch).next_offset();
+        if let Some(abort) = self.open.note(batch).and_then(|ended| ended.abort()) {
+            self.segment.aborts += 1;
+            self.aborts.push(abort);
+            if self.aborts.len() == ABORTS_PER_BLOCK {
+                self.write_aborts().await?;
+            }
+        }
         self.write(batch).await
     }
 
@@ -123,8 +138,17 @@ impl<'a, E: Env> Draft<'a, E> {
     }
 
     async fn write_marks(&mut self) -> Result<()> {
-        let (segments, number) = (&self.store.segments, (self.segment.marks - 1) / MARKS_PER_BLOCK as u32);
-        let block = Block { segment: self.segment.name(), number, marks: std::mem::take(&mut self.marks) };
+        let marks = std::mem::take(&mut self.marks);
+        self.write_block(Entries::Marks(marks)).await
+    }
+
+    async fn write_aborts(&mut self) -> Result<()> {
+        let aborts = std::mem::take(&mut self.aborts);
+        self.write_block(Entries::Aborts(aborts)).await
+    }
+
+    async fn write_block(&self, entries: Entries) -> Result<()> {
+        let (segments, block) = (&self.store.segments, self.segment.last_block(entries));
         index::write(&segments.env, &segments.options.root, self.partition.id, &block).await
     }
 
@@ -135,6 +159,9 @@ impl<'a, E: Env> Draft<'a, E> {
         self.write_out(self.unwritten.len()).await?;
         if !self.marks.is_empty() {
             self.write_marks().await?;
+        }
+        if !self.aborts.is_empty() {
+            self.write_aborts().await?;
         }
         let Self { store, partition, file, segment, .. } = self;
         file.truncate(segment.size_bytes).await?;

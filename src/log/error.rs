@@ -5,6 +5,8 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
+use crate::types::Offset;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     /// Disk space or file descriptors ran out. Nothing is lost, and trying again is safe.
@@ -37,6 +39,10 @@ pub(crate) enum Refusal {
     OutOfSequence { expected: i32, got: i32 },
     #[error("producer epoch {got} is older than the current epoch {current}")]
     StaleProducerEpoch { current: i16, got: i16 },
+    #[error("coordinator epoch {got} is older than the current epoch {current}")]
+    StaleCoordinator { current: i32, got: i32 },
+    #[error("the batch is not transactional, and its producer has a transaction open since offset {first}")]
+    InTransaction { first: Offset },
     #[error("the shard already tracks {0} active pairs of producer and partition: raise `memory`")]
     TooManyProducers(usize),
 }

@@ -94,6 +94,10 @@ fn retention(
 fn compaction(inner: &Inner, policy: &Policy, rules: &Compaction, now_ms: i64) -> String {
     let (state, first_dirty) = (&inner.state, inner.state.first_dirty());
     let backlog = rules.backlog(state, now_ms);
+    let stable = state.stable();
+    let holds_back = state.closed_spans().any(|(_, end)| end > stable && end <= state.committed);
+    let holder =
+        state.open().and_then(|open| open.earliest()).filter(|&(first, _)| holds_back && first <= stable);
     let progress = if rules.is_due(state, &backlog, inner.replicated.everywhere, now_ms) {
         format!("it is due from offset {first_dirty} on")
     } else if backlog.oldest_dirty.is_some() {
@@ -107,6 +111,8 @@ fn compaction(inner: &Inner, policy: &Policy, rules: &Compaction, now_ms: i64) -
             "from offset {first_dirty} on it waits for min.compaction.lag.ms={}, until {until}",
             rules.min_lag_ms
         )
+    } else if holder.is_some() {
+        format!("from offset {first_dirty} on it waits")
     } else if let Some(at_ms) = policy.closes_at_ms(state) {
         format!(
             "from offset {first_dirty} on it waits for the open segment to fill, or to close at {}",
@@ -124,7 +130,13 @@ fn compaction(inner: &Inner, policy: &Policy, rules: &Compaction, now_ms: i64) -
             rules.delete_retention_ms
         )
     });
-    format!("compaction keeps the last record of each key: {progress}{}", tombstones.unwrap_or_default())
+    let held = holder.map(|(first, producer)| {
+        format!(
+            ", and cannot pass the transaction that producer {producer} has had open since offset {first}"
+        )
+    });
+    let (held, tombstones) = (held.unwrap_or_default(), tombstones.unwrap_or_default());
+    format!("compaction keeps the last record of each key: {progress}{held}{tombstones}")
 }
 
 fn time(ms: i64) -> String {

@@ -5,6 +5,7 @@
 
 use super::error::{Error, Result};
 use super::files::{self, SegmentName};
+use super::index;
 use super::partition::{Partition, Status, header};
 use super::scan::{Bounds, Scanner};
 use super::segments::Segments;
@@ -15,6 +16,8 @@ use crate::types::{Offset, PartitionId};
 
 /// For `torn_from`: the partition was at rest, so nothing may be cut.
 const NEVER_TORN: Offset = Offset(i64::MAX);
+/// A scan leaves this many index blocks to the writer, and writes any more itself.
+const MAX_UNWRITTEN_BLOCKS: usize = 256;
 
 /// What to scan on from when the state file is damaged. That file may have been newer than the checkpoint,
 /// which is of no use if segments have been removed or rewritten since.
@@ -73,6 +76,12 @@ impl<E: Env> Segments<E> {
         self.scan_end(id, &mut state, &found, torn_from).await?;
         if torn_from != NEVER_TORN && state.next_offset < torn_from {
             return Err(self.missing(id, state.next_offset));
+        }
+
+        if is_rebuilt {
+            // A rewritten segment may lack tombstones and markers, and followers have to hear of that.
+            let rewritten = state.spans().filter(|(segment, _)| segment.revision > 0).last().map(|(_, end)| end);
+            state.purged = state.purged.max(rewritten.unwrap_or_default());
         }
 
         let ahead = at_rest != (state.generation, state.next_offset, state.segments.len());
@@ -160,11 +169,16 @@ impl<E: Env> Segments<E> {
             });
             match batch {
                 Ok(batch) => {
-                    state.note(header(&batch), now_ms);
+                    state.note(&batch, now_ms);
                     end_bytes += batch.len() as u64;
                 }
                 Err(Error::Damaged(_)) if state.next_offset >= torn_from => break,
                 Err(error) => return Err(error),
+            }
+            while state.unwritten_blocks.len() > MAX_UNWRITTEN_BLOCKS
+                && let Some(block) = state.unwritten_blocks.pop_front()
+            {
+                index::write(&self.env, &self.options.root, id, &block).await?;
             }
             self.env.yield_if_needed().await;
         }

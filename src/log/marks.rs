@@ -7,7 +7,7 @@ use hashlink::LruCache;
 
 use super::error::{Error, Result};
 use super::files::SegmentName;
-use super::index::{self, Block, MARKS_PER_BLOCK, Mark};
+use super::index::{self, Block, Entries, MARKS_PER_BLOCK, Mark};
 use super::partition::{Partition, header};
 use super::state::Segment;
 use super::store::Store;
@@ -140,7 +140,7 @@ impl<E: Env> Store<E> {
             env.yield_if_needed().await;
         }
         for (number, marks) in (0..).zip(marks.chunks(MARKS_PER_BLOCK)) {
-            let block = Block { segment: segment.name(), number, marks: marks.to_vec() };
+            let block = Block { segment: segment.name(), number, entries: Entries::Marks(marks.to_vec()) };
             if let Err(error) = index::write(env, &options.root, partition.id, &block).await {
                 self.log(&error);
             }

@@ -7,8 +7,11 @@
 //! A partition's durable offset covers a contiguous prefix that survives a crash. Its committed offset
 //! is as much of that as the replicas in sync have too, and consumers see nothing beyond it. After a failed sync the store stops for good: see `Store::failed`.
 //!
+//! Open `transactions` hold the stable offset back, and `aborts` finds those that a consumer has to drop.
+//!
 //! `retention` and the `cleaner` take data away again, by the rules in `chores`. See `docs/retention.md`.
 
+mod aborts;
 mod append;
 mod cache;
 mod checkpoint;
@@ -29,6 +32,7 @@ mod load;
 mod lull;
 mod marks;
 mod options;
+mod outcomes;
 mod partition;
 mod policy;
 mod producers;
@@ -40,11 +44,13 @@ mod retention;
 mod scan;
 mod segments;
 mod space;
+mod stable;
 mod state;
 mod store;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod usage;
 mod waiting;
 mod writer;
@@ -57,6 +63,8 @@ pub(crate) use files::partitions_dir;
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Replicated};
 pub(crate) use policy::{Compaction, Policy};
+pub(crate) use producers::ProducerState;
 pub(crate) use recovery::{Survey, recover, survey};
+pub(crate) use stable::Aborted;
 pub(crate) use store::Store;
 pub(crate) use waiting::Watcher;

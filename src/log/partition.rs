@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use super::chores::Trouble;
 use super::error::{Error, Result};
+use super::producers::ProducerState;
 use super::state::{Segment, State};
 use super::waiting::{Waiters, Watcher, Watchers};
 use super::writer::Cursor;
@@ -52,6 +53,8 @@ pub(super) struct Inner {
     unsettled: usize,
     pub(super) durable: Offset,
     pub(super) replicated: Replicated,
+    /// The committed offset waits meanwhile, since what is durable may be about to go.
+    pub(super) is_being_cut: bool,
     /// Whether the state is ahead of the partition's own state file.
     pub(super) active: bool,
     /// How many checkpoints in a row found nothing new.
@@ -196,7 +199,7 @@ impl Partition {
         inner.commit();
     }
 
-    /// Tombstones before this offset may be gone.
+    /// Tombstones and markers before this offset may be gone.
     pub(crate) fn purged_offset(&self) -> Offset {
         self.inner.borrow().state.purged
     }
@@ -212,6 +215,17 @@ impl Partition {
 
     pub(crate) fn knows_producer(&self, id: ProducerId) -> bool {
         self.inner.borrow().state.producers.knows(id)
+    }
+
+    pub(crate) fn producer(&self, id: ProducerId) -> Option<ProducerState> {
+        let state = &self.inner.borrow().state;
+        state.producers.describe(id, state.open())
+    }
+
+    /// In the order of their ids.
+    pub(crate) fn producers(&self) -> Vec<ProducerState> {
+        let state = &self.inner.borrow().state;
+        state.producers.describe_all(state.open())
     }
 
     /// The end of what survives a crash.
@@ -284,11 +298,15 @@ impl Partition {
 
     /// The size of what a consumer at `offset` could be given, or `usize::MAX` if that reaches back to the disk.
     pub(crate) fn readable_bytes(&self, offset: Offset) -> usize {
+        self.bytes_in(offset..self.committed_offset())
+    }
+
+    pub(super) fn bytes_in(&self, offsets: Range<Offset>) -> usize {
         let inner = self.inner.borrow();
-        if offset >= inner.state.committed {
+        if offsets.is_empty() {
             return 0;
         }
-        inner.cached(offset..inner.state.committed).map_or(usize::MAX, span_bytes)
+        inner.cached(offsets).map_or(usize::MAX, span_bytes)
     }
 }
 
@@ -303,7 +321,7 @@ impl Inner {
     /// Adds a batch that has its offsets.
     pub(super) fn push(&mut self, bytes: Bytes, journal_entries: u64, now_ms: i64) {
         let starts_segment = self.opens_segment();
-        self.state.note(header(&bytes), now_ms);
+        self.state.note(&bytes, now_ms);
         self.unwritten += 1;
         self.unwritten_bytes += bytes.len();
         self.unsettled += 1;
@@ -370,8 +388,11 @@ impl Inner {
 
     pub(super) fn commit(&mut self) {
         let committed = self.durable.min(self.replicated.in_sync);
-        if committed > self.state.committed {
+        if committed > self.state.committed && !self.is_being_cut {
             self.state.committed = committed;
+            if let Some(transactions) = &mut self.state.transactions {
+                transactions.settle(committed);
+            }
             self.until_committed.wake(committed);
             self.tell_watchers();
         }

@@ -23,7 +23,7 @@ pub(crate) struct Compaction {
     pub(crate) table_bytes: usize,
 }
 
-/// The closed segments as compaction sees them.
+/// The closed segments before the stable offset, as compaction sees them.
 pub(super) struct Backlog {
     pub(super) clean_bytes: u64,
     /// Not compacted yet, and old enough.
@@ -84,7 +84,8 @@ impl Compaction {
         let first_dirty = state.first_dirty();
         let mut backlog =
             Backlog { clean_bytes: 0, dirty_bytes: 0, end: first_dirty, oldest_dirty: None, young: None };
-        for (segment, end) in state.closed_spans().take_while(|&(_, end)| end <= state.committed) {
+        let stable = state.stable();
+        for (segment, end) in state.closed_spans().take_while(|&(_, end)| end <= stable) {
             if end <= first_dirty {
                 backlog.clean_bytes += segment.size_bytes;
             } else if self.min_lag_ms > 0 && now_ms < segment.newest_ms().saturating_add(self.min_lag_ms) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::aborts::AbortCache;
 use super::cache::cost_bytes;
 use super::error::{Error, Result};
 use super::index::Mark;
@@ -35,6 +36,7 @@ pub(super) struct Reader {
     ahead: ReadAhead,
     reads: Gate,
     pub(super) indexes: IndexCache,
+    pub(super) aborts: AbortCache,
     last_logged: RefCell<(Duration, String)>,
 }
 
@@ -44,6 +46,7 @@ impl Reader {
             ahead: ReadAhead::new(options.read_ahead_bytes),
             reads: Gate::new(READS_IN_FLIGHT),
             indexes: IndexCache::new(),
+            aborts: AbortCache::new(options),
             last_logged: RefCell::default(),
         }
     }
@@ -77,10 +80,19 @@ impl<E: Env> Store<E> {
         from: Offset,
         max_bytes: usize,
     ) -> Result<Vec<Bytes>> {
+        self.read_up_to(partition, from, Partition::committed_offset, max_bytes).await
+    }
+
+    pub(super) async fn read_up_to(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        from: Offset,
+        end: impl Fn(&Partition) -> Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Bytes>> {
         let mut offset = from;
         loop {
-            let end = partition.committed_offset();
-            let mut batches = self.read_range(partition, offset..end, max_bytes).await?;
+            let mut batches = self.read_range(partition, offset..end(partition), max_bytes).await?;
             if from < partition.start_offset() {
                 return Err(Error::OutOfRange);
             }
@@ -91,7 +103,7 @@ impl<E: Env> Store<E> {
             }
             let Some(last) = batches.pop() else { return Ok(batches) };
             offset = header(&last).next_offset();
-            if offset >= partition.committed_offset() {
+            if offset >= end(partition) {
                 return Ok(vec![last]);
             }
         }

@@ -8,6 +8,7 @@ use super::error::{Error, Result};
 use super::partition::{Partition, header};
 use super::policy::Policy;
 use super::store::Store;
+use super::transactions::Open;
 use crate::env::Env;
 use crate::types::Offset;
 
@@ -103,7 +104,7 @@ impl<E: Env> Store<E> {
             scanner.next().await?;
             pacer.step().await?;
         }
-        let mut draft = Draft::create(self, partition, &oldest, scanner.offset).await?;
+        let mut draft = Draft::create(self, partition, &oldest, scanner.offset, Open::default()).await?;
         while scanner.offset < end {
             draft.add(&scanner.next().await?).await?;
             pacer.step().await?;

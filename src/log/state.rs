@@ -9,8 +9,10 @@ use std::ops::Range;
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::files::{self, SegmentName};
-use super::index::{Block, MARKS_PER_BLOCK, Mark};
+use super::index::{ABORTS_PER_BLOCK, Abort, Block, Entries, MARKS_PER_BLOCK, Mark};
+use super::partition::header;
 use super::producers::Producers;
+use super::transactions::{Open, Transactions};
 use crate::record::Header;
 use crate::types::{LeaderEpoch, Offset};
 
@@ -33,9 +35,9 @@ pub(super) struct State {
     /// Before this, compaction has left each key at most once.
     pub(super) cleaned: Offset,
     /// The stretches before `cleaned` whose tombstones have to stay for now, oldest first: where each starts,
-    /// and when it was first compacted.
+    /// and when it was first compacted. A pass that leaves markers to expire adds one too, which may be empty.
     pub(super) tombstones: Vec<(Offset, i64)>,
-    /// Tombstones before this may be gone.
+    /// Tombstones and markers before this may be gone.
     pub(super) purged: Offset,
     /// Oldest first. The last one is open.
     pub(super) segments: Vec<Segment>,
@@ -44,6 +46,7 @@ pub(super) struct State {
     /// The open segment's marks that do not fill an index block yet.
     pub(super) open_marks: Vec<Mark>,
     pub(super) producers: Producers,
+    pub(super) transactions: Option<Box<Transactions>>,
     /// Index blocks that wait for the writer. They reach the disk before a snapshot of this state does.
     #[borsh(skip)]
     pub(super) unwritten_blocks: VecDeque<Block>,
@@ -62,6 +65,10 @@ pub(super) struct Segment {
     pub(super) largest_batch_bytes: u32,
     pub(super) marks: u32,
     pub(super) mark_interval_bytes: u64,
+    /// How many abort markers it has.
+    pub(super) aborts: u32,
+    /// No transaction that ends in this segment or later has records before this.
+    pub(super) stable: Offset,
 }
 
 impl Segment {
@@ -76,11 +83,22 @@ impl Segment {
             largest_batch_bytes: 0,
             marks: 0,
             mark_interval_bytes,
+            aborts: 0,
+            stable: base,
         }
     }
 
     pub(super) fn name(&self) -> SegmentName {
         SegmentName { base: self.base, revision: self.revision }
+    }
+
+    /// The block for the newest entries of one of its indexes.
+    pub(super) fn last_block(&self, entries: Entries) -> Block {
+        let number = match entries {
+            Entries::Marks(_) => (self.marks - 1) / MARKS_PER_BLOCK as u32,
+            Entries::Aborts(_) => (self.aborts - 1) / ABORTS_PER_BLOCK as u32,
+        };
+        Block { segment: self.name(), number, entries }
     }
 
     /// The time that its age counts from. No record is newer than its append, whatever its timestamp says.
@@ -113,6 +131,20 @@ impl State {
         self.cleaned.max(self.start)
     }
 
+    pub(super) fn open(&self) -> Option<&Open> {
+        self.transactions.as_ref().map(|transactions| &transactions.open)
+    }
+
+    pub(super) fn stable(&self) -> Offset {
+        let Some(transactions) = &self.transactions else { return self.committed };
+        transactions.stable(self.committed).max(self.start)
+    }
+
+    /// As `Producers::expire`.
+    pub(super) fn expire_producers(&mut self, before_ms: i64) -> usize {
+        self.producers.expire(before_ms, self.transactions.as_ref().map(|transactions| &transactions.open))
+    }
+
     /// Each segment, and the offset at which it ends.
     pub(super) fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
         self.closed_spans().chain(self.segments.last().map(|open| (open, self.next_offset)))
@@ -128,16 +160,23 @@ impl State {
             return;
         }
         self.close_block();
-        self.segments.push(Segment::new(self.next_offset, now_ms, mark_interval_bytes));
+        self.close_abort_block();
+        let stable = self.open().map_or(self.next_offset, |open| open.stable_at(self.next_offset));
+        self.segments.push(Segment { stable, ..Segment::new(self.next_offset, now_ms, mark_interval_bytes) });
     }
 
     /// Counts the next batch into the open segment.
-    pub(super) fn note(&mut self, batch: &Header, now_ms: i64) {
+    pub(super) fn note(&mut self, bytes: &[u8], now_ms: i64) {
+        let batch = header(bytes);
         assert_eq!(batch.base_offset(), self.next_offset, "batches are noted in order");
         if self.epochs.last().is_none_or(|&(epoch, _)| epoch != batch.leader_epoch()) {
             self.epochs.push((batch.leader_epoch(), self.next_offset));
         }
-        self.producers.note(batch, now_ms);
+        if batch.is_transactional() {
+            self.note_transactional(bytes, now_ms);
+        } else {
+            self.producers.note(batch, now_ms);
+        }
         self.next_offset = batch.next_offset();
         let open = self.segments.last_mut().expect("a segment is open");
         if open.size_bytes == 0 {
@@ -150,13 +189,29 @@ impl State {
         }
     }
 
+    fn note_transactional(&mut self, batch: &[u8], now_ms: i64) {
+        let transactions = self.transactions.get_or_insert_default();
+        let Some(ended) = transactions.note(batch) else { return self.producers.note(header(batch), now_ms) };
+        self.producers.note_marker(ended.marker, header(batch).base_offset(), now_ms);
+        let Some(abort) = ended.abort() else { return };
+        self.segments.last_mut().expect("a segment is open").aborts += 1;
+        transactions.open_aborts.push(abort);
+        if transactions.open_aborts.len() == ABORTS_PER_BLOCK {
+            self.close_abort_block();
+        }
+    }
+
+    fn close_abort_block(&mut self) {
+        let aborts =
+            self.transactions.as_mut().map(|it| std::mem::take(&mut it.open_aborts)).unwrap_or_default();
+        let Some(open) = self.segments.last().filter(|_| !aborts.is_empty()) else { return };
+        self.unwritten_blocks.push_back(open.last_block(Entries::Aborts(aborts)));
+    }
+
     fn close_block(&mut self) {
         let Some(open) = self.segments.last().filter(|_| !self.open_marks.is_empty()) else { return };
-        self.unwritten_blocks.push_back(Block {
-            segment: open.name(),
-            number: (open.marks - 1) / MARKS_PER_BLOCK as u32,
-            marks: std::mem::take(&mut self.open_marks),
-        });
+        self.unwritten_blocks
+            .push_back(open.last_block(Entries::Marks(std::mem::take(&mut self.open_marks))));
     }
 
     /// The segment that holds `offset`, and the offset at which it ends.
@@ -174,7 +229,16 @@ impl State {
     pub(super) fn marks_in_memory(&self, segment: SegmentName) -> impl Iterator<Item = &Mark> {
         let is_open = self.segments.last().is_some_and(|open| open.name() == segment);
         let blocks = self.unwritten_blocks.iter().filter(move |block| block.segment == segment);
-        blocks.flat_map(|block| &block.marks).chain(self.open_marks.iter().filter(move |_| is_open))
+        blocks.flat_map(Block::marks).chain(self.open_marks.iter().filter(move |_| is_open))
+    }
+
+    /// As `marks_in_memory`, in blocks and with their numbers.
+    pub(super) fn aborts_in_memory(&self, segment: SegmentName) -> impl Iterator<Item = (usize, &[Abort])> {
+        let open = self.segments.last().filter(|open| open.name() == segment).zip(self.transactions.as_ref());
+        let open = open.map(|(open, it)| (open.aborts as usize / ABORTS_PER_BLOCK, &it.open_aborts[..]));
+        let blocks = self.unwritten_blocks.iter().filter(move |block| block.segment == segment);
+        let blocks = blocks.map(|block| (block.number as usize, block.aborts()));
+        blocks.chain(open).filter(|(_, aborts)| !aborts.is_empty())
     }
 
     /// Puts `new`, or nothing, in the place of the closed segments whose bases are in `bases`.

@@ -44,6 +44,8 @@ pub(crate) struct Store<E: Env> {
     /// How many partitions have been taken out.
     lives: Cell<u32>,
     lanes: [Queue; 3],
+    /// How many partitions wait in the commit lane, or are being written by it.
+    committing: Cell<usize>,
     /// Pairs of producer and partition, and when they were last swept for room.
     pub(super) producers: Cell<usize>,
     pub(super) producers_swept_ms: Cell<i64>,
@@ -64,8 +66,6 @@ pub(super) enum Lane {
 #[derive(Default)]
 struct Queue {
     partitions: RefCell<VecDeque<Rc<Partition>>>,
-    /// Those, and the ones that are being written.
-    unfinished: Cell<usize>,
     signal: Signal,
 }
 
@@ -88,6 +88,7 @@ impl<E: Env> Store<E> {
             partitions: RefCell::default(),
             lives: Cell::new(0),
             lanes: Default::default(),
+            committing: Cell::new(0),
             producers: Cell::new(0),
             producers_swept_ms: Cell::new(0),
             journal_wants_file: Signal::default(),
@@ -130,6 +131,15 @@ impl<E: Env> Store<E> {
     /// The partition with this id, which must not have been deleted. It is unusable until `load`ed.
     pub(crate) fn partition(&self, id: PartitionId) -> Rc<Partition> {
         self.partitions.borrow_mut().entry(id).or_insert_with(|| Partition::new(id, self.lives.get())).clone()
+    }
+
+    /// As `partition`, for one that is known to have no directory. It is online at once.
+    pub(crate) fn new_partition(&self, id: PartitionId) -> Rc<Partition> {
+        let partition = self.partition(id);
+        if partition.is_unloaded() {
+            partition.inner.borrow_mut().status = Status::Online;
+        }
+        partition
     }
 
     pub(super) fn in_memory(&self, id: PartitionId) -> Option<Rc<Partition>> {
@@ -198,7 +208,7 @@ impl<E: Env> Store<E> {
             let mut inner = partition.inner.borrow_mut();
             self.segments.space.owed_bytes.update(|bytes| bytes - inner.unwritten_bytes as u64);
             if matches!(inner.status, Status::Online) {
-                self.producers.update(|count| count - inner.state.producers.expire(i64::MAX));
+                self.producers.update(|count| count - inner.state.producers.expire(i64::MAX, None));
             }
             inner.close(Error::Deleted);
             self.segments.progress.notify();
@@ -208,7 +218,7 @@ impl<E: Env> Store<E> {
 
     pub(super) fn expire_producers(&self, partition: &Partition, silent_ms: i64) {
         let before_ms = self.segments.env.wall_ms().saturating_sub(silent_ms);
-        let expired = partition.inner.borrow_mut().state.producers.expire(before_ms);
+        let expired = partition.inner.borrow_mut().state.expire_producers(before_ms);
         self.producers.update(|count| count - expired);
     }
 
@@ -226,14 +236,14 @@ impl<E: Env> Store<E> {
         if !partition.queued[lane as usize].replace(true) {
             let queue = &self.lanes[lane as usize];
             queue.partitions.borrow_mut().push_back(partition.clone());
-            queue.unfinished.update(|count| count + 1);
+            self.committing.update(|count| count + usize::from(lane == Lane::Commit));
             queue.signal.notify();
         }
     }
 
     /// How many partitions have batches that skipped the journal on their way to the disk.
     pub(super) fn committing_segments(&self) -> usize {
-        self.lanes[Lane::Commit as usize].unfinished.get()
+        self.committing.get()
     }
 
     /// Runs a task that `stop` waits for.
@@ -263,7 +273,7 @@ impl<E: Env> Store<E> {
                 Lane::Commit | Lane::Background => self.flush(&partition, goal).await,
             };
             partition.queued[lane as usize].set(false);
-            queue.unfinished.update(|count| count - 1);
+            self.committing.update(|count| count - usize::from(lane == Lane::Commit));
             let more = match lane {
                 Lane::Commit => partition.inner.borrow().awaits_segment(),
                 Lane::Background | Lane::Trickle => self.background_lane(&partition) == Some(lane),

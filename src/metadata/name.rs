@@ -1,13 +1,15 @@
-//! Kafka's rules for topic names.
+//! Kafka's rules for topic names, and the topics that are the broker's own.
 
 pub(crate) const MAX_NAME_BYTES: usize = 249;
 
 /// The topic that stores groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The topic that stores transactional ids and their transactions.
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// What Kafka's tools call the quorum's log. No topic has this name.
 pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
 
-const INTERNAL: [&str; 4] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", METADATA_TOPIC];
+const INTERNAL: [&str; 4] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state", METADATA_TOPIC];
 
 /// Says what is wrong with `name`, if no topic may have it.
 pub(crate) fn check(name: &str) -> Result<(), String> {
@@ -28,6 +30,12 @@ pub(crate) fn check(name: &str) -> Result<(), String> {
 /// Whether Kafka keeps its own state in a topic of this name.
 pub(crate) fn is_internal(name: &str) -> bool {
     INTERNAL.contains(&name)
+}
+
+/// The partition that holds a group or a transactional id: by Java's string hash, as in Kafka.
+pub(crate) fn partition_for(key: &str, partitions: usize) -> i32 {
+    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % partitions as i32
 }
 
 /// Two names collide when this is equal for both, because Kafka's metric names write '.' as '_'.

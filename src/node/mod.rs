@@ -141,7 +141,9 @@ impl Shards {
     fn start(self, cluster_id: &str) -> Result<Vec<UnixStream>> {
         let Self { config, budget, roots, mut listeners, ends, events } = self;
         let options = roots.iter().map(|root| budget.storage(&config, root.clone())).collect();
-        let startup = Arc::new(Startup::new(ends.len(), options));
+        let between = listeners.iter().find(|bound| bound.name == config.cluster.inter_broker_listener);
+        let addresses = between.map(BoundListener::own_addresses).transpose()?.unwrap_or_default();
+        let startup = Arc::new(Startup::new(ends.len(), options, addresses));
         let broker = Broker { config, cluster_id: cluster_id.into(), log_dirs: roots.into(), budget };
         let mut keep_running = Vec::new();
         for ((index, mailbox), cpu) in (0..).zip(ends).zip(config::usable_cpus().into_iter().cycle()) {

@@ -27,6 +27,17 @@ pub(crate) struct BoundListener {
     pub(crate) sockets: Vec<TcpListener>,
 }
 
+impl BoundListener {
+    /// Where this process itself reaches each shard.
+    pub(crate) fn own_addresses(&self) -> io::Result<Vec<SocketAddr>> {
+        let reachable = |bound: SocketAddr| {
+            // A socket for every IPv6 address takes IPv4 too.
+            if bound.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, bound.port()).into() } else { bound }
+        };
+        self.sockets.iter().map(|socket| socket.local_addr().map(reachable)).collect()
+    }
+}
+
 pub(crate) fn bind(config: &BrokerConfig) -> Result<Vec<BoundListener>> {
     let bound: Vec<_> =
         config.listeners.iter().map(|listener| bind_shards(config, listener)).collect::<Result<_>>()?;

@@ -25,6 +25,8 @@ pub(super) struct Startup {
     shards: usize,
     /// For each data directory.
     options: Vec<log::Options>,
+    /// Where the shards reach each other.
+    addresses: Vec<net::SocketAddr>,
     /// Each with its directory's place in `options`.
     journals: OnceLock<Vec<(usize, PathBuf)>>,
     recovered: Barrier,
@@ -32,9 +34,9 @@ pub(super) struct Startup {
 }
 
 impl Startup {
-    pub(super) fn new(shards: usize, options: Vec<log::Options>) -> Self {
+    pub(super) fn new(shards: usize, options: Vec<log::Options>, addresses: Vec<net::SocketAddr>) -> Self {
         let recovered = Barrier::new(shards);
-        Self { shards, options, journals: OnceLock::new(), recovered, commons: OnceLock::new() }
+        Self { shards, options, addresses, journals: OnceLock::new(), recovered, commons: OnceLock::new() }
     }
 
     /// Returns once every journal is replayed, since any shard may now own any partition.
@@ -70,7 +72,8 @@ impl Startup {
                      restore a newer metadata.redb, or remove them"
                 );
             }
-            self.commons.get_or_init(|| Arc::new(Commons::new(self.options.len(), partitions)));
+            let commons = Commons::new(self.options.len(), partitions).with_addresses(self.addresses.clone());
+            self.commons.get_or_init(|| Arc::new(commons));
         }
         let (commons, mut stores) = (self.commons.wait().clone(), Vec::new());
         for options in &self.options {

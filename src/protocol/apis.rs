@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod transactions;
 
 use std::ops::RangeInclusive;
 
@@ -22,6 +23,14 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::Produce, versions: 3..=13, shape: None },
     Api { key: ApiKey::Fetch, versions: 4..=18, shape: Some(FETCH) },
     Api { key: ApiKey::OffsetCommit, versions: 2..=9, shape: Some(groups::OFFSET_COMMIT) },
+    Api { key: ApiKey::EndTxn, versions: 0..=5, shape: Some(transactions::END_TXN) },
+    Api {
+        key: ApiKey::AddPartitionsToTxn,
+        versions: 0..=5,
+        shape: Some(transactions::ADD_PARTITIONS_TO_TXN),
+    },
+    Api { key: ApiKey::AddOffsetsToTxn, versions: 0..=4, shape: Some(transactions::ADD_OFFSETS_TO_TXN) },
+    Api { key: ApiKey::TxnOffsetCommit, versions: 0..=5, shape: Some(transactions::TXN_OFFSET_COMMIT) },
     Api { key: ApiKey::ListOffsets, versions: 1..=10, shape: Some(LIST_OFFSETS) },
     Api { key: ApiKey::Metadata, versions: 0..=13, shape: Some(METADATA) },
     Api { key: ApiKey::ApiVersions, versions: 0..=4, shape: Some(API_VERSIONS) },
@@ -44,7 +53,15 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::CreateTopics, versions: 2..=7, shape: Some(CREATE_TOPICS) },
     Api { key: ApiKey::DeleteTopics, versions: 1..=6, shape: Some(DELETE_TOPICS) },
     Api { key: ApiKey::DeleteRecords, versions: 0..=2, shape: Some(DELETE_RECORDS) },
-    Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(INIT_PRODUCER_ID) },
+    Api { key: ApiKey::InitProducerId, versions: 0..=5, shape: Some(transactions::INIT_PRODUCER_ID) },
+    Api { key: ApiKey::WriteTxnMarkers, versions: 1..=1, shape: Some(transactions::WRITE_TXN_MARKERS) },
+    Api { key: ApiKey::DescribeProducers, versions: 0..=0, shape: Some(transactions::DESCRIBE_PRODUCERS) },
+    Api {
+        key: ApiKey::DescribeTransactions,
+        versions: 0..=0,
+        shape: Some(transactions::DESCRIBE_TRANSACTIONS),
+    },
+    Api { key: ApiKey::ListTransactions, versions: 0..=2, shape: Some(transactions::LIST_TRANSACTIONS) },
     Api { key: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, shape: Some(OFFSET_FOR_LEADER_EPOCH) },
     Api { key: ApiKey::DescribeConfigs, versions: 1..=4, shape: Some(DESCRIBE_CONFIGS) },
     Api { key: ApiKey::AlterConfigs, versions: 0..=2, shape: Some(ALTER_CONFIGS) },
@@ -87,6 +104,8 @@ const INT16: Kind = Fixed(2);
 const INT32: Kind = Fixed(4);
 const INT64: Kind = Fixed(8);
 const UUID: Kind = Fixed(16);
+/// Topic names, each with its partitions.
+const PARTITIONS: Kind = Array(&Struct(&[field(Text), field(Array(&INT32))]));
 
 const FETCH: &[Field] = &[
     field(INT32).until(14),                    // replica_id
@@ -173,13 +192,6 @@ const DELETE_TOPICS: &[Field] = &[
 const DELETE_RECORDS: &[Field] = &[
     field(Array(&Struct(&[field(Text), field(Array(&Struct(&[field(INT32), field(INT64)])))]))), // topics
     field(INT32),                                                                                // timeout_ms
-];
-
-const INIT_PRODUCER_ID: &[Field] = &[
-    field(Text),           // transactional_id
-    field(INT32),          // transaction_timeout_ms
-    field(INT64).since(3), // producer_id
-    field(INT16).since(3), // producer_epoch
 ];
 
 const OFFSET_FOR_LEADER_EPOCH: &[Field] = &[

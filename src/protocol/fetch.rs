@@ -12,6 +12,8 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_WITH_HINTS: i16 = 16;
 /// Enough for a reply's own fields, or for a partition's with its share of the topic's.
 const FIELDS_BYTES: usize = 48;
+/// At least the size of one aborted transaction.
+pub(crate) const ABORTED_BYTES: usize = 17;
 
 /// One partition's part of a reply.
 #[derive(Clone, Debug)]
@@ -19,11 +21,11 @@ pub(crate) struct Fetched {
     pub(crate) topic: TopicRef,
     pub(crate) index: i32,
     pub(crate) error: Option<ResponseError>,
-    /// Also sent as the last stable offset, since no transaction is ever open.
     pub(crate) high_watermark: i64,
+    pub(crate) last_stable_offset: i64,
     pub(crate) log_start_offset: i64,
-    /// Makes the list of aborted transactions empty instead of null, as in Kafka.
-    pub(crate) read_committed: bool,
+    /// The producer id and first offset of each aborted transaction. Null unless the fetch is read_committed.
+    pub(crate) aborted: Option<Vec<(i64, i64)>>,
     /// Sent one after another. They may be cut anywhere.
     pub(crate) records: Vec<Bytes>,
     pub(crate) leader: Option<Box<LeaderHint>>,
@@ -76,7 +78,8 @@ pub(crate) fn encode(
 
 fn copied_bytes(partition: &Fetched) -> usize {
     let sizes = partition.records.iter().map(Bytes::len);
-    FIELDS_BYTES + sizes.filter(|size| *size < Output::COPY_BELOW_BYTES).sum::<usize>()
+    let aborted_bytes = partition.aborted.as_ref().map_or(0, |aborted| aborted.len() * ABORTED_BYTES);
+    FIELDS_BYTES + aborted_bytes + sizes.filter(|size| *size < Output::COPY_BELOW_BYTES).sum::<usize>()
 }
 
 /// Everything up to the records themselves.
@@ -84,11 +87,16 @@ fn write_fields(out: &mut BytesMut, writer: Writer, version: i16, partition: &Fe
     out.put_i32(partition.index);
     out.put_i16(partition.error.map_or(0, |error| error.code()));
     out.put_i64(partition.high_watermark);
-    out.put_i64(partition.high_watermark);
+    out.put_i64(partition.last_stable_offset);
     if version >= 5 {
         out.put_i64(partition.log_start_offset);
     }
-    writer.length(out, partition.read_committed.then_some(0));
+    writer.length(out, partition.aborted.as_ref().map(Vec::len));
+    for &(producer_id, first_offset) in partition.aborted.iter().flatten() {
+        out.put_i64(producer_id);
+        out.put_i64(first_offset);
+        writer.end_struct(out);
+    }
     if version >= 11 {
         out.put_i32(-1); // No preferred read replica.
     }

@@ -5,17 +5,20 @@
 //! frame makes anything here panic, or allocate for more than it really holds.
 
 mod apis;
+pub(crate) mod courier;
 pub(crate) mod explain;
 pub(crate) mod fetch;
 mod hint;
 pub(crate) mod layout;
 mod output;
+pub(crate) mod peer;
 pub(crate) mod produce;
 mod reader;
 pub(crate) mod replication;
 mod request;
 mod response;
 mod shape;
+pub(crate) mod stored;
 #[cfg(test)]
 mod tests;
 mod topic;

@@ -20,6 +20,8 @@ const FIELDS_BYTES: usize = 40;
 
 #[derive(Debug)]
 pub(crate) struct Produce {
+    /// Where it lies in the body. It is not known to be UTF-8.
+    pub(crate) transactional_id: Option<Range<usize>>,
     pub(crate) acks: i16,
     pub(crate) timeout_ms: i32,
     /// Each topic, with how many of `partitions` are its own.
@@ -44,10 +46,11 @@ pub(crate) struct Outcome {
 #[inline]
 pub(crate) fn decode(request: &Request<'_>) -> Result<Produce, Malformed> {
     let mut reader = request.reader();
-    let _transactional_id = reader.string()?;
+    let transactional_id = reader.string()?.map(|id| reader.position() - id.len()..reader.position());
     let acks = reader.i16()?;
     let timeout_ms = reader.i32()?;
-    let mut produce = Produce { acks, timeout_ms, topics: SmallVec::new(), partitions: SmallVec::new() };
+    let mut produce =
+        Produce { transactional_id, acks, timeout_ms, topics: SmallVec::new(), partitions: SmallVec::new() };
     for _ in 0..read_count(&mut reader)? {
         let topic = read_topic(&mut reader, request.version)?;
         let count = read_count(&mut reader)?;

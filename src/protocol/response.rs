@@ -2,13 +2,19 @@
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::apis::{APIS, Api};
 use super::writer::PREFIX_BYTES;
 use super::{Malformed, Request};
+
+/// Clients use the second transaction protocol (KIP-890) only if this feature is finalized at its level.
+const TRANSACTION_FEATURE: &str = "transaction.version";
+const TRANSACTION_LEVEL: i16 = 2;
+/// The Java client takes features only from an epoch above its own, which starts at -1 or 0.
+const FEATURES_EPOCH: i64 = 1;
 
 /// A whole frame, with its length prefix. Fails if `response` sets a field that `version` cannot leave out.
 pub(crate) fn encode_response<T: Encodable + HeaderVersion>(
@@ -45,6 +51,7 @@ pub(crate) fn api_versions(request: &Request<'_>) -> Result<BytesMut, Malformed>
         || is_label(&client.client_software_name) && is_label(&client.client_software_version)
     {
         response.api_keys.extend(APIS.iter().map(advertise));
+        add_features(&mut response);
     } else {
         response.error_code = ResponseError::InvalidRequest.code();
     }
@@ -56,6 +63,16 @@ fn advertise(api: &Api) -> ApiVersion {
         .with_api_key(api.key as i16)
         .with_min_version(api.advertised_min())
         .with_max_version(*api.versions.end())
+}
+
+/// They are tagged fields, which versions before 3 leave out.
+fn add_features(response: &mut ApiVersionsResponse) {
+    let supported = SupportedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
+    let finalized = FinalizedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
+    let level = TRANSACTION_LEVEL;
+    response.supported_features.push(supported.with_min_version(level).with_max_version(level));
+    response.finalized_features.push(finalized.with_min_version_level(level).with_max_version_level(level));
+    response.finalized_features_epoch = FEATURES_EPOCH;
 }
 
 /// Kafka's rule for a client's name and version: letters and digits, with dots and dashes inside.

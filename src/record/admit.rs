@@ -4,8 +4,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::ResponseError::{
-    CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge, TransactionalIdAuthorizationFailed,
-    UnsupportedCompressionType,
+    CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge, UnsupportedCompressionType,
 };
 
 use super::header::{CONTROL, LOG_APPEND_TIME, MAGIC, MAGIC_AT, TRANSACTIONAL, seal};
@@ -117,8 +116,11 @@ fn check_header(header: &Header) -> Result<(), Rejection> {
     if header.has(CONTROL) {
         return reject(InvalidRecord, "clients may not write control batches");
     }
-    if header.has(TRANSACTIONAL) {
-        return reject(TransactionalIdAuthorizationFailed, "this broker does not support transactions");
+    if header.has(TRANSACTIONAL) && (header.producer_id().is_none() || header.producer_epoch() < 0) {
+        return reject(
+            InvalidRecord,
+            "the batch is transactional, but has no producer id or no producer epoch",
+        );
     }
     if header.producer_id().is_some() && header.base_sequence() < 0 {
         let message = format!("the batch has a producer id, but its sequence is {}", header.base_sequence());

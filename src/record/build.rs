@@ -5,10 +5,12 @@ use bytes::{Bytes, BytesMut};
 use super::Header;
 use super::codec::Codec;
 use super::compress::{Compressor, varint};
+use super::header::{DELETE_HORIZON, TRANSACTIONAL};
+use crate::types::ProducerId;
 
-/// Gathers records into a batch that has no producer and no offsets yet.
+/// Gathers records into a batch that has no offsets yet.
 pub(crate) struct Builder {
-    header: Header,
+    pub(super) header: Header,
     records: Compressor,
     records_bytes: usize,
 }
@@ -16,6 +18,15 @@ pub(crate) struct Builder {
 impl Builder {
     pub(crate) fn new(codec: Option<Codec>) -> Self {
         Self { header: Header::blank(), records: Compressor::new(codec, None), records_bytes: 0 }
+    }
+
+    /// For records that a coordinator adds to a producer's transaction. They have no sequence.
+    pub(crate) fn transactional(codec: Option<Codec>, producer: ProducerId, epoch: i16) -> Self {
+        let mut builder = Self::new(codec);
+        builder.header.set(TRANSACTIONAL);
+        builder.header.producer_id.set(producer.0);
+        builder.header.producer_epoch.set(epoch);
+        builder
     }
 
     pub(crate) fn push(
@@ -26,7 +37,7 @@ impl Builder {
         headers: &[(&[u8], Option<&[u8]>)],
     ) {
         let index = self.header.record_count.get();
-        if index == 0 {
+        if index == 0 && !self.header.has(DELETE_HORIZON) {
             self.header.base_timestamp.set(timestamp_ms);
         }
         self.header.max_timestamp.set(self.header.max_timestamp().max(timestamp_ms));

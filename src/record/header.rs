@@ -22,6 +22,8 @@ pub(super) const CODEC_MASK: u16 = 0b111;
 pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 pub(super) const TRANSACTIONAL: u16 = 1 << 4;
 pub(super) const CONTROL: u16 = 1 << 5;
+/// The base timestamp is the time from which compaction may remove the batch.
+pub(super) const DELETE_HORIZON: u16 = 1 << 6;
 
 #[derive(Clone, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -130,6 +132,19 @@ impl Header {
         self.has(CONTROL)
     }
 
+    /// Whether it is part of a transaction: its records or its marker.
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.has(TRANSACTIONAL)
+    }
+
+    pub(crate) fn delete_horizon_ms(&self) -> Option<i64> {
+        self.has(DELETE_HORIZON).then(|| self.base_timestamp.get())
+    }
+
+    pub(super) fn set(&mut self, attribute: u16) {
+        self.attributes.set(self.attributes.get() | attribute);
+    }
+
     pub(super) fn has(&self, attribute: u16) -> bool {
         self.attributes.get() & attribute != 0
     }
@@ -190,6 +205,13 @@ pub(crate) fn stamp_producer(batch: &mut [u8], id: ProducerId, epoch: i16, base_
     header.producer_epoch.set(epoch);
     header.base_sequence.set(base_sequence);
     seal(batch);
+}
+
+/// As `stamp_producer`, for a batch inside a transaction.
+#[cfg(test)]
+pub(crate) fn stamp_transactional(batch: &mut [u8], id: ProducerId, epoch: i16, base_sequence: i32) {
+    Header::edit(batch).set(TRANSACTIONAL);
+    stamp_producer(batch, id, epoch, base_sequence);
 }
 
 /// Brings the checksum up to date.

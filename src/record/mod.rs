@@ -8,6 +8,7 @@ mod build;
 mod codec;
 mod compress;
 mod header;
+mod marker;
 mod read;
 mod recompress;
 mod records;
@@ -20,7 +21,10 @@ mod tests;
 pub(crate) use admit::{Rejection, Rules, admit};
 pub(crate) use build::Builder;
 pub(crate) use codec::Codec;
+#[cfg(test)]
+pub(crate) use header::stamp_transactional;
 pub(crate) use header::{HEADER_BYTES, Header, crc32c, stamp, stamp_producer, verify};
+pub(crate) use marker::Marker;
 pub(crate) use read::{Record, Records};
 pub(crate) use recompress::Recompression;
 #[cfg(test)]

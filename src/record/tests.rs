@@ -191,7 +191,19 @@ fn a_bad_header_gets_kafkas_error_code() {
     check(InvalidRecord, &|header| header.producer_id.set(1));
     check(InvalidRecord, &|header| header.attributes.set(CONTROL));
     check(InvalidRecord, &|header| header.attributes.set(5));
-    check(TransactionalIdAuthorizationFailed, &|header| header.attributes.set(TRANSACTIONAL));
+    check(InvalidRecord, &|header| header.attributes.set(TRANSACTIONAL));
+}
+
+#[test]
+fn a_client_may_write_inside_a_transaction_but_not_as_its_coordinator() {
+    for (epoch, sequence, error) in [(0, 0, None), (0, -1, Some(InvalidRecord)), (-1, 0, Some(InvalidRecord))]
+    {
+        let mut batch = batch(THREE, None);
+        stamp_transactional(&mut batch, ProducerId(1), epoch, sequence);
+        assert_eq!(refusal(&batch, &RULES), error);
+    }
+    let marker = Marker { producer: ProducerId(1), epoch: 0, commit: true, coordinator_epoch: 0 };
+    assert_eq!(refusal(&marker.batch(5000), &RULES), Some(InvalidRecord));
 }
 
 #[test]

@@ -8,6 +8,12 @@ pub(crate) enum Sabotage {
     TruncateToWatermark,
     /// A leader commits what only it has.
     AcknowledgeEarly,
+    /// A coordinator sends markers once Prepare is appended, where it should wait until that is committed.
+    MarkBeforePrepared,
+    /// A leader appends an enlisted batch although a marker of its producer has come meanwhile.
+    SkipRecheck,
+    /// A cut takes a marker away, and leaves its transaction closed.
+    CutLeavesClosed,
 }
 
 thread_local! {

@@ -26,6 +26,8 @@ pub(crate) struct Budget {
     pub(super) session_bytes: usize,
     /// For groups, their members and their offsets.
     pub(super) group_bytes: usize,
+    /// For transactional ids and their open transactions.
+    pub(super) transaction_bytes: usize,
     /// What the limit on open files allows.
     pub(crate) max_connections: usize,
     /// For the buffers of disk operations in flight.
@@ -43,7 +45,7 @@ impl Budget {
         let io_bytes = (memory_bytes / 16).min(8 * MIB);
         // Fetch sessions, code, metadata and the allocator's spare pages.
         let other_bytes = memory_bytes / 16 + 8 * MIB;
-        let group_bytes = memory_bytes / 16;
+        let (group_bytes, transaction_bytes) = (memory_bytes / 16, memory_bytes / 32);
         let directories = config.log_dirs.len();
         // The journal keeps a file open for every 16 MiB of it.
         let journal_files = (memory_bytes / (16 * MIB)).min(100);
@@ -57,9 +59,15 @@ impl Budget {
             network_reserve_bytes: memory_bytes / 64,
             session_bytes: memory_bytes / 32,
             group_bytes,
+            transaction_bytes,
             max_connections: files.saturating_sub(segment_files),
             io_bytes,
-            storage_bytes: memory_bytes - network_bytes - io_bytes - group_bytes - other_bytes,
+            storage_bytes: memory_bytes
+                - network_bytes
+                - io_bytes
+                - group_bytes
+                - transaction_bytes
+                - other_bytes,
             segment_files,
         }
     }

@@ -1,19 +1,22 @@
-//! The little that a process's shards share beside the metadata: which of them has a partition's files, and
-//! the budgets of throttled copies. The locks are taken when a partition is opened or given up and for
-//! throttled traffic, never for a record in sync.
+//! The little that a process's shards share beside the metadata: which of them has a partition's files, where
+//! they reach each other, and the budgets of throttled copies. The locks are taken when a partition is opened or
+//! given up and for throttled traffic, never for a record in sync.
 //!
 //! A partition stays in the directory where its files were found at the start. One without files gets a
 //! directory when it is first asked for. Nothing records that choice but the files themselves, so they may be
 //! moved between starts.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::replica::Bucket;
-use crate::types::PartitionId;
+use crate::types::{PartitionId, ShardIndex};
 
 pub(crate) struct Commons {
     homes: Mutex<Homes>,
+    /// By shard.
+    addresses: Vec<SocketAddr>,
     sent: Mutex<Bucket>,
     received: Mutex<Bucket>,
 }
@@ -47,7 +50,17 @@ impl Commons {
             homes.by_partition.insert(id, home);
             homes.counts[directory] += 1;
         }
-        Self { homes: Mutex::new(homes), sent: Mutex::default(), received: Mutex::default() }
+        let (sent, received) = Default::default();
+        Self { homes: Mutex::new(homes), addresses: Vec::new(), sent, received }
+    }
+
+    /// Without these the shards reach each other at the addresses that they advertise.
+    pub(crate) fn with_addresses(self, addresses: Vec<SocketAddr>) -> Self {
+        Self { addresses, ..self }
+    }
+
+    pub(super) fn address_of(&self, shard: ShardIndex) -> Option<SocketAddr> {
+        self.addresses.get(usize::from(shard.0)).copied()
     }
 
     pub(super) fn homes(&self) -> MutexGuard<'_, Homes> {

@@ -14,14 +14,14 @@ use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
-use super::Shard;
 use super::api::{self, offset_commit, produce};
 use super::input::{Frame, Input};
 use super::link::{Link, Phase, Use};
 use super::replication::feed;
+use super::{Shard, courier};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
-use crate::protocol::{Malformed, Output, Request, explain, replication};
+use crate::protocol::{self, Malformed, Output, Request, explain, replication};
 
 /// No request is taken while this much in replies waits to be sent or for its records.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
@@ -42,8 +42,8 @@ pub(super) enum End {
     #[error("a Produce with acks=0 failed with {0:?}, and there is no reply to say so in")]
     Unacknowledged(ResponseError),
     /// With its greeting, and what has been read after that.
-    #[error("it is a follower's")]
-    Follower(BytesMut, BytesMut),
+    #[error("it is another shard's")]
+    Shard(BytesMut, BytesMut),
 }
 
 /// A reply that waits for the disk or for followers.
@@ -78,8 +78,12 @@ pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl St
     };
     let end = connection.run().await;
     link.remove();
-    if let End::Follower(hello, rest) = end {
-        Box::pin(feed::serve(shard, link, connection.stream.into_inner(), &hello, rest)).await;
+    let End::Shard(hello, rest) = end else { return };
+    let stream = connection.stream.into_inner();
+    if replication::PROTOCOL.is_opened_by(&hello) {
+        Box::pin(feed::serve(shard, link, stream, &hello, rest)).await;
+    } else {
+        Box::pin(courier::serve(shard, link, stream, &hello, rest)).await;
     }
 }
 
@@ -93,7 +97,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             if ended.is_none()
                 && let Poll::Ready(end) = requests.as_mut().poll(cx)
             {
-                if !matches!(end, End::Closed | End::Follower(..)) {
+                if !matches!(end, End::Closed | End::Shard(..)) {
                     tracing::warn!("closing {}: {end}", self.link.peer);
                 }
                 ended = Some(end);
@@ -117,8 +121,10 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             let handled = async {
                 self.until(|replies| replies.backlog_bytes() < MAX_BACKLOG_BYTES).await?;
                 let frame = input.next().await?;
-                if frame.bytes.starts_with(&replication::API_KEY.to_be_bytes()) {
-                    return Err(End::Follower(frame.bytes, input.buffer.split()));
+                if replication::PROTOCOL.is_opened_by(&frame.bytes)
+                    || protocol::courier::PROTOCOL.is_opened_by(&frame.bytes)
+                {
+                    return Err(End::Shard(frame.bytes, input.buffer.split()));
                 }
                 self.handle(frame).await
             };
@@ -133,6 +139,9 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
     }
 
     async fn handle(&self, frame: Frame) -> Result<(), End> {
+        if self.link.is_spare.get() {
+            return Err(End::Closed);
+        }
         self.shard.requests.update(|count| count + 1);
         self.shard.request_bytes.update(|bytes| bytes + frame.bytes.len() as u64);
         if frame.bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {

@@ -28,6 +28,7 @@ pub(super) struct Session {
     pub(super) id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
+    read_committed: bool,
     pub(super) slots: Vec<Slot>,
     name_bytes: usize,
     numbers: HashMap<(TopicRef, i32), u32>,
@@ -46,7 +47,7 @@ pub(super) struct Slot {
     pub(super) index: i32,
     /// `None` once the consumer has dropped the partition.
     pub(super) wanted: Option<Wanted>,
-    /// The start and end offsets that the consumer was last told.
+    /// The start and end offsets that the consumer was last told. The stable offset moves only with these.
     pub(super) reported: Option<(Offset, Offset)>,
     pub(super) is_ready: bool,
     pub(super) is_watched: bool,
@@ -103,8 +104,23 @@ impl Session {
             self.make_ready(number);
         }
         if std::mem::replace(&mut self.image_version, image_version) != image_version {
-            (0..self.slots.len() as u32).for_each(|number| self.make_ready(number));
+            self.make_all_ready();
         }
+    }
+
+    pub(super) fn reads_committed(&self) -> bool {
+        self.read_committed
+    }
+
+    /// Each request names its isolation level, and under another there may be more to read.
+    pub(super) fn set_read_committed(&mut self, read_committed: bool) {
+        if std::mem::replace(&mut self.read_committed, read_committed) && !read_committed {
+            self.make_all_ready();
+        }
+    }
+
+    fn make_all_ready(&mut self) {
+        (0..self.slots.len() as u32).for_each(|number| self.make_ready(number));
     }
 
     fn make_ready(&mut self, number: u32) {

@@ -28,6 +28,7 @@ pub(super) struct Links {
     crowded: Cell<bool>,
     open: RefCell<BTreeMap<u64, Rc<Link>>>,
     next_id: Cell<u64>,
+    is_closed: Cell<bool>,
     /// Notified when it gets crowded, and when a connection ends.
     pub(super) changed: Signal,
 }
@@ -49,6 +50,8 @@ pub(super) struct Link {
     /// Whether it owes replies, and has sent all that are ready.
     pub(super) awaits_commit: Cell<bool>,
     pub(super) refused: Refused,
+    /// Whether it is beyond `max.connections`, and let in only in case it is another shard's.
+    pub(super) is_spare: Cell<bool>,
 }
 
 /// What keeps a connection from going on.
@@ -96,6 +99,7 @@ impl Links {
             crowded: Cell::new(false),
             open: RefCell::default(),
             next_id: Cell::new(0),
+            is_closed: Cell::new(false),
             changed: Signal::default(),
         }
     }
@@ -111,16 +115,33 @@ impl Links {
             peer,
             listener,
             held_bytes: Default::default(),
-            phase: Cell::new(Phase::Open),
+            phase: Cell::new(if self.is_closed() { Phase::Closed } else { Phase::Open }),
             phase_changed: Signal::default(),
             progressed: Cell::new(false),
             progressed_at: Cell::new(now),
             waits_for: Cell::new(Cause::Peer),
             awaits_commit: Cell::new(false),
             refused: Refused::default(),
+            is_spare: Cell::new(false),
         });
         self.open.borrow_mut().insert(link.id, link.clone());
         link
+    }
+
+    /// For a connection to or from another shard.
+    pub(super) fn add_shard(self: &Rc<Self>, now: Duration) -> Rc<Link> {
+        self.add(([0; 4], 0).into(), "".into(), now)
+    }
+
+    /// Closes them all, and those that are added later.
+    pub(super) fn close(&self) {
+        self.is_closed.set(true);
+        self.advance_all(Phase::Closed);
+        self.changed.notify();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.get()
     }
 
     pub(super) fn advance_all(&self, phase: Phase) {
@@ -180,6 +201,11 @@ impl Links {
 }
 
 impl Link {
+    /// How many connections its list has.
+    pub(super) fn peers(&self) -> usize {
+        self.links.len()
+    }
+
     pub(super) fn phase(&self) -> Phase {
         self.phase.get()
     }

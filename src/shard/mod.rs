@@ -9,7 +9,9 @@ mod budget;
 mod commons;
 mod connection;
 mod coordinator;
+mod courier;
 mod fetch_session;
+mod greeting;
 mod handover;
 mod input;
 #[cfg(test)]
@@ -23,6 +25,7 @@ mod routes;
 mod server;
 mod stores;
 mod upkeep;
+mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -56,6 +59,7 @@ pub(crate) struct Shard<E: Env> {
     commons: Arc<Commons>,
     replicas: reconcile::Replicas,
     replication: replication::Replication,
+    courier: courier::Courier,
     /// One batch at a time is recompressed, which bounds the memory for that.
     recompressing: Gate,
     routes: RefCell<routes::Routes>,
@@ -102,6 +106,7 @@ impl<E: Env> Shard<E> {
             routes: RefCell::new(routes::Routes::new(Rc::default())),
             replicas: reconcile::Replicas::default(),
             replication: replication::Replication::new(run),
+            courier: courier::Courier::default(),
             links: Rc::new(link::Links::new(&budget)),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),

@@ -161,13 +161,19 @@ impl<E: Env> Shard<E> {
         settings: &Settings,
     ) -> Option<Rc<Replica>> {
         let stores = self.stores.all();
-        let taken = self.commons.homes().place(id, |at| stores[at].spare_bytes()).take(image_version);
+        let (had_files, taken) = {
+            let mut homes = self.commons.homes();
+            let home = homes.place(id, |at| stores[at].spare_bytes());
+            (home.may_have_files, home.take(image_version))
+        };
         let Some(directory) = taken else {
             self.replicas.awaited.borrow_mut().insert(id);
             self.replicas.changed.notify();
             return None;
         };
-        let replica = Replica::new(stores[directory].partition(id), directory, settings.config.clone());
+        let store = &stores[directory];
+        let log = if had_files { store.partition(id) } else { store.new_partition(id) };
+        let replica = Replica::new(log, directory, settings.config.clone());
         self.replicas.open.borrow_mut().insert(id, replica.clone());
         self.assign(&replica, assigned, settings);
         Some(replica)

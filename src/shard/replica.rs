@@ -23,6 +23,8 @@ pub(super) struct Replica {
     role: RefCell<Role>,
     /// Rises whenever it stops leading or following. What was begun in an earlier term counts for nothing.
     term: Cell<u32>,
+    /// The leader epoch in which it last took records as a follower, or -1.
+    pub(super) copied_in: Cell<LeaderEpoch>,
     /// The time as of the last check of its followers, by which waiting writes time out.
     checked_at: Cell<Duration>,
 }
@@ -58,6 +60,7 @@ impl Replica {
             throttles: RefCell::new(None),
             role: RefCell::new(Role::None(ResponseError::NotLeaderOrFollower)),
             term: Cell::new(0),
+            copied_in: Cell::new(LeaderEpoch(-1)),
             checked_at: Cell::default(),
         })
     }

@@ -100,6 +100,17 @@ pub(super) fn error_code(error: &log::Error) -> ResponseError {
     }
 }
 
+pub(super) fn refusal_code(refusal: &Refusal) -> ResponseError {
+    match refusal {
+        Refusal::DiskFull | Refusal::TooManyProducers(_) => ResponseError::KafkaStorageError,
+        Refusal::Deleted => ResponseError::UnknownTopicOrPartition,
+        Refusal::OutOfSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+        Refusal::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+        Refusal::StaleCoordinator { .. } => ResponseError::TransactionCoordinatorFenced,
+        Refusal::InTransaction { .. } => ResponseError::InvalidTxnState,
+    }
+}
+
 fn find<'a>(image: &'a Image, topic: &TopicRef) -> Result<&'a Arc<Topic>, ResponseError> {
     match topic {
         TopicRef::Name(name) => image.topic_by_name(name).ok_or(ResponseError::UnknownTopicOrPartition),

@@ -3,17 +3,20 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, join3};
 
-use super::link::Phase;
+use super::link::{Link, Phase};
 use super::{Shard, api, connection};
 use crate::env::wait::race;
-use crate::env::{Env, Listener};
+use crate::env::{Env, Listener, Stream};
 use crate::log;
 
 /// How long a stopping shard goes on sending the replies that it owes.
 const GRACE: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// How long a connection beyond the limit has to show that it is another shard's.
+const SPARE_TIME: Duration = Duration::from_secs(2);
+const MAX_SPARE: usize = 16;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 impl<E: Env> Shard<E> {
@@ -40,11 +43,12 @@ impl<E: Env> Shard<E> {
             self.links.advance_all(Phase::Draining);
             race(all_gone(), self.env.sleep(GRACE)).await;
             self.links.advance_all(Phase::Closed);
+            self.courier.stop();
             all_gone().await;
             self.coordinator.stop();
         };
         let run = async {
-            join(run, self.coordinate()).await;
+            join3(run, self.coordinate(), self.run_courier()).await;
             // Only now, since the last replies may have waited for followers.
             self.stop_replication();
             self.stores.stop().await
@@ -57,6 +61,25 @@ impl<E: Env> Shard<E> {
         self.budget.max_connections.min(self.config_in_force().max_connections)
     }
 
+    /// Clients that have filled a shard must not keep out the markers and the followers that they wait for.
+    fn spare_connections(&self, listener: &str) -> usize {
+        if listener != self.config.cluster.inter_broker_listener {
+            return 0;
+        }
+        self.mailbox.image().brokers().map(|broker| usize::from(broker.shards)).sum::<usize>().min(MAX_SPARE)
+    }
+
+    async fn serve_spare(&self, link: &Link, stream: impl Stream) {
+        link.is_spare.set(true);
+        // Another shard's connection has a link of its own by then.
+        let expire = async {
+            self.env.sleep(SPARE_TIME).await;
+            link.advance(Phase::Closed);
+            std::future::pending().await
+        };
+        race(connection::serve(self, link, stream), expire).await;
+    }
+
     async fn accept(self: &Rc<Self>, name: &Rc<str>, listener: &impl Listener) {
         let mut quiet_until = Duration::ZERO;
         let mut warn = |problem: String| {
@@ -67,11 +90,15 @@ impl<E: Env> Shard<E> {
         };
         loop {
             match listener.accept().await {
-                Ok(_) if self.links.len() >= self.max_connections() => {
+                Ok((stream, peer)) if self.links.len() >= self.max_connections() => {
                     warn(format!(
                         "it has {}: raise max.connections or the limit on open files",
                         self.links.len()
                     ));
+                    if self.links.len() < self.max_connections() + self.spare_connections(name) {
+                        let (shard, link) = (self.clone(), self.links.add(peer, name.clone(), self.env.now()));
+                        self.env.spawn(async move { shard.serve_spare(&link, stream).await });
+                    }
                 }
                 Ok((stream, peer)) => {
                     let (shard, link) = (self.clone(), self.links.add(peer, name.clone(), self.env.now()));

@@ -10,32 +10,45 @@ use kafka_protocol::protocol::StrBytes;
 use super::cluster::Cluster;
 use super::scenario::Losses;
 use super::wire::Connection;
-use super::{committer, consumer, producer};
+use super::{committer, consumer, producer, transactor};
 use crate::controller::{
     Alteration, Command, Edit, Election, Layout, NewTopic, Reassignment, Resource, TopicKey,
 };
 use crate::env::Clock;
 use crate::env::wait::race;
 use crate::metadata::Topic;
-use crate::metadata::name::OFFSETS_TOPIC;
+use crate::metadata::name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 use crate::types::{Offset, PartitionId, ShardIndex, TopicId};
 
 /// It is never deleted.
-const FIRST_TOPIC: &str = "first";
+pub(super) const FIRST_TOPIC: &str = "first";
+const TRANSACTIONAL_IDS: [&str; 2] = ["ann", "bob"];
 
 pub(super) fn create_first_topics(cluster: &Rc<Cluster>) {
-    let topic = create_topic(cluster, FIRST_TOPIC, cluster.sim.choose(&[1, 1, 1, 1, 2, 3]));
-    if cluster.sim.one_in(3) {
-        let offsets =
-            new_topic(cluster, OFFSETS_TOPIC, 1, &[("cleanup.policy", "compact"), ("segment.ms", "1500")]);
-        cluster.decide(Command::CreateInternalTopic(offsets)).into_topics(1).remove(0).unwrap();
-        let commit =
-            async |cluster: &Cluster| committer::commit_offsets(cluster, topic_name(FIRST_TOPIC)).await;
-        employ(cluster, topic, |cluster| &cluster.writers, commit);
+    let (sim, ids) = (&cluster.sim, &TRANSACTIONAL_IDS[..cluster.scenario.transactors]);
+    let partitions = sim.choose(if ids.is_empty() { &[1, 1, 1, 1, 2, 3] } else { &[1, 2, 2, 2, 3, 3] });
+    create_topic(cluster, FIRST_TOPIC, partitions);
+    let create_internal = |name, partitions| {
+        let topic =
+            new_topic(cluster, name, partitions, &[("cleanup.policy", "compact"), ("segment.ms", "1500")]);
+        cluster.decide(Command::CreateInternalTopic(topic)).into_topics(1).remove(0).unwrap();
+    };
+    let has_committer = sim.one_in(3);
+    if has_committer || !ids.is_empty() {
+        create_internal(OFFSETS_TOPIC, 1);
+    }
+    if has_committer {
+        cluster.add_writer(async |cluster| committer::commit_offsets(cluster).await);
+    }
+    if !ids.is_empty() {
+        create_internal(TRANSACTIONS_TOPIC, sim.pick(1..=ids.len()) as i32);
+    }
+    for &id in ids {
+        cluster.add_writer(async move |cluster| transactor::transact(cluster, id).await);
     }
 }
 
-fn topic_name(name: &str) -> TopicName {
+pub(super) fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }
 
@@ -51,7 +64,7 @@ fn new_topic(cluster: &Cluster, name: &str, partitions: i32, settings: &[(&str, 
     NewTopic { name: name.to_owned(), layout, settings: settings.collect() }
 }
 
-fn create_topic(cluster: &Rc<Cluster>, name: &str, partitions: i32) -> TopicId {
+fn create_topic(cluster: &Rc<Cluster>, name: &str, partitions: i32) {
     let sim = &cluster.sim;
     let mut settings = vec![("segment.ms", sim.choose(&["300", "2000", "1000000"]))];
     if cluster.scenario.trims {
@@ -81,15 +94,17 @@ fn create_topic(cluster: &Rc<Cluster>, name: &str, partitions: i32) -> TopicId {
                 producer::produce_carelessly(cluster, id).await
             });
         }
-        let name = topic_name(name);
-        employ(
-            cluster,
-            topic,
-            |cluster| &cluster.readers,
-            async move |cluster| consumer::consume(cluster, id, name).await,
-        );
+        for reads_committed in [false, true].into_iter().filter(|&it| !it || cluster.scenario.transactors > 0)
+        {
+            let name = topic_name(name);
+            employ(
+                cluster,
+                topic,
+                |cluster| &cluster.readers,
+                async move |cluster| consumer::consume(cluster, id, name, reads_committed).await,
+            );
+        }
     }
-    topic
 }
 
 /// Runs a client until it is done or its topic is deleted, and counts it meanwhile.
@@ -135,15 +150,17 @@ pub(super) async fn meddle(cluster: &Rc<Cluster>) {
                     ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
                 set(Resource::Topic(name), &lists.map(|list| (list, "*")))
             }
-            12.. if scenario.trims && name != OFFSETS_TOPIC && !sim.one_in(4) => {
+            12.. if scenario.trims && !is_internal(&name) && !sim.one_in(4) => {
                 delete_records(cluster, topic, index).await;
                 continue;
             }
-            _ if ![FIRST_TOPIC, OFFSETS_TOPIC].contains(&&*name) => {
+            _ if name != FIRST_TOPIC && !is_internal(&name) => {
                 cluster.count("deleted topics");
                 Command::DeleteTopics(vec![TopicKey::Id(topic.id)])
             }
-            _ if image.topics().len() < 3 && cluster.nodes.iter().any(|node| image.is_live(node.id)) => {
+            _ if image.topics().filter(|topic| topic.name != TRANSACTIONS_TOPIC).count() < 3
+                && cluster.nodes.iter().any(|node| image.is_live(node.id)) =>
+            {
                 create_topic(cluster, &format!("topic{number}"), 1);
                 continue;
             }

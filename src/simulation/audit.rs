@@ -5,14 +5,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::cluster::Cluster;
+use super::filter;
+use super::history::Fate;
 use super::invariants::describe;
-use super::ledger::{Ledger, Serial, for_each_record, key_of, serial_of};
+use super::ledger::{Holds, Ledger, Serial, batches, for_each_record, key_of, serial_of};
 use super::scenario::Losses;
+use super::verdicts::Stage;
 use crate::controller::{Command, Election};
 use crate::env::Clock;
 use crate::log;
-use crate::metadata::name::OFFSETS_TOPIC;
-use crate::metadata::{Partition, Topic};
+use crate::metadata::Partition;
 use crate::shard::inspect::Offsets;
 use crate::types::{BrokerId, Offset, PartitionId};
 
@@ -25,7 +27,8 @@ type Content = BTreeMap<Offset, Stored>;
 struct Stored {
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
-    /// A coordinator's records have none.
+    is_marker: bool,
+    /// Markers and a coordinator's records have none.
     serial: Option<Serial>,
 }
 
@@ -35,10 +38,18 @@ pub(super) async fn audit(cluster: &Rc<Cluster>) {
         assert!(cluster.sim.now() < deadline, "the cluster does not settle: {unrest}");
         cluster.sim.sleep(LOOK_INTERVAL).await;
     }
-    for topic in cluster.quorum.image().topics() {
+    // A coordinator that has lost its state may still write at any time, so the ends are taken at once.
+    let (image, mut settled) = (cluster.quorum.image(), Vec::new());
+    for topic in image.topics() {
         for (index, partition) in (0..).zip(&topic.partitions) {
-            compare_replicas(cluster, topic, PartitionId { topic: topic.id, index }, partition).await;
+            let id = PartitionId { topic: topic.id, index };
+            let offsets =
+                partition.leader_broker.and_then(|leader| cluster.node(leader).process()?.offsets(id));
+            settled.push((id, partition, offsets.unwrap_or_default().appended));
         }
+    }
+    for (id, partition, end) in settled {
+        compare_replicas(cluster, id, partition, end).await;
     }
 }
 
@@ -67,7 +78,23 @@ fn unrest(cluster: &Rc<Cluster>) -> Option<String> {
     let (writers, readers) = (cluster.writers.get(), cluster.readers.get());
     let busy =
         || (writers + readers > 0).then(|| format!("{writers} writers and {readers} readers are not done"));
-    unrest.or_else(busy).or_else(|| stray_file(cluster))
+    unrest.or_else(|| open_transaction(cluster)).or_else(busy).or_else(|| stray_file(cluster))
+}
+
+fn open_transaction(cluster: &Cluster) -> Option<String> {
+    if cluster.verdicts.is_forfeit.get() {
+        return None;
+    }
+    if let Some((producer, stage)) = cluster.verdicts.stages.borrow().iter().find(|it| *it.1 != Stage::Idle) {
+        return Some(format!("the transaction of producer {producer} is {stage:?}"));
+    }
+    let (image, ledgers) = (cluster.quorum.image(), cluster.ledgers.borrow());
+    let mut bound =
+        ledgers.iter().filter(|(id, ledger)| !ledger.is_forfeit && image.topic_by_id(id.topic).is_some());
+    bound.find_map(|(_, ledger)| {
+        let open = ledger.history.spans.iter().find(|span| span.marker.is_none())?;
+        Some(format!("transaction {} hangs in {} from {}", open.number, ledger.name, open.batches[0].start))
+    })
 }
 
 fn partition_unrest(cluster: &Cluster, id: PartitionId, partition: &Partition) -> Option<String> {
@@ -112,29 +139,35 @@ fn stray_file(cluster: &Cluster) -> Option<String> {
     None
 }
 
-async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, partition: &Partition) {
-    let mut copies = Vec::new();
+/// They all held the log up to `end` when the cluster had settled.
+async fn compare_replicas(cluster: &Cluster, id: PartitionId, partition: &Partition, end: Offset) {
+    let (mut copies, has_serials) = (Vec::new(), cluster.ledger(id).holds == Holds::Records);
     for broker in partition.brokers() {
         let mut content = Content::new();
-        let (start, batches) = cluster.node(broker).process().expect("every broker is up").read(id).await;
-        for batch in &batches {
+        let read = cluster.node(broker).process().expect("every broker is up").read(id).await;
+        filter::check_replica(&cluster.ledger(id), broker, &read);
+        for (header, batch) in read.batches.iter().flat_map(|bytes| batches(bytes)) {
             for_each_record(batch, |record| {
                 let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
-                let serial = (topic.name != OFFSETS_TOPIC).then(|| serial_of(record));
-                content.insert(record.offset, Stored { key, value, serial });
+                let is_marker = header.is_control();
+                let serial = (has_serials && !is_marker).then(|| serial_of(record));
+                content.insert(record.offset, Stored { key, value, is_marker, serial });
             });
         }
+        let start = read.offsets.start;
         copies.push((broker, start, content.split_off(&start)));
     }
     let ledger = &mut *cluster.ledger(id);
     for (one, _, content) in &copies {
         for (other, start, copy) in &copies {
-            for (&offset, record) in content.range(start..) {
+            for (&offset, record) in content.range(start..).take_while(|&(&offset, _)| offset < end) {
                 let is_replaced = || {
                     let mut later = copy.range(offset..).chain(content.range(offset + 1..));
                     ledger.is_forfeit
                         || record.value.is_none()
-                        || later.any(|(_, later)| later.key == record.key)
+                        || record.is_marker
+                        || ledger.history.fate(offset) == Fate::Hidden
+                        || later.any(|(&at, later)| later.key == record.key && ledger.may_supersede(at))
                 };
                 let agrees = copy
                     .get(&offset)
@@ -143,7 +176,7 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
             }
         }
     }
-    if topic.name != OFFSETS_TOPIC && !ledger.is_forfeit {
+    if has_serials && !ledger.is_forfeit {
         for (broker, start, content) in &copies {
             let serials =
                 content.iter().filter_map(|(&offset, record)| Some((offset, record.serial?))).collect();
@@ -156,10 +189,14 @@ async fn compare_replicas(cluster: &Cluster, topic: &Topic, id: PartitionId, par
 fn check_promises(ledger: &mut Ledger, broker: BrokerId, start: Offset, held: &BTreeMap<Offset, Serial>) {
     held.iter().for_each(|(&offset, &serial)| ledger.witness("the audit", offset, serial));
     for (offset, &serial) in ledger.records.range(start..) {
-        let is_replaced = || held.range(offset..).any(|(_, &later)| key_of(later) == key_of(serial));
-        let is_replaced = ledger.is_compacted && (is_replaced() || ledger.may_be_erased(*offset, serial));
+        let is_replaced = || {
+            let mut later = held.range(offset..);
+            later.any(|(&at, &later)| key_of(later) == key_of(serial) && ledger.may_supersede(at))
+                || ledger.may_be_erased(*offset, serial)
+                || ledger.history.fate(*offset) == Fate::Hidden
+        };
         assert!(
-            held.contains_key(offset) || is_replaced,
+            held.contains_key(offset) || ledger.is_compacted && is_replaced(),
             "{}: broker {broker} has lost offset {offset}",
             ledger.name
         );

@@ -15,6 +15,7 @@ use super::ledger::Ledger;
 use super::node::Node;
 use super::quorum::Quorum;
 use super::scenario::Scenario;
+use super::verdicts::Verdicts;
 use super::{admin, audit, faults, trace};
 use crate::env::Clock;
 use crate::env::sim::Sim;
@@ -33,6 +34,7 @@ pub(super) struct Cluster {
     pub(super) quorum: Quorum,
     pub(super) watch: Watch,
     pub(super) ledgers: RefCell<BTreeMap<PartitionId, Ledger>>,
+    pub(super) verdicts: Verdicts,
     /// How many clients are at work.
     pub(super) writers: Cell<usize>,
     pub(super) readers: Cell<usize>,
@@ -53,6 +55,7 @@ pub(super) fn run(seed: u64) -> Coverage {
         quorum: Quorum::new(&sim, &scenario),
         watch: Watch::default(),
         ledgers: RefCell::default(),
+        verdicts: Verdicts::default(),
         writers: Cell::new(0),
         readers: Cell::new(0),
         moments: RefCell::default(),
@@ -93,6 +96,7 @@ impl Cluster {
         self.is_healed.set(true);
         self.stir();
         audit::audit(self).await;
+        self.verdicts.tally(|what| self.count(what));
     }
 
     pub(super) fn node(&self, id: BrokerId) -> &Node {
@@ -128,6 +132,16 @@ impl Cluster {
 
     pub(super) fn is_healed(&self) -> bool {
         self.is_healed.get()
+    }
+
+    /// Runs a client, which the consumers and the audit wait for.
+    pub(super) fn add_writer(self: &Rc<Self>, client: impl AsyncFnOnce(&Rc<Self>) + 'static) {
+        let cluster = self.clone();
+        self.writers.update(|count| count + 1);
+        self.sim.spawn_client(async move {
+            client(&cluster).await;
+            cluster.writers.update(|count| count - 1);
+        });
     }
 
     pub(super) fn are_producers_done(&self) -> bool {

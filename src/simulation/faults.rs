@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
 use super::cluster::Cluster;
 use super::node::{Harm, Node};
@@ -40,9 +40,14 @@ use Fault::*;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Moment {
     Recovery,
+    /// The log is as long as it was, but takes no more.
+    BeforeCut,
     Cut,
     /// Of a replica, to another shard or for good.
     Release,
+    /// It has appended the record.
+    Prepare,
+    Marker,
 }
 
 const FAULTS: &[Fault] = &[
@@ -95,10 +100,16 @@ pub(super) async fn inflict(cluster: &Rc<Cluster>) {
     join_all((0..cluster.scenario.faults).map(one)).await;
 }
 
-/// Brings a broker down while it is in the middle of rearranging its files.
+/// Brings a broker down while it is in the middle of rearranging its files, or of ending a transaction.
 async fn ambush(cluster: &Rc<Cluster>) {
-    let (sim, moment) =
-        (&cluster.sim, cluster.sim.choose(&[Moment::Recovery, Moment::Cut, Moment::Cut, Moment::Release]));
+    let sim = &cluster.sim;
+    let is_at_transaction = cluster.scenario.transactors > 0 && sim.one_in(2);
+    let moment = if is_at_transaction {
+        cluster.stir();
+        sim.choose(&[Moment::Prepare, Moment::Marker])
+    } else {
+        sim.choose(&[Moment::Recovery, Moment::BeforeCut, Moment::Cut, Moment::Cut, Moment::Release])
+    };
     let met = || {
         cluster
             .moments
@@ -111,8 +122,16 @@ async fn ambush(cluster: &Rc<Cluster>) {
     };
     let caught = async { Some(cluster.moment_met.wait_for(met).await) };
     let Some(broker) = within(sim, Duration::from_secs(3), caught).await else { return };
-    sim.sleep(cluster.pick_ms(0..sim.choose(&[1, 4, 15]))).await;
     cluster.count("ambushes");
+    if moment == Moment::BeforeCut {
+        return force_election(cluster, cluster.node(broker)).await;
+    }
+    if is_at_transaction && sim.one_in(2) {
+        // What it has just appended reaches nobody, and may have to be cut off.
+        return suffer(cluster, sim.choose(&[Isolate, Isolate, CutFromPeer, Pause]), cluster.node(broker))
+            .await;
+    }
+    sim.sleep(cluster.pick_ms(0..sim.choose(&[1, 4, 15]))).await;
     take_down(
         cluster,
         sim.choose(&[Kill, PowerCut, PowerCut, Stop]),
@@ -120,6 +139,18 @@ async fn ambush(cluster: &Rc<Cluster>) {
         sim.sleep(cluster.pick_ms(0..300)),
     )
     .await;
+}
+
+/// Slows a follower's cut down, and kills its leaders meanwhile.
+async fn force_election(cluster: &Rc<Cluster>, follower: &Node) {
+    let image = cluster.quorum.image();
+    let leads_it = |node: &&Node| {
+        let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
+        node.id != follower.id
+            && partitions.any(|it| it.leader_broker == Some(node.id) && it.shard_on(follower.id).is_some())
+    };
+    let kills = cluster.nodes.iter().filter(leads_it).map(|leader| suffer(cluster, Kill, leader));
+    join(suffer(cluster, SlowDisk, follower), join_all(kills)).await;
 }
 
 /// Often a leader.

@@ -1,6 +1,6 @@
 //! The checks that run after every step of a broker, and after every change of the agreed metadata.
 //!
-//! They read no records. One leader writes all of an epoch, so two logs that have the same epoch at an offset
+//! Only the `scribe` reads records. One leader writes all of an epoch, so two logs that have the same epoch at an offset
 //! should be the same up to there. The clients and the audit check that they are.
 
 use std::cell::RefCell;
@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
 use super::faults::Moment;
-use super::ledger::Ledger;
+use super::ledger::{Holds, Ledger};
 use super::node::{Harm, Node};
 use super::scenario::Losses;
+use crate::metadata::name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::metadata::{self, Image, Replica};
 use crate::shard::inspect::{Inspected, Offsets};
 use crate::types::{BrokerId, LeaderEpoch, PartitionId};
@@ -27,6 +28,10 @@ pub(super) type Seen = RefCell<BTreeMap<PartitionId, (u16, Offsets)>>;
 impl Cluster {
     pub(super) fn check_node(&self, node: &Node) {
         let Some(process) = node.process().filter(|process| process.has_changed()) else { return };
+        let has_transactions = self.scenario.transactors > 0;
+        for (_, shard) in process.shards.borrow().iter().filter(|_| has_transactions) {
+            shard.inspect_appends(|id, batch| self.note_append(node.id, id, batch));
+        }
         process.for_each_replica(|shard, replica| {
             let (id, now) = (replica.id(), replica.offsets());
             let before = process.seen.borrow_mut().insert(id, (shard.0, now));
@@ -36,29 +41,47 @@ impl Cluster {
             let (name, host) = (self.ledger(id).name.clone(), &node.host);
             self.trace(format_args!("{name}: on {host}/{shard} {now}"));
             if let Some((_, before)) = before {
-                self.check_step(node, &name, before, now);
+                self.check_step(node, id, before, now);
             }
-            if let Some(epoch) = now.leads_in {
+            if let Some(epoch) = now.elected_in {
                 let this = ((node.id, shard), process.incarnation);
                 let first = *self.watch.leaders.borrow_mut().entry((id, epoch)).or_insert(this);
                 assert_eq!(first, this, "{name}: epoch {epoch} has two leaders");
             }
             let has_advanced = self.ledger(id).note_replica(host, replica);
+            if has_advanced && has_transactions {
+                self.note_commits((node.id, shard), replica);
+            }
             if has_advanced {
                 self.check_partition(id);
             } else {
                 self.check_complete(node.id, replica);
             }
+            self.ledger(id).check_stable_offset(host, now);
         });
     }
 
-    fn check_step(&self, node: &Node, name: &str, before: Offsets, now: Offsets) {
-        if now.leads_in.is_some() && now.leads_in == before.leads_in {
+    fn check_step(&self, node: &Node, id: PartitionId, before: Offsets, now: Offsets) {
+        let name = self.ledger(id).name.clone();
+        if now.is_shut && !before.is_shut {
+            self.meet(Moment::BeforeCut, node.id);
+        }
+        if now.is_shut && before.is_shut {
+            let has_grown = now.appended > before.appended.max(now.start);
+            assert!(!has_grown, "{name}: a replica that is being cut grows from {before} to {now}");
+            if now.elected_in.is_some() && before.elected_in.is_none() {
+                self.count("elections during a cut");
+            }
+        }
+        if now.leads_in().is_some() && now.leads_in() == before.leads_in() {
             let has_fallen = now.appended < before.appended || now.watermark < before.watermark;
             assert!(!has_fallen, "{name}: a leader goes back from {before} to {now}");
         }
         if now.appended < before.appended {
             self.count("truncations");
+            if self.ledger(id).history.has_marker_in(now.appended..before.appended) {
+                self.count("truncations of a marker");
+            }
             self.meet(Moment::Cut, node.id);
         } else if now.start > before.appended {
             self.count("restarts at the leader's start");
@@ -109,6 +132,11 @@ impl Cluster {
                 self.ledgers.borrow_mut().entry(id).or_insert_with(|| {
                     let mut ledger = Ledger::default();
                     ledger.name = format!("{}-{index}", topic.name);
+                    ledger.holds = match &*topic.name {
+                        OFFSETS_TOPIC => Holds::Offsets,
+                        TRANSACTIONS_TOPIC => Holds::Transactions,
+                        _ => Holds::Records,
+                    };
                     ledger.is_compacted = has("cleanup.policy", "compact");
                     ledger.has_retention = has("retention.ms", "") || has("retention.bytes", "");
                     ledger
@@ -146,6 +174,9 @@ impl Cluster {
         if let Some(leader) = after.leader_broker.filter(|_| after.leader_broker != before.leader_broker) {
             let has_waited = !is_candidate(before, leader);
             ledger.is_forfeit |= has_waited && self.scenario.losses == Losses::Reckless;
+            if ledger.is_forfeit && ledger.holds == Holds::Transactions {
+                self.verdicts.is_forfeit.set(true);
+            }
             self.count(match (has_waited, before.isr.contains(&leader)) {
                 (true, _) if before.last_leader == Some(leader) => "elections of the last leader",
                 (true, _) => "unclean elections",
@@ -174,10 +205,21 @@ impl Ledger {
         replica.offsets().start >= end || epoch.is_none() || replica.epoch_at(end + -1) == epoch
     }
 
+    fn check_stable_offset(&self, host: &str, offsets: Offsets) {
+        let allowed = self.history.stable_offsets(offsets.start, offsets.watermark, self.is_compacted);
+        assert!(
+            self.is_forfeit || allowed.contains(&offsets.stable),
+            "{}: {host} has {offsets}, but its last stable offset should be from {} to {}",
+            self.name,
+            allowed.start(),
+            allowed.end()
+        );
+    }
+
     /// Gives whether more is committed now.
     fn note_replica(&mut self, host: &str, replica: &Inspected<'_>) -> bool {
         let (offsets, name) = (replica.offsets(), &self.name);
-        let has_advanced = offsets.leads_in.is_some() && offsets.watermark > self.committed.0;
+        let has_advanced = offsets.leads_in().is_some() && offsets.watermark > self.committed.0;
         self.trimmed = self.trimmed.max(offsets.start);
         if has_advanced {
             assert!(

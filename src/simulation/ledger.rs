@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-
+use super::history::{Fate, History};
+use super::verdicts::Number;
 use crate::record::{Header, Record, Records};
 use crate::types::{LeaderEpoch, Offset, ProducerId};
 
@@ -12,10 +12,26 @@ const KEYS: u32 = 7;
 /// Counts the records made for a partition. It is the record's only header.
 pub(super) type Serial = u32;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Holds {
+    #[default]
+    Records,
+    Offsets,
+    Transactions,
+}
+
+/// The records of each are stored in the order in which they were made.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Author {
+    Idempotent(ProducerId),
+    Transaction(Number),
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     /// The topic and the index.
     pub(super) name: String,
+    pub(super) holds: Holds,
     pub(super) is_compacted: bool,
     pub(super) has_retention: bool,
     /// It has had a leader that was not known to hold all that was committed, so no promise stands.
@@ -28,10 +44,12 @@ pub(super) struct Ledger {
     pub(super) deleted: Offset,
     /// The highest start offset that any replica has had.
     pub(super) trimmed: Offset,
-    /// By serial: the producer, if it is idempotent, and where the record has been seen.
-    made: Vec<(Option<ProducerId>, Option<Offset>)>,
+    /// By serial: who made the record, if its order matters, and where it has been seen.
+    made: Vec<(Option<Author>, Option<Offset>)>,
     /// What has been acknowledged under `acks=all`, or read.
     pub(super) records: BTreeMap<Offset, Serial>,
+    /// Empty in a seed without transactions.
+    pub(super) history: History,
 }
 
 pub(super) fn key_of(serial: Serial) -> u8 {
@@ -48,23 +66,39 @@ pub(super) fn serial_of(record: &Record<'_>) -> Serial {
     Serial::from_be_bytes(bytes.expect("the header is a serial"))
 }
 
-/// Calls `visit` with each record, and gives the offset after the last batch.
-pub(super) fn for_each_record(batches: &Bytes, mut visit: impl FnMut(&Record<'_>)) -> Option<Offset> {
-    let (mut rest, mut next) = (&batches[..], None);
-    while let Some(header) = Header::parse(rest).filter(|header| header.size_bytes() <= rest.len()) {
-        let mut records = Records::open(rest).expect("a batch is intact");
-        while let Some(record) = records.next().expect("a record is intact") {
-            visit(&record);
-        }
-        (rest, next) = (&rest[header.size_bytes()..], Some(header.next_offset()));
+/// The whole batches at the front of `bytes`.
+pub(super) fn batches(mut bytes: &[u8]) -> impl Iterator<Item = (&Header, &[u8])> {
+    std::iter::from_fn(move || {
+        let header = Header::parse(bytes)?;
+        Some((header, bytes.split_off(..header.size_bytes())?))
+    })
+}
+
+pub(super) fn for_each_record(batch: &[u8], mut visit: impl FnMut(&Record<'_>)) {
+    let mut records = Records::open(batch).expect("a batch is intact");
+    while let Some(record) = records.next().expect("a record is intact") {
+        visit(&record);
     }
-    next
 }
 
 impl Ledger {
-    pub(super) fn make_record(&mut self, producer: Option<ProducerId>) -> Serial {
-        self.made.push((producer, None));
+    pub(super) fn make_record(&mut self, author: Option<Author>) -> Serial {
+        self.made.push((author, None));
         self.made.len() as Serial - 1
+    }
+
+    pub(super) fn transaction_of(&self, serial: Serial) -> Option<Number> {
+        if let Some(Author::Transaction(number)) = self.made[serial as usize].0 { Some(number) } else { None }
+    }
+
+    /// No replica's last stable offset is beyond this.
+    pub(super) fn highest_stable_offset(&self) -> Offset {
+        *self.history.stable_offsets(self.trimmed, self.committed.0, self.is_compacted).end()
+    }
+
+    /// Whether compaction may let the record take the place of earlier ones.
+    pub(super) fn may_supersede(&self, offset: Offset) -> bool {
+        self.history.fate(offset) == Fate::Shown
     }
 
     /// Whether a leader may have forgotten a producer's batches, as a Kafka broker may.
@@ -98,15 +132,20 @@ impl Ledger {
     /// Whether a tombstone may have taken the record away, and then have gone itself.
     pub(super) fn may_be_erased(&self, offset: Offset, serial: Serial) -> bool {
         let mut others = (0..).zip(&self.made).filter(|&(other, _)| key_of(other) == key_of(serial));
-        others.any(|(other, (_, seen))| is_tombstone(other) && seen.is_none_or(|seen| seen >= offset))
+        others.any(|(other, &(_, seen))| {
+            // The scribe sees every committed record of a transaction.
+            let may_be_later = seen.map_or(self.transaction_of(other).is_none(), |seen| {
+                seen >= offset && self.may_supersede(seen)
+            });
+            is_tombstone(other) && may_be_later
+        })
     }
 
-    /// Each idempotent producer's records are in the order in which it made them.
+    /// Each author's records are in the order in which it made them.
     pub(super) fn check_order(&self) {
         let mut last = BTreeMap::new();
         for (offset, &serial) in self.records.range(self.trimmed..).filter(|_| !self.is_forfeit) {
-            if let Some(before) =
-                self.made[serial as usize].0.and_then(|producer| last.insert(producer, serial))
+            if let Some(before) = self.made[serial as usize].0.and_then(|author| last.insert(author, serial))
             {
                 assert!(
                     before < serial,

@@ -3,6 +3,9 @@
 //! Each `process` runs the production shards, storage and mailbox on a machine of `env::sim`, and the
 //! `quorum` runs the production controller on a model of Raft. Clients use the Kafka protocol while `faults`
 //! and an `admin` disturb them. The `invariants` are checked at each step, and the `audit` comes last.
+//!
+//! A `transactor` runs transactions. The `scribe` keeps each partition's `history` of them, and how each has ended
+//! goes into the `verdicts`.
 
 mod admin;
 mod audit;
@@ -10,6 +13,8 @@ mod cluster;
 mod committer;
 mod consumer;
 mod faults;
+mod filter;
+mod history;
 mod invariants;
 mod ledger;
 mod node;
@@ -17,6 +22,11 @@ mod process;
 mod producer;
 mod quorum;
 mod scenario;
+mod scribe;
+mod session;
 mod tests;
 mod trace;
+mod transactor;
+mod verdicts;
 mod wire;
+mod writes;

@@ -3,15 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::invariants::Seen;
 use crate::env::sim::{Faults, Sim};
 use crate::env::wait::Signal;
 use crate::shard::Shard;
-use crate::shard::inspect::{Inspected, Offsets};
-use crate::types::{BrokerEpoch, BrokerId, Offset, PartitionId, ShardIndex};
+use crate::shard::inspect::{Contents, Inspected, Offsets};
+use crate::types::{BrokerEpoch, BrokerId, PartitionId, ShardIndex};
 
 /// What a broker has been through since it was last in sync everywhere.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,8 +144,7 @@ impl Process {
         found
     }
 
-    /// The replica's start offset and all its batches.
-    pub(super) async fn read(&self, id: PartitionId) -> (Offset, Vec<Bytes>) {
+    pub(super) async fn read(&self, id: PartitionId) -> Contents {
         let shards = self.shards.borrow().clone();
         let copies = join_all(shards.iter().map(|(_, shard)| shard.read_replica(id))).await;
         copies.into_iter().flatten().next().unwrap_or_default()

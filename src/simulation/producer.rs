@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError::{self, OutOfOrderSequenceNumber};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::cluster::Cluster;
-use super::ledger::{Serial, is_tombstone, key_of};
+use super::ledger::{Author, Serial, is_tombstone, key_of};
 use super::wire::Connection;
 use crate::env::Clock;
 use crate::record::{self, Builder};
@@ -23,26 +23,35 @@ struct Batch {
     serials: Range<Serial>,
 }
 
-fn make_batch(cluster: &Cluster, id: PartitionId, producer: Option<(ProducerId, &mut i32)>) -> Batch {
+/// With a few new records.
+pub(super) fn fill_batch(
+    cluster: &Cluster,
+    id: PartitionId,
+    author: Option<Author>,
+) -> (BytesMut, Range<Serial>) {
     let (sim, mut builder) = (&cluster.sim, Builder::new(None));
-    let (count, producer_id) = (sim.pick(1..=3), producer.as_ref().map(|producer| producer.0));
-    let serials: Vec<Serial> = (0..count).map(|_| cluster.ledger(id).make_record(producer_id)).collect();
+    let serials: Vec<Serial> = (0..sim.pick(1..=3)).map(|_| cluster.ledger(id).make_record(author)).collect();
     for &serial in &serials {
         let value = vec![b'v'; sim.pick(1..if sim.one_in(12) { 3000 } else { 100 })];
         let value = Some(&value[..]).filter(|_| !is_tombstone(serial));
         builder.push(sim.wall_ms(), Some(&[key_of(serial)]), value, &[(b"", Some(&serial.to_be_bytes()))]);
     }
-    let mut batch = builder.finish();
+    (builder.finish(), serials[0]..serials[0] + serials.len() as Serial)
+}
+
+fn make_batch(cluster: &Cluster, id: PartitionId, producer: Option<(ProducerId, &mut i32)>) -> Batch {
+    let (sim, author) = (&cluster.sim, producer.as_ref().map(|producer| Author::Idempotent(producer.0)));
+    let (mut batch, serials) = fill_batch(cluster, id, author);
     if let Some((producer, sequence)) = producer {
         record::stamp_producer(&mut batch, producer, 0, *sequence);
-        *sequence += count as i32;
+        *sequence += serials.len() as i32;
     }
     let data = PartitionProduceData::default().with_index(id.index).with_records(Some(Bytes::from(batch)));
     let topic = TopicProduceData::default().with_topic_id(id.topic.into()).with_partition_data(vec![data]);
     let request =
         ProduceRequest::default().with_topic_data(vec![topic]).with_timeout_ms(sim.choose(&[300, 1200]));
-    let request = request.with_acks(if producer_id.is_some() { -1 } else { 1 });
-    Batch { request, serials: serials[0]..serials[0] + count as Serial }
+    let request = request.with_acks(if author.is_some() { -1 } else { 1 });
+    Batch { request, serials }
 }
 
 async fn outcome(connection: &mut Connection) -> Option<Result<Offset, ResponseError>> {

@@ -31,6 +31,8 @@ pub(super) struct Scenario {
     pub(super) faults: usize,
     /// How often each client writes during the faults, at most.
     pub(super) bursts: usize,
+    /// How many transactional ids are at work.
+    pub(super) transactors: usize,
     pub(super) admin_actions: usize,
     /// Whether records go, by retention, compaction and DeleteRecords.
     pub(super) trims: bool,
@@ -48,6 +50,7 @@ impl Scenario {
             losses: sim.choose(&[Losses::None, Losses::None, Losses::Tolerable, Losses::Reckless]),
             faults: sim.choose(&[2, 2, 3, 3, 4, 4, 6, 6, 10, 16]),
             bursts: sim.choose(&[6, 12, 24]),
+            transactors: sim.choose(&[0, 1, 1, 2]),
             admin_actions: sim.choose(&[0, 0, 2, 2, 4, 4, 8, 16]),
             trims: sim.one_in(2),
             mishap_one_in: sim.choose(&[0, 30, 8]),

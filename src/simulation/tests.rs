@@ -17,6 +17,8 @@ const MAX_FAILURES: usize = 20;
 const TRACE_LINES_SHOWN: usize = 60;
 /// Each must happen at least once in a hundred seeds, or the simulation has stopped testing it.
 const EXPECTED: &[&str] = &[
+    "abandoned transactions",
+    "aborted batches that a consumer dropped",
     "acknowledged batches",
     "ambushes",
     "changes of shard",
@@ -26,11 +28,18 @@ const EXPECTED: &[&str] = &[
     "elections of an eligible replica",
     "elections of the last leader",
     "ended moves",
+    "late requests",
     "offset commits",
     "restarts at the leader's start",
     "truncations",
+    "truncations of a marker",
     "unclean elections",
+    "unstable offsets",
+    "zombies that failed",
 ];
+/// Of these there must be one in two seeds, both as commits and as aborts.
+const TRANSACTIONS: &[&str] =
+    &["across brokers", "across shards", "in the new protocol", "in the old protocol", "with offsets"];
 
 /// An error is the message of the check that failed.
 fn run(seed: u64) -> Result<Coverage, String> {
@@ -82,6 +91,10 @@ fn a_cluster_keeps_its_promises() {
     for what in EXPECTED {
         assert!(total.get(what).unwrap_or(&0) >= &(count / 100), "too few {what}: {total:?}");
     }
+    for what in TRANSACTIONS.iter().flat_map(|kind| ["commits", "aborts"].map(|end| format!("{end} {kind}")))
+    {
+        assert!(total.get(&*what).unwrap_or(&0) >= &(count / 2), "too few {what}: {total:?}");
+    }
 }
 
 #[test]
@@ -96,7 +109,7 @@ fn a_seed_replays_exactly() {
     assert!(story(0).1 != story(1).1);
 }
 
-/// Some seed shows a loss of committed records with the mistake in place, and passes without it.
+/// Some seed fails with `sign` in its message with the mistake in place, and passes without it.
 fn assert_caught(mistake: Sabotage, sign: &str) {
     sabotage::set(Some(mistake));
     let caught = (0..SEEDS).find(|&seed| run(seed).is_err_and(|message| message.contains(sign)));
@@ -112,4 +125,19 @@ fn truncating_to_the_watermark_is_caught() {
 #[test]
 fn acknowledging_before_the_followers_have_the_record_is_caught() {
     assert_caught(Sabotage::AcknowledgeEarly, "committed");
+}
+
+#[test]
+fn sending_markers_before_prepare_is_committed_is_caught() {
+    assert_caught(Sabotage::MarkBeforePrepared, "is not prepared");
+}
+
+#[test]
+fn appending_without_a_second_look_for_markers_is_caught() {
+    assert_caught(Sabotage::SkipRecheck, "outside its transaction");
+}
+
+#[test]
+fn a_cut_that_leaves_a_transaction_closed_is_caught() {
+    assert_caught(Sabotage::CutLeavesClosed, "last stable offset should be");
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 use super::cluster::Cluster;
 use super::process::FIRST_PORT;
@@ -20,11 +20,19 @@ use crate::types::PartitionId;
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
 const READ_BYTES: usize = 4096;
 
+/// In the order of FindCoordinator's key types.
+#[derive(Clone, Copy)]
+pub(super) enum Coordinator {
+    Group,
+    Transaction,
+}
+
 /// Each method gives `None` if the connection has failed or timed out, and it is then of no more use.
 pub(super) struct Connection {
     sim: Sim,
     stream: SimStream,
     pub(super) host: String,
+    port: i32,
     input: BytesMut,
     sent: i32,
     received: i32,
@@ -50,6 +58,7 @@ impl Connection {
             sim: sim.clone(),
             stream,
             host: host.to_owned(),
+            port,
             input: BytesMut::new(),
             sent: 0,
             received: 0,
@@ -74,6 +83,29 @@ impl Connection {
         }
         *epoch = partition.leader_epoch;
         Self::open(&cluster.sim, &leader.host, leader.port).await
+    }
+
+    pub(super) async fn to_coordinator(
+        cluster: &Cluster,
+        whom: Coordinator,
+        key: &'static str,
+    ) -> Option<Self> {
+        let request = FindCoordinatorRequest::default()
+            .with_key(StrBytes::from_static_str(key))
+            .with_key_type(whom as i8);
+        let found = Self::to_any_broker(cluster).await?.call(&request, 3).await;
+        let found = found.filter(|found| found.error_code == 0)?;
+        Self::open(&cluster.sim, &found.host, found.port).await
+    }
+
+    pub(super) fn address(&self) -> (String, i32) {
+        (self.host.clone(), self.port)
+    }
+
+    /// Of the metadata that the broker has, unless it is down.
+    pub(super) fn image_version(&self, cluster: &Cluster) -> Option<u64> {
+        let node = cluster.nodes.iter().find(|node| node.host == self.host).expect("a broker's host");
+        Some(node.process()?.image_version())
     }
 
     pub(super) async fn call<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {

@@ -49,13 +49,15 @@ fn round_trip(client: &mut Command, codecs: &[&str]) {
     check_round_trip(&topics, &output(client));
 }
 
-/// A Java program of tests/clients.
+/// A Java program of tests/clients, or one of Kafka's that needs their classes.
 pub(crate) fn java(class: &str) -> Command {
     let home = std::env::var_os("JAVA_HOME").filter(|home| !home.is_empty());
     let mut java = command(home.map_or("java".into(), |home| std::path::Path::new(&home).join("bin/java")));
     java.args(["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
-    java.arg(format!("{}:{}", installed("java").display(), output(&mut kafka("classpath")).trim()))
-        .arg(class);
+    // Connect finds the connectors through META-INF, beside the sources.
+    let (classes, sources, jars) =
+        (installed("java"), source("tests/clients"), output(&mut kafka("classpath")));
+    java.arg(format!("{}:{}:{}", classes.display(), sources.display(), jars.trim())).arg(class);
     java
 }
 

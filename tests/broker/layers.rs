@@ -9,7 +9,7 @@ use crate::common::{files_under, programs::source};
 const LAYERS: &[&[&str]] = &[
     &["types", "env"],
     &["metadata", "protocol", "record", "config"],
-    &["controller", "group", "plan", "replica"],
+    &["controller", "group", "plan", "replica", "txn"],
     &["client", "log", "mailbox"],
     &["shard", "io", "quorum"],
     &["cli", "host", "node", "simulation", "lib", "main"],

@@ -1,9 +1,10 @@
 //! A client that runs beside its test.
 
 use std::fs::{self, File};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use super::{temp_dir, wait_for};
@@ -30,9 +31,48 @@ impl Program {
         text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(String::from).collect()
     }
 
+    /// Gives it a line of input, and waits for the line that it prints in reply.
+    #[track_caller]
+    pub(crate) fn ask(&mut self, line: &str) -> String {
+        let before = self.lines().len();
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+        wait_for(&format!("a reply to `{line}`"), || {
+            self.assert_running();
+            self.lines().into_iter().nth(before)
+        })
+    }
+
+    pub(crate) fn ended(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
     #[track_caller]
     pub(crate) fn assert_running(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "a client has ended");
+        assert_eq!(self.ended(), None, "a client has ended");
+    }
+
+    /// SIGSTOP, which has taken effect when this returns, unless the program has ended.
+    pub(crate) fn pause(&mut self) {
+        if self.ended().is_none() {
+            let pid = Pid::from_child(&self.child);
+            kill_process(pid, Signal::STOP).unwrap();
+            let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), changes).unwrap();
+        }
+    }
+
+    pub(crate) fn resume(&mut self) {
+        if self.ended().is_none() {
+            kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+        }
+    }
+
+    /// `kill -9`. What it has printed stays.
+    #[track_caller]
+    pub(crate) fn kill(&mut self) {
+        self.assert_running();
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
     }
 
     /// Closes its input, after which it must end well.

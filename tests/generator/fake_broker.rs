@@ -24,6 +24,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use kafka_protocol::records::RecordBatchDecoder;
 
+use super::fake_coordinator::Coordinator;
 use super::fake_partition::Partition;
 
 const NODES: i32 = 2;
@@ -77,6 +78,7 @@ pub(crate) struct State {
     pub(crate) keys: Vec<(i32, Bytes)>,
     pub(crate) incremental_fetches: usize,
     partitions: Vec<Partition>,
+    coordinator: Coordinator,
     /// When partition 0 got its second batch.
     struck_at: Option<Instant>,
     /// The nodes that have said once that they do not lead yet, as Kafka's do just after a creation.
@@ -143,6 +145,9 @@ impl FakeBroker {
                 ApiKey::ApiVersions => answer(frame, |_: ApiVersionsRequest| self.api_versions()),
                 ApiKey::Metadata => answer(frame, |_: MetadataRequest| self.metadata(node)),
                 ApiKey::InitProducerId => answer(frame, |_: InitProducerIdRequest| self.init_producer_id()),
+                ApiKey::FindCoordinator => answer(frame, |_: FindCoordinatorRequest| self.find_coordinator()),
+                ApiKey::AddPartitionsToTxn => answer(frame, |request| self.state().coordinator.add(request)),
+                ApiKey::EndTxn => answer(frame, |_: EndTxnRequest| self.state().coordinator.end()),
                 ApiKey::CreatePartitions => answer(frame, |request| self.grow(request)),
                 ApiKey::CreateTopics => answer(frame, |request| self.create(request)),
                 ApiKey::DeleteTopics => answer(frame, |request| self.delete(request)),
@@ -197,6 +202,15 @@ impl FakeBroker {
         InitProducerIdResponse::default().with_producer_id(ProducerId(state.producer_ids))
     }
 
+    /// It is whoever leads partition 0.
+    fn find_coordinator(&self) -> FindCoordinatorResponse {
+        let found = FindCoordinatorResponse::default().with_host("127.0.0.1".into());
+        match self.leader(&self.state(), 0) {
+            (-1, _) => found.with_error_code(ResponseError::CoordinatorNotAvailable.code()),
+            (node, _) => found.with_port(self.ports[node as usize].into()),
+        }
+    }
+
     fn api_versions(&self) -> ApiVersionsResponse {
         let served = [
             (ApiKey::Produce, self.produce_version),
@@ -207,6 +221,9 @@ impl FakeBroker {
             (ApiKey::DeleteTopics, 4),
             (ApiKey::CreatePartitions, 3),
             (ApiKey::InitProducerId, 4),
+            (ApiKey::FindCoordinator, 3),
+            (ApiKey::AddPartitionsToTxn, 3),
+            (ApiKey::EndTxn, 3),
         ];
         let keys =
             served.map(|(api, max)| ApiVersion::default().with_api_key(api as i16).with_max_version(max));
@@ -276,6 +293,7 @@ impl FakeBroker {
                 outcomes.push(outcome.with_error_code(error.code()));
                 continue;
             }
+            assert!(request.transactional_id.is_none() || state.coordinator.partitions.contains(&data.index));
             let batch = data.records.clone().unwrap();
             let records = RecordBatchDecoder::decode(&mut batch.clone()).unwrap().records;
             state.keys.extend(records.iter().filter_map(|record| Some((data.index, record.key.clone()?))));

@@ -104,6 +104,7 @@ fn throughput_and_cost(all: &[Series]) -> Section {
         }
     };
     let charts = [
+        rows::bars(all, Figure::COMMITS, "commits", "Commits a second"),
         rows::bars(all, Figure::THROUGHPUT, "throughput", "Written"),
         rows::bars(all, cpu, "cpu", title),
         time::throughput(all),

@@ -13,6 +13,7 @@ from . import (
     retention,
     scaling,
     stock,
+    transactions,
 )
 
 PARTS = (
@@ -28,6 +29,7 @@ PARTS = (
     backlog.PART,
     retention.RETENTION,
     groups.PART,
+    transactions.PART,
     compaction.PART,
     footprint.FOOTPRINT,
     footprint.IDLE_PARTITIONS,

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, ValueEnum};
 use layout::{Fields, Layout};
 use session::Session;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -54,8 +54,20 @@ pub(super) struct Arguments {
     /// Stop when no record has come for this long
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     idle_timeout: Option<Duration>,
+    /// Which records of transactions to print
+    #[arg(long, value_name = "LEVEL", default_value = "read_uncommitted")]
+    isolation_level: Isolation,
     #[command(flatten)]
     fields: Fields,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Isolation {
+    /// All, the aborted too
+    ReadUncommitted,
+    /// The committed only, and nothing behind an open transaction
+    ReadCommitted,
 }
 
 /// Where to read a partition from, if no commit says.
@@ -102,6 +114,9 @@ pub(super) fn run(arguments: &Arguments, common: &Common) -> Result<()> {
     }
     let mut client = common.client();
     client.interrupt_on(interrupt.clone());
+    if arguments.isolation_level == Isolation::ReadCommitted {
+        client.read_committed();
+    }
     let layout = Layout {
         fields: &arguments.fields,
         json: common.json,

@@ -15,7 +15,7 @@ use super::layout::Layout;
 use super::positions::Positions;
 use super::{Arguments, outlet};
 use crate::cli::output::note;
-use crate::client::{Client, Fetched, Fetcher, Member, Offsets, TopicPartition};
+use crate::client::{Aborted, Client, Fetched, Fetcher, Member, Offsets, TopicPartition};
 use crate::record::{Damage, Header, Records};
 use crate::types::TopicId;
 
@@ -212,8 +212,8 @@ impl<'a> Session<'a> {
                     self.check_topics()?;
                     self.positions.recover(&mut self.client, &partition)?;
                 }
-                Fetched::Batches(bytes) => {
-                    if self.print_batches(&partition, &bytes)?.is_break() {
+                Fetched::Batches(bytes, aborted) => {
+                    if self.print_batches(&partition, &bytes, aborted)?.is_break() {
                         break;
                     }
                 }
@@ -222,11 +222,18 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn print_batches(&mut self, partition: &TopicPartition, mut bytes: &[u8]) -> Result<ControlFlow<()>> {
+    fn print_batches(
+        &mut self,
+        partition: &TopicPartition,
+        mut bytes: &[u8],
+        mut aborted: Aborted,
+    ) -> Result<ControlFlow<()>> {
         let (mut next, end) = (self.positions.next[partition], self.positions.end(partition));
         let mut damage = None;
         while let Some(header) = Header::parse(bytes).filter(|header| header.size_bytes() <= bytes.len()) {
-            match self.print_batch(partition, bytes, &mut next) {
+            let (batch, rest) = bytes.split_at(header.size_bytes());
+            let is_hidden = aborted.covers(header, batch) || header.is_control();
+            match if is_hidden { Ok(Continue(())) } else { self.print_batch(partition, batch, &mut next) } {
                 Ok(Continue(())) => {}
                 Ok(Break(())) => return Ok(Break(())),
                 Err(error) => {
@@ -236,7 +243,7 @@ impl<'a> Session<'a> {
             }
             // Past the offsets that compaction has emptied, too.
             next = next.max(header.next_offset().0.min(end));
-            bytes = &bytes[header.size_bytes()..];
+            bytes = rest;
         }
         let flow = self.write_out(partition, next)?;
         damage.map_or(Ok(flow), Err).with_context(|| format!("cannot read {partition} at offset {next}"))
@@ -250,9 +257,6 @@ impl<'a> Session<'a> {
         next: &mut i64,
     ) -> Result<ControlFlow<()>> {
         let (mut records, end) = (Records::open(batch)?, self.positions.end(partition));
-        if Header::parse(batch).is_some_and(Header::is_control) {
-            return Ok(Continue(()));
-        }
         while let Some(record) = records.next()? {
             if !(*next..end).contains(&record.offset.0) {
                 continue;

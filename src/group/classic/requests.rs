@@ -31,10 +31,14 @@ impl Classic {
         }
     }
 
+    pub(in crate::group) fn check_claim(&self, claim: Claim<'_>) -> Result {
+        self.check_member(claim.member, claim.instance)?;
+        require(claim.generation == self.generation, IllegalGeneration)
+    }
+
     /// Checks a claim, and takes it as a sign of life.
     fn hear(&mut self, cx: &Context<'_>, claim: Claim<'_>) -> Result<&mut Member> {
-        self.check_member(claim.member, claim.instance)?;
-        require(claim.generation == self.generation, IllegalGeneration)?;
+        self.check_claim(claim)?;
         let member = self.members.get_mut(claim.member).ok_or(UnknownMemberId)?;
         member.heard_ms = cx.now_ms;
         Ok(member)

@@ -18,7 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::assign::{self, Seat};
 use super::membership::Claim;
 use super::record::{Change, Epoch, Phase, Profile, Progress, TargetEpoch};
-use super::{Context, Step, protocols_bytes, require, text_bytes};
+use super::{Commit, Context, Step, protocols_bytes, require, text_bytes};
 use crate::config::Assignor;
 use crate::metadata::Image;
 use crate::record::crc32c;
@@ -337,18 +337,20 @@ impl Consumer {
     pub(super) fn check_commit(
         &self,
         claim: Claim<'_>,
-        version: i16,
+        kind: Commit,
         mut partitions: impl Iterator<Item = PartitionId>,
     ) -> Result<(), ResponseError> {
         let Member { profile, progress, .. } = self.member(claim.member, None)?;
-        require(profile.classic.is_some() || version >= FIRST_COMMIT_WITH_EPOCH, UnsupportedVersion)?;
+        // Whether the sender takes the number for a generation.
+        let is_classic = profile.classic.is_some() || kind == Commit::Transactional;
+        require(is_classic || kind.is_plain_from(FIRST_COMMIT_WITH_EPOCH), UnsupportedVersion)?;
         let had = |partition| {
             let since = progress.assigned.get(&partition).or(progress.revoking.get(&partition));
             since.is_some_and(|&since| since <= claim.generation)
         };
         let is_valid =
             claim.generation == progress.epoch || claim.generation < progress.epoch && partitions.all(had);
-        require(is_valid, if profile.classic.is_some() { IllegalGeneration } else { StaleMemberEpoch })
+        require(is_valid, if is_classic { IllegalGeneration } else { StaleMemberEpoch })
     }
 
     pub(super) fn check_fetch(&self, id: &StrBytes, epoch: i32) -> Result<(), ResponseError> {

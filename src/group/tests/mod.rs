@@ -4,6 +4,7 @@ mod assignors;
 mod classic;
 mod consumer;
 mod expiry;
+mod pending;
 mod simulation;
 
 use std::collections::BTreeMap;
@@ -202,23 +203,26 @@ impl World {
     }
 
     fn commit(&mut self, member: &StrBytes, generation: i32, topic: &'static str, index: i32) -> i16 {
-        let partition = OffsetCommitRequestPartition::default().with_partition_index(index);
-        let topic = OffsetCommitRequestTopic::default()
-            .with_name(TopicName(topic.into()))
-            .with_partitions(vec![partition]);
-        let request =
-            OffsetCommitRequest::default().with_group_id(GROUP.into()).with_member_id(member.clone());
-        let request = request.with_generation_id_or_member_epoch(generation).with_topics(vec![topic]);
-        let (response, records) = self.run(|groups, cx| groups.commit(cx, &request, 9));
+        let request = committing(topic, index, 0).with_member_id(member.clone());
+        self.send_commit(&request.with_generation_id_or_member_epoch(generation))
+    }
+
+    fn send_commit(&mut self, request: &OffsetCommitRequest) -> i16 {
+        let (response, records) = self.run(|groups, cx| groups.commit(cx, request, Commit::Plain(9)));
+        self.accept(records);
+        response.topics[0].partitions[0].error_code
+    }
+
+    /// Carries out a proposal.
+    fn accept(&mut self, records: Vec<Record>) {
         for record in records {
             self.append(&record);
             self.groups.replay(record);
         }
-        response.topics[0].partitions[0].error_code
     }
 
     fn topics_with_offsets(&mut self) -> Vec<String> {
-        let topics = self.run(|groups, cx| groups.fetch(cx, &GROUP, None, None)).unwrap();
+        let topics = self.run(|groups, cx| groups.fetch(cx, &GROUP, None, None, false)).unwrap();
         topics.iter().map(|topic| topic.name.to_string()).collect()
     }
 
@@ -264,6 +268,16 @@ fn versioned(message: &impl Encodable) -> Bytes {
     bytes.put_i16(3);
     message.encode(&mut bytes, 3).unwrap();
     bytes.freeze()
+}
+
+/// From no member.
+fn committing(topic: &'static str, index: i32, offset: i64) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(TopicName(topic.into()));
+    OffsetCommitRequest::default()
+        .with_group_id(GROUP.into())
+        .with_topics(vec![topic.with_partitions(vec![partition])])
 }
 
 /// The request of a classic member that is no consumer.

@@ -18,8 +18,8 @@ use crate::log::{Append, Compaction, Options, Policy, Refusal, Replicated, files
 use crate::record::testing;
 use crate::types::{LeaderEpoch, Offset, ProducerId};
 
-const KEEP: Policy = Policy { retention_ms: None, retention_bytes: None, compaction: None };
-const RULES: Compaction = Compaction {
+pub(super) const KEEP: Policy = Policy { retention_ms: None, retention_bytes: None, compaction: None };
+pub(super) const RULES: Compaction = Compaction {
     segment_bytes: 1 << 20,
     segment_ms: 1000,
     delete_retention_ms: 10_000,
@@ -28,20 +28,25 @@ const RULES: Compaction = Compaction {
     min_dirty_ratio: 0.0,
     table_bytes: usize::MAX,
 };
-const COMPACT: Policy = Policy { compaction: Some(RULES), ..KEEP };
+pub(super) const COMPACT: Policy = Policy { compaction: Some(RULES), ..KEEP };
 
-fn seconds(count: u64) -> Duration {
+pub(super) fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
 impl Rig {
-    fn keyed(&self, key: &str, value: Option<&str>, producer: Option<(ProducerId, i16, i32)>) -> BytesMut {
+    pub(super) fn keyed(
+        &self,
+        key: &str,
+        value: Option<&str>,
+        producer: Option<(ProducerId, i16, i32)>,
+    ) -> BytesMut {
         let record = (self.sim.wall_ms(), Some(key.to_owned().into()), value.map(|it| it.to_owned().into()));
         testing::keyed(vec![record], producer, Compression::None)
     }
 
     /// Appends a record for each word. `k` writes the key, and `-k` its tombstone.
-    fn put(&self, number: usize, words: &str) {
+    pub(super) fn put(&self, number: usize, words: &str) {
         for word in words.split(' ') {
             let (key, value) = word.strip_prefix('-').map_or((word, Some("value")), |key| (key, None));
             self.append(number, self.keyed(key, value, None)).unwrap();
@@ -49,7 +54,7 @@ impl Rig {
     }
 
     /// Lets the open segment come of age first.
-    fn compact(&self, number: usize, policy: &Policy) -> Result<()> {
+    pub(super) fn compact(&self, number: usize, policy: &Policy) -> Result<()> {
         self.pass(seconds(2));
         self.run(self.store.compact(&self.partition(number).unwrap(), policy))
     }
@@ -60,11 +65,11 @@ impl Rig {
         partition.start_offset()
     }
 
-    fn offsets(&self, number: usize) -> Vec<usize> {
+    pub(super) fn offsets(&self, number: usize) -> Vec<usize> {
         decode(&self.read_all(number).unwrap()).into_iter().map(|(offset, _)| offset).collect()
     }
 
-    fn reason(&self, policy: &Policy) -> String {
+    pub(super) fn reason(&self, policy: &Policy) -> String {
         self.partition(0).unwrap().explain(policy, self.sim.wall_ms()).reason
     }
 
@@ -147,6 +152,7 @@ fn a_producers_last_batch_stays_empty_so_that_a_rebuilt_state_knows_its_sequence
     rig.restart().unwrap();
 
     assert_eq!(rig.read_all(0).unwrap().len(), 1, "empty batches are not served");
+    assert_eq!(rig.partition(0).unwrap().purged_offset(), Offset(4), "what was rewritten may lack tombstones");
     assert_eq!(rig.append(0, from_producer(&rig, 2)).unwrap().base, Offset(2));
     assert_eq!(rig.append(0, from_producer(&rig, 4)), Err(Refusal::OutOfSequence { expected: 3, got: 4 }));
 }
@@ -303,6 +309,15 @@ fn a_partition_that_needs_nothing_costs_no_disk_operation() {
     rig.retain(&policy);
     (0..2).for_each(|number| rig.compact(number, &policy).unwrap());
     assert_eq!((rig.sim.take_events(), rig.store.stored_partitions().len()), (vec![], 1));
+}
+
+#[test]
+fn a_new_partition_opens_without_the_disk_and_keeps_what_it_is_given() {
+    let mut rig = Rig::new(tiny_options());
+    assert!(rig.store.new_partition(partition_id(0)).is_open());
+    rig.put(0, "a b");
+    rig.restart().unwrap();
+    assert_eq!(rig.offsets(0), [0, 1]);
 }
 
 #[test]

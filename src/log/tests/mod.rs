@@ -7,11 +7,14 @@ mod crashes;
 mod cuts;
 mod damage;
 mod history;
+mod isolation;
+mod ledger;
 mod limits;
 mod model;
 mod pacing;
 mod producers;
 mod rig;
+mod transactions;
 mod upkeep;
 mod world;
 

@@ -1,15 +1,12 @@
 //! The shapes of the requests that administer a cluster.
 
-use super::{BOOL, INT8, INT32, UUID};
+use super::{BOOL, INT8, INT32, PARTITIONS, UUID};
 use crate::protocol::shape::Kind::{Array, Struct, Text};
-use crate::protocol::shape::{Field, Kind, field};
-
-/// Topics by name, each with partition indexes.
-const TOPICS: Kind = Array(&Struct(&[field(Text), field(Array(&INT32))]));
+use crate::protocol::shape::{Field, field};
 
 pub(super) const ELECT_LEADERS: &[Field] = &[
     field(INT8).since(1), // election_type
-    field(TOPICS),        // topic_partitions
+    field(PARTITIONS),    // topic_partitions
     field(INT32),         // timeout_ms
 ];
 
@@ -24,12 +21,12 @@ const REASSIGNED_PARTITION: &[Field] = &[
 ];
 
 pub(super) const LIST_PARTITION_REASSIGNMENTS: &[Field] = &[
-    field(INT32),  // timeout_ms
-    field(TOPICS), // topics
+    field(INT32),      // timeout_ms
+    field(PARTITIONS), // topics
 ];
 
 pub(super) const ALTER_REPLICA_LOG_DIRS: &[Field] = &[
-    field(Array(&Struct(&[field(Text), field(TOPICS)]))), // dirs
+    field(Array(&Struct(&[field(Text), field(PARTITIONS)]))), // dirs
 ];
 
 pub(super) const DESCRIBE_QUORUM: &[Field] = &[

@@ -1,13 +1,11 @@
 //! The shapes of the requests about groups.
 
-use super::{BOOL, INT8, INT32, INT64, UUID};
+use super::{BOOL, INT8, INT32, INT64, PARTITIONS, UUID};
 use crate::protocol::shape::Kind::{self, Array, Bytes, Struct, Text};
 use crate::protocol::shape::{Field, field};
 
 /// Names, each with its bytes.
 const BLOBS: Kind = Array(&Struct(&[field(Text), field(Bytes)]));
-/// Topic names, each with its partitions.
-const PARTITIONS: Kind = Array(&Struct(&[field(Text), field(Array(&INT32))]));
 
 pub(super) const FIND_COORDINATOR: &[Field] = &[
     field(Text).until(3),         // key

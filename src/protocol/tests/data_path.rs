@@ -2,7 +2,7 @@ use std::io::IoSlice;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, FetchResponse, ProduceRequest, ProduceResponse, TopicName};
@@ -73,14 +73,16 @@ fn any_outcome() -> impl Strategy<Value = Outcome> {
 fn any_fetched() -> impl Strategy<Value = Fetched> {
     let records = (prop_oneof![0..200usize, 4000..20_000usize], any::<u8>());
     let records = vec(records.prop_map(|(size, byte)| Bytes::from(vec![byte; size])), 0..3);
-    (any::<(i32, i64, i64, bool)>(), any_error(), records).prop_map(
-        |((index, high_watermark, log_start_offset, read_committed), error, records)| Fetched {
+    let aborted = proptest::option::of(vec(any::<(i64, i64)>(), 0..4));
+    (any::<(i32, i64, i64, i64)>(), aborted, any_error(), records).prop_map(
+        |((index, high_watermark, last_stable_offset, log_start_offset), aborted, error, records)| Fetched {
             leader: None,
             index,
             error,
             high_watermark,
+            last_stable_offset,
             log_start_offset,
-            read_committed,
+            aborted,
             ..fetched("", records)
         },
     )
@@ -94,8 +96,9 @@ fn fetched(topic: &str, records: Vec<Bytes>) -> Fetched {
         index: 0,
         error: None,
         high_watermark: 0,
+        last_stable_offset: 0,
         log_start_offset: 0,
-        read_committed: false,
+        aborted: None,
         records,
     }
 }
@@ -118,6 +121,8 @@ fn decode(body: &[u8], version: i16) -> Result<Produce, Malformed> {
 fn assert_same(ours: &Produce, body: &[u8], version: i16) {
     let theirs = ProduceRequest::decode(&mut &*body, version).unwrap();
     assert_eq!(ours.acks, theirs.acks);
+    let id = ours.transactional_id.clone().map(|range| &body[range]);
+    assert_eq!(id, theirs.transactional_id.as_ref().map(|id| id.as_str().as_bytes()));
     let topics = theirs.topic_data.iter();
     let counted = topics.clone().map(|t| (topic_ref(&t.name, t.topic_id, version), t.partition_data.len()));
     assert_eq!(ours.topics[..], counted.collect::<Vec<_>>());
@@ -238,7 +243,7 @@ proptest! {
             let at = at.index(body.len());
             body.splice(at..=at, noise.iter().copied());
             for body in [&body, &noise] {
-                // The crate also wants a transactional id to be UTF-8, which is never looked at here.
+                // The crate also wants a transactional id to be UTF-8, which the codec leaves to its caller.
                 let null: &[u8] = if version >= 9 { &[0] } else { &[0xff, 0xff] };
                 if let Ok(ours) = decode(body, version) && body.starts_with(null) {
                     assert_same(&ours, body, version);
@@ -281,14 +286,17 @@ proptest! {
         session_id: i32,
     ) {
         topics.dedup_by(|(one, _), (other, _)| one.0 == other.0 || one.1 == other.1);
+        let aborted = |&(id, first): &(i64, i64)| {
+            AbortedTransaction::default().with_producer_id(id.into()).with_first_offset(first)
+        };
         let partition = |fetched: &Fetched| {
             PartitionData::default()
                 .with_partition_index(fetched.index)
                 .with_error_code(code(fetched.error))
                 .with_high_watermark(fetched.high_watermark)
-                .with_last_stable_offset(fetched.high_watermark)
+                .with_last_stable_offset(fetched.last_stable_offset)
                 .with_log_start_offset(fetched.log_start_offset)
-                .with_aborted_transactions(fetched.read_committed.then(Vec::new))
+                .with_aborted_transactions(fetched.aborted.as_ref().map(|all| all.iter().map(aborted).collect()))
                 .with_records(Some(fetched.records.concat().into()))
         };
         let responses = topics.iter().map(|((name, id), own)| {

@@ -69,6 +69,16 @@ fn api_versions_lists_the_table_with_produce_from_version_0() {
 }
 
 #[test]
+fn api_versions_finalizes_the_second_transaction_protocol() {
+    for version in 3..=4 {
+        let response = ask_versions(version, "apache-kafka-java");
+        let [feature] = &response.finalized_features[..] else { panic!("{response:?}") };
+        assert_eq!((feature.name.as_str(), feature.max_version_level), ("transaction.version", 2));
+        assert!(response.finalized_features_epoch > 0);
+    }
+}
+
+#[test]
 fn api_versions_from_the_future_is_told_our_range_in_version_0() {
     let frame = header(ApiKey::ApiVersions, 99, None);
     let response: ApiVersionsResponse = reply(&api_versions(&Request::parse(&frame).unwrap()).unwrap(), 0);

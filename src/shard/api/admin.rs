@@ -13,7 +13,7 @@ use crate::config::BrokerConfig;
 use crate::controller::{Command, Outcome, Refusal, Reply, Resource};
 use crate::mailbox::Mailbox;
 use crate::metadata::{Image, Partition, name};
-use crate::types::{BrokerId, WireNodeId};
+use crate::types::{BrokerId, ProducerId, WireNodeId};
 
 /// The topics that one request may create, grow, alter or delete.
 pub(super) const MAX_TOPICS_PER_CHANGE: usize = 10_000;
@@ -36,9 +36,23 @@ pub(crate) struct Admin<'a> {
     pub(crate) producer_ids: &'a ProducerIds,
 }
 
-/// What is left of one shard's block of producer ids.
+/// What is left of one shard's block of producer ids, which the controller has durably set aside. A restart gives
+/// up the rest of the block, so no id is ever used twice.
 #[derive(Default)]
-pub(crate) struct ProducerIds(pub(super) RefCell<Range<i64>>);
+pub(crate) struct ProducerIds(RefCell<Range<i64>>);
+
+impl ProducerIds {
+    pub(crate) async fn next(&self, mailbox: &Mailbox) -> Result<ProducerId, ResponseError> {
+        loop {
+            if let Some(id) = self.0.borrow_mut().next() {
+                return Ok(ProducerId(id));
+            }
+            let block = mailbox.call(Command::AllocateProducerIds).await.into_producer_ids();
+            // Producers wait and ask again after this error.
+            self.0.replace(block.map_err(|_| ResponseError::CoordinatorLoadInProgress)?);
+        }
+    }
+}
 
 impl Admin<'_> {
     /// Where clients send admin requests. Any broker passes them on, so it is this one while it is live.

@@ -1,4 +1,5 @@
-//! Fetch: waits until there is enough to read or the time is up, and then reads it.
+//! Fetch: waits until there is enough to read or the time is up, and then reads it. Under read_committed a
+//! partition ends at its last stable offset, and its records come with the aborted transactions among them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,20 +10,27 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 
 use crate::env::Env;
 use crate::env::wait::race;
+use crate::log::{Aborted, Partition};
 use crate::metadata::name::MAX_NAME_BYTES;
-use crate::protocol::fetch::{self, Fetched};
+use crate::protocol::fetch::{self, ABORTED_BYTES, Fetched};
 use crate::protocol::{Malformed, Output, Request, TopicRef};
 use crate::shard::Shard;
 use crate::shard::fetch_session::{Session, Slot, Wanted};
 use crate::shard::link::{Link, Use};
 use crate::shard::routes::Led;
+use crate::types::Offset;
 
 /// A closed connection is noticed only when its fetch ends, so no fetch waits longer than this.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A reply waits for room for this much, which covers one batch of Kafka's default maximum size.
 const LEAST_ROOM_BYTES: usize = 1 << 20;
 const SESSIONLESS_EPOCH: i32 = -1;
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
+
+/// Where a partition ends for a consumer.
+pub(super) fn visible_end(partition: &Partition, read_committed: bool) -> Offset {
+    if read_committed { partition.stable_offset() } else { partition.committed_offset() }
+}
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -59,8 +67,7 @@ pub(super) async fn handle<E: Env>(
     // A connection that is being closed gets its reply without records.
     let max_bytes = link.room(wanted_bytes.min(LEAST_ROOM_BYTES)).await.unwrap_or(0).min(wanted_bytes);
     link.hold(Use::Work, work_bytes + max_bytes);
-    let partitions =
-        read(shard, link, &mut session, max_bytes, request.isolation_level == READ_COMMITTED).await;
+    let partitions = read(shard, link, &mut session, max_bytes).await;
 
     let keep = request.session_epoch != SESSIONLESS_EPOCH && (session.id != 0 || !session.slots.is_empty());
     let id = if keep { shard.sessions.put_back(session, shard.env.now(), || shard.env.random()) } else { 0 };
@@ -79,6 +86,7 @@ fn update(session: &mut Session, request: &FetchRequest, uses_topic_ids: bool) {
         let topic_ref = topic_ref(&topic.topic, topic.topic_id);
         topic.partitions.iter().for_each(|&index| session.forget(&topic_ref, index));
     }
+    session.set_read_committed(request.isolation_level == READ_COMMITTED);
 }
 
 /// Returns how much there is to read.
@@ -105,7 +113,7 @@ async fn wait<E: Env>(shard: &Shard<E>, link: &Link, session: &mut Session, requ
 /// whether one has an error.
 async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool) {
     session.catch_up(shard.reconcile());
-    let (mut readable_bytes, mut has_error) = (0usize, false);
+    let (mut readable_bytes, mut has_error, read_committed) = (0usize, false, session.reads_committed());
     for _ in 0..session.ready.len() {
         let number = session.ready.pop_front().expect("counted above");
         let slot = &mut session.slots[number as usize];
@@ -119,7 +127,11 @@ async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool
                 if !std::mem::replace(&mut slot.is_watched, true) {
                     partition.watch(&session.watcher, number);
                 }
-                let bytes = partition.readable_bytes(wanted.offset).min(wanted.max_bytes.max(1));
+                let bytes = match read_committed {
+                    true => partition.stable_bytes(wanted.offset),
+                    false => partition.readable_bytes(wanted.offset),
+                };
+                let bytes = bytes.min(wanted.max_bytes.max(1));
                 readable_bytes = readable_bytes.saturating_add(bytes);
                 bytes > 0 || slot.reported != Some((partition.start_offset(), partition.committed_offset()))
             }
@@ -147,9 +159,9 @@ async fn read<E: Env>(
     link: &Link,
     session: &mut Session,
     max_bytes: usize,
-    read_committed: bool,
 ) -> Vec<Fetched> {
-    let mut room = Room { left_bytes: max_bytes, is_first: true };
+    let read_committed = session.reads_committed();
+    let mut room = Room { left_bytes: max_bytes, is_first: true, read_committed };
     let (mut partitions, mut served) = (Vec::with_capacity(session.ready.len()), VecDeque::new());
     for _ in 0..session.ready.len() {
         let number = session.ready.pop_front().expect("counted above");
@@ -157,12 +169,12 @@ async fn read<E: Env>(
         let Some(located) = locate(shard, slot).await else { continue };
         let outcome = async {
             let (led, wanted) = located?;
-            let records = room.fill(&led, wanted).await?;
-            Ok((records, (led.partition.start_offset(), led.partition.committed_offset())))
+            let (read, log) = (room.fill(&led, wanted).await?, &led.partition);
+            Ok((read, (log.start_offset(), log.committed_offset()), log.stable_offset()))
         };
-        let (error, records, offsets) = match outcome.await {
-            Ok((records, offsets)) => (None, records, Some(offsets)),
-            Err(error) => (Some(error), Vec::new(), None),
+        let (error, (records, aborted), offsets, stable) = match outcome.await {
+            Ok((read, offsets, stable)) => (None, read, Some(offsets), stable),
+            Err(error) => (Some(error), Read::default(), None, Offset(-1)),
         };
         if records.is_empty() { &mut session.ready } else { &mut served }.push_back(number);
         if std::mem::replace(&mut slot.reported, offsets) != offsets || error.is_some() || !records.is_empty()
@@ -176,8 +188,10 @@ async fn read<E: Env>(
                 index,
                 error,
                 high_watermark,
+                last_stable_offset: stable.0,
                 log_start_offset,
-                read_committed,
+                aborted: read_committed
+                    .then(|| aborted.into_iter().map(|it| (it.producer.0, it.first.0)).collect()),
                 records,
             });
         }
@@ -187,30 +201,40 @@ async fn read<E: Env>(
     partitions
 }
 
+/// Batches, and the aborted transactions among them.
+type Read = (Vec<Bytes>, Vec<Aborted>);
+
 /// What is left of a reply's size.
 struct Room {
     left_bytes: usize,
     /// The first batch of a reply may exceed every limit, or its consumer could never get past it.
     is_first: bool,
+    read_committed: bool,
 }
 
 impl Room {
-    async fn fill<E: Env>(&mut self, led: &Led<E>, wanted: Wanted) -> Result<Vec<Bytes>, ResponseError> {
-        if self.left_bytes == 0 || wanted.offset >= led.partition.committed_offset() {
-            return Ok(Vec::new());
+    async fn fill<E: Env>(&mut self, led: &Led<E>, wanted: Wanted) -> Result<Read, ResponseError> {
+        let Led { store, partition, .. } = led;
+        if self.left_bytes == 0 || wanted.offset >= visible_end(partition, self.read_committed) {
+            return Ok(Read::default());
         }
         let max_bytes = wanted.max_bytes.min(self.left_bytes);
-        let records = led.store.read(&led.partition, wanted.offset, max_bytes).await;
-        let records = led.vouch(records)?;
+        let read = match self.read_committed {
+            true => store.read_stable(partition, wanted.offset, max_bytes).await,
+            false => {
+                store.read(partition, wanted.offset, max_bytes).await.map(|records| (records, Vec::new()))
+            }
+        };
+        let (records, aborted) = led.vouch(read)?;
         let size_bytes: usize = records.iter().map(Bytes::len).sum();
         if size_bytes > max_bytes && !self.is_first {
             if size_bytes > self.left_bytes {
                 self.left_bytes = 0;
             }
-            return Ok(Vec::new());
+            return Ok(Read::default());
         }
-        self.left_bytes = self.left_bytes.saturating_sub(size_bytes);
+        self.left_bytes = self.left_bytes.saturating_sub(size_bytes + aborted.len() * ABORTED_BYTES);
         self.is_first = false;
-        Ok(records)
+        Ok((records, aborted))
     }
 }

@@ -1,4 +1,5 @@
-//! ListOffsets: a partition's start, its end, or the first record at or after a time.
+//! ListOffsets: a partition's start, its end, or the first record at or after a time. Under read_committed the
+//! partition ends at its last stable offset.
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
@@ -8,6 +9,7 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
+use super::fetch::{READ_COMMITTED, visible_end};
 use crate::env::Env;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
@@ -30,13 +32,14 @@ pub(super) async fn handle<E: Env>(
             *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
         }
     }
+    let read_committed = request.isolation_level == READ_COMMITTED;
     let mut response = ListOffsetsResponse::default();
     for topic in &request.topics {
         let topic_ref = TopicRef::Name(topic.name.as_str().into());
         let mut partitions = Vec::with_capacity(topic.partitions.len());
         for asked in &topic.partitions {
             let found = match mentions[&(&topic.name, asked.partition_index)] {
-                1 => find(shard, &topic_ref, asked, version).await,
+                1 => find(shard, &topic_ref, asked, read_committed, version).await,
                 _ => Err(ResponseError::InvalidRequest),
             };
             let answer = found.unwrap_or_else(|error| {
@@ -56,6 +59,7 @@ async fn find<E: Env>(
     shard: &Shard<E>,
     topic: &TopicRef,
     asked: &ListOffsetsPartition,
+    read_committed: bool,
     version: i16,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
     let led = shard.route(topic, asked.partition_index).await?.check_epoch(asked.current_leader_epoch)?;
@@ -67,14 +71,17 @@ async fn find<E: Env>(
         if version >= 5 { ResponseError::OffsetNotAvailable } else { ResponseError::LeaderNotAvailable };
     let found = match (asked.timestamp, version) {
         (LATEST, _) | (MAX_TIMESTAMP, 7..) if is_unsure => return Err(unsure),
-        (LATEST, _) => Ok(Some((ends.committed, -1))),
+        (LATEST, _) => Ok(Some((visible_end(partition, read_committed), -1))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some((partition.start_offset(), -1))),
         (MAX_TIMESTAMP, 7..) => store.find_max_time(partition).await,
         (LATEST_TIERED, 9..) => Ok(None),
         (0.., _) => store.find_time(partition, asked.timestamp).await,
         _ => return Err(ResponseError::UnsupportedVersion),
     };
-    let found = led.vouch(found)?;
+    let is_search = asked.timestamp >= 0 || asked.timestamp == MAX_TIMESTAMP;
+    let found = led
+        .vouch(found)?
+        .filter(|&(offset, _)| !is_search || offset < visible_end(partition, read_committed));
     if found.is_none() && asked.timestamp >= 0 && is_unsure {
         return Err(unsure);
     }

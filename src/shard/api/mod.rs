@@ -11,6 +11,7 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
@@ -25,14 +26,16 @@ mod metadata;
 mod offset_for_leader_epoch;
 pub(super) mod produce;
 mod remove_raft_voter;
+mod txn;
 mod unregister_broker;
+mod write_txn_markers;
 
 use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
 
 use super::Shard;
 use super::input::SMALL_BYTES;
-use super::link::Link;
+use super::link::{Link, Use};
 use crate::env::Env;
 use crate::protocol::{self, Malformed, Output, Request};
 use admin::Admin;
@@ -60,10 +63,18 @@ fn is_heavy(request: &Request<'_>) -> bool {
     use ApiKey::*;
     match request.api {
         AlterConfigs | CreatePartitions | CreateTopics | DeleteTopics | IncrementalAlterConfigs => true,
-        AlterPartitionReassignments | ElectLeaders => true,
+        AlterPartitionReassignments | DescribeProducers | ElectLeaders => true,
+        WriteTxnMarkers => request.body.len() > SMALL_BYTES,
         DeleteRecords | ListOffsets | Metadata | OffsetForLeaderEpoch => request.body.len() > SMALL_BYTES,
         _ => false,
     }
+}
+
+/// Counts the memory of a request that stays decoded while it waits for the disk.
+fn hold_decoded(link: &Link, request: &Request<'_>) {
+    /// One byte of a request can be an element of a list, which takes this much with its part of the reply.
+    const DECODED_BYTES_PER_BYTE: usize = 128;
+    link.hold(Use::Work, request.body.len().min(protocol::MAX_ELEMENTS) * DECODED_BYTES_PER_BYTE);
 }
 
 async fn handle_rare<E: Env>(
@@ -97,13 +108,13 @@ async fn handle_rare<E: Env>(
         ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
         ApiKey::DescribeLogDirs => reply!(describe_log_dirs::handle(shard, link, request.decode()?).await),
+        ApiKey::DescribeProducers => reply!(describe_producers::handle(shard, request.decode()?).await),
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }
         ApiKey::IncrementalAlterConfigs => {
             reply!(alter_configs::handle_incremental(admin, request.decode()?).await)
         }
-        ApiKey::InitProducerId => reply!(init_producer_id::handle(admin, request.decode()?, version).await),
         ApiKey::ListOffsets => reply!(list_offsets::handle(shard, request.decode()?, version).await),
         ApiKey::Metadata => reply!(metadata::handle(admin, request.decode()?, version).await),
         ApiKey::OffsetForLeaderEpoch => {
@@ -121,6 +132,13 @@ async fn handle_rare<E: Env>(
             reply!(unregister_broker::handle(admin, request.decode()?, version).await)
         }
         ApiKey::RemoveRaftVoter => reply!(remove_raft_voter::handle(admin, request.decode()?, version).await),
+        ApiKey::WriteTxnMarkers => reply!(write_txn_markers::handle(shard, request.decode()?).await),
+        ApiKey::AddOffsetsToTxn
+        | ApiKey::AddPartitionsToTxn
+        | ApiKey::DescribeTransactions
+        | ApiKey::EndTxn
+        | ApiKey::InitProducerId
+        | ApiKey::ListTransactions => txn::handle(shard, link, admin, request).await,
         _ => groups::handle(shard, link, admin, request).await,
     }
 }

@@ -1,27 +1,28 @@
-//! Runs operations on the groups of one partition, and appends their records.
+//! Runs operations on the state machine of one partition, and appends their records.
 //!
-//! When the log refuses a proposal, nothing has changed. When it refuses a step, the groups are ahead of it: the
+//! When the log refuses a proposal, nothing has changed. When it refuses a step, the machine is ahead of it: the
 //! records are kept and tried again, and until they are in, all else that would write is refused and no deadline
-//! passes. So the log always holds a prefix of the groups' history.
+//! passes. So the log always holds a prefix of the machine's history.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context as Task, Poll};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
 
+use super::machine::{Effects, Machine};
+use super::slot::{Loaded, Slot};
 use crate::env::Env;
-use crate::env::wait::{Gate, Signal};
-use crate::group::{Answer, Context, Effects, Groups, Record, Ticket};
+use crate::group::Groups;
+use crate::log::Refusal;
 use crate::record::Builder;
 use crate::shard::Shard;
-use crate::shard::link::Link;
-use crate::shard::replica::{Term, Wait};
+use crate::shard::replica::Wait;
 use crate::shard::routes::Led;
+use crate::types::ProducerId;
 
 const RETRY_MS: i64 = 1000;
 /// How long a reply waits for the partition's followers.
@@ -29,83 +30,27 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Result<T> = std::result::Result<T, ResponseError>;
 
-/// What the shard keeps for one partition, for as long as it leads that.
-pub(super) struct Slot {
-    pub(super) term: Term,
-    pub(super) loading: Gate,
-    /// After a failure, loading is not tried again before this.
-    pub(super) reload_ms: Cell<i64>,
-    loaded: RefCell<Option<Loaded>>,
-}
-
-struct Loaded {
-    groups: Groups,
-    /// The groups' size as the shard's total has it.
-    counted_bytes: usize,
-    /// The records of a step that the log refused, and when to try them again.
-    owed: Option<(Vec<Record>, i64)>,
-    waiting: BTreeMap<Ticket, Rc<Waiter>>,
-    next_ticket: u64,
-}
-
-#[derive(Default)]
-struct Waiter {
-    answer: Cell<Option<Result<(Answer, Written)>>>,
-    answered: Signal,
-}
-
 /// A point in a partition's log, which must be committed before a reply is sent.
 pub(in crate::shard) struct Written(Wait);
 
 /// A loaded partition, for the length of one request.
-pub(in crate::shard) struct Host<'a, E: Env> {
+pub(in crate::shard) struct Host<'a, E: Env, M: Machine = Groups> {
     pub(super) shard: &'a Shard<E>,
     pub(super) led: Led<E>,
-    pub(super) slot: Rc<Slot>,
+    pub(super) slot: Rc<Slot<M>>,
 }
 
-/// Sends a member elsewhere, or has it try again.
-pub(super) fn for_members(error: ResponseError) -> ResponseError {
+/// Sends a client elsewhere, or has it try again.
+pub(super) fn for_clients(error: ResponseError) -> ResponseError {
     match error {
         ResponseError::NotLeaderOrFollower | ResponseError::UnknownTopicOrPartition => NotCoordinator,
         _ => CoordinatorNotAvailable,
     }
 }
 
-impl Slot {
-    pub(super) fn new(term: Term) -> Self {
-        Self { term, loading: Gate::new(1), reload_ms: Cell::new(0), loaded: RefCell::new(None) }
-    }
-
-    /// Drops the groups once the term is over, and returns what they counted for.
-    pub(super) fn unload(&self) -> usize {
-        let Some(loaded) = self.loaded.take() else { return 0 };
-        for waiter in loaded.waiting.into_values() {
-            waiter.answer.set(Some(Err(NotCoordinator)));
-            waiter.answered.notify();
-        }
-        loaded.counted_bytes
-    }
-
-    pub(super) fn deadline_ms(&self) -> i64 {
-        self.loaded.borrow().as_ref().map_or(i64::MAX, Loaded::deadline_ms)
-    }
-
-    /// A partition that is still loading looks for deleted topics when it is done.
-    pub(super) fn note_topic_deletion(&self) {
-        self.loaded.borrow_mut().iter_mut().for_each(|loaded| loaded.groups.note_topic_deletion());
-    }
-}
-
-impl Loaded {
-    fn deadline_ms(&self) -> i64 {
-        self.owed.as_ref().map_or_else(|| self.groups.deadline_ms(), |&(_, retry_ms)| retry_ms)
-    }
-}
-
 impl Written {
-    pub(in crate::shard) fn poll_committed(&self, cx: &mut Task<'_>) -> Poll<Result<()>> {
-        self.0.poll(cx).map_err(for_members)
+    pub(in crate::shard) fn poll_committed(&self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.poll(cx).map_err(for_clients)
     }
 
     pub(in crate::shard) async fn committed(self) -> Result<()> {
@@ -113,17 +58,17 @@ impl Written {
     }
 }
 
-impl<E: Env> Host<'_, E> {
+impl<E: Env, M: Machine> Host<'_, E, M> {
     pub(super) fn is_loaded(&self) -> bool {
         self.slot.loaded.borrow().is_some()
     }
 
-    pub(super) fn install(&self, groups: Groups) {
+    pub(super) fn install(&self, machine: M) {
         let loaded =
-            Loaded { groups, counted_bytes: 0, owed: None, waiting: BTreeMap::new(), next_ticket: 0 };
+            Loaded { machine, counted_bytes: 0, owed: None, waiting: BTreeMap::new(), next_ticket: 0 };
         self.slot.loaded.replace(Some(loaded));
         let _ = self.run(|loaded, cx| {
-            loaded.groups.resume(cx);
+            loaded.machine.start_clocks(cx);
             Ok(())
         });
     }
@@ -131,64 +76,37 @@ impl<E: Env> Host<'_, E> {
     /// Runs an operation that writes nothing, and waits until what it saw is committed.
     pub(in crate::shard) async fn read<T>(
         &self,
-        read: impl FnOnce(&mut Groups, &Context<'_>) -> T,
+        read: impl FnOnce(&mut M, &M::Context<'_>) -> T,
     ) -> Result<T> {
-        let reply = self.run(|loaded, cx| Ok(read(&mut loaded.groups, cx)))?;
+        let reply = self.run(|loaded, cx| Ok(read(&mut loaded.machine, cx)))?;
         self.written().committed().await.map(|()| reply)
     }
 
     /// Appends and replays the records that `propose` returns.
     pub(in crate::shard) async fn propose<T>(
         &self,
-        propose: impl FnOnce(&mut Groups, &Context<'_>) -> Result<(T, Vec<Record>)>,
+        propose: impl FnOnce(&mut M, &M::Context<'_>) -> Result<(T, Vec<M::Record>)>,
     ) -> Result<(T, Written)> {
         self.led.store.room().await;
+        self.propose_now(None, propose)
+    }
+
+    /// As `propose`, for a caller that has waited for room. The records may be part of the transaction of a
+    /// producer in some epoch.
+    pub(super) fn propose_now<T>(
+        &self,
+        pending: Option<(ProducerId, i16)>,
+        propose: impl FnOnce(&mut M, &M::Context<'_>) -> Result<(T, Vec<M::Record>)>,
+    ) -> Result<(T, Written)> {
         self.run(|loaded, cx| {
-            let (reply, records) = propose(&mut loaded.groups, cx)?;
-            if loaded.owed.is_some() {
-                return Err(CoordinatorNotAvailable);
+            let (reply, records) = propose(&mut loaded.machine, cx)?;
+            loaded.check_not_owing()?;
+            self.append(&records, pending)?;
+            for record in records {
+                loaded.machine.apply(cx, record, pending.map(|(producer, _)| producer));
             }
-            self.append(&records, cx)?;
-            records.into_iter().for_each(|record| loaded.groups.replay(record));
             Ok((reply, self.written()))
         })
-    }
-
-    pub(in crate::shard) async fn step<T>(
-        &self,
-        step: impl FnOnce(&mut Groups, &Context<'_>) -> (T, Effects),
-    ) -> Result<(T, Written)> {
-        self.led.store.room().await;
-        self.run(|loaded, cx| {
-            if loaded.owed.is_some() {
-                return Err(CoordinatorNotAvailable);
-            }
-            let (reply, effects) = step(&mut loaded.groups, cx);
-            self.carry_out(loaded, effects, cx).map(|()| (reply, self.written()))
-        })
-    }
-
-    /// Takes a step that gives a ticket its answer, then or later, and waits for that while the link is open.
-    pub(in crate::shard) async fn ask(
-        &self,
-        link: &Link,
-        step: impl FnOnce(&mut Groups, &Context<'_>, Ticket) -> Effects,
-    ) -> Result<Answer> {
-        self.led.store.room().await;
-        let waiter = Rc::new(Waiter::default());
-        self.run(|loaded, cx| {
-            if loaded.owed.is_some() {
-                return Err(CoordinatorNotAvailable);
-            }
-            loaded.next_ticket += 1;
-            let ticket = Ticket(loaded.next_ticket);
-            loaded.waiting.insert(ticket, waiter.clone());
-            let effects = step(&mut loaded.groups, cx, ticket);
-            self.carry_out(loaded, effects, cx)
-        })?;
-        let answered = link.while_open(waiter.answered.wait_for(|| waiter.answer.take())).await;
-        let (answer, written) = answered.ok_or(NotCoordinator)??;
-        written.committed().await.map(|()| answer)
     }
 
     /// Acts on the first deadline that has passed.
@@ -196,68 +114,72 @@ impl<E: Env> Host<'_, E> {
         let _ = self.run(|loaded, cx| {
             let was_stalled = loaded.owed.is_some();
             let effects = match loaded.owed.take() {
-                Some((records, _)) => Effects { records, ..Effects::default() },
-                None => loaded.groups.tick(cx),
+                Some((records, _)) => Effects { records, answers: Vec::new(), notes: Vec::new() },
+                None => loaded.machine.act_on_deadline(cx),
             };
-            self.carry_out(loaded, effects, cx)?;
+            self.carry_out(loaded, effects)?;
             if was_stalled {
-                loaded.groups.resume(cx);
+                loaded.machine.start_clocks(cx);
             }
             Ok(())
         });
     }
 
-    fn run<T>(&self, operation: impl FnOnce(&mut Loaded, &Context<'_>) -> Result<T>) -> Result<T> {
-        self.led.term.check().map_err(for_members)?;
-        let (shard, coordinator) = (self.shard, &self.shard.coordinator);
+    pub(super) fn run<T>(
+        &self,
+        operation: impl FnOnce(&mut Loaded<M>, &M::Context<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.led.term.check().map_err(for_clients)?;
+        let (coordinator, image) = (&self.shard.coordinator, self.shard.mailbox.image());
+        let used_bytes = &M::slots(coordinator).used_bytes;
         let mut loaded = self.slot.loaded.borrow_mut();
         let loaded = loaded.as_mut().expect("a host is loaded before it is used");
-        let cx = Context {
-            config: &shard.config.groups,
-            image: &shard.mailbox.image(),
-            now_ms: shard.now_ms(),
-            wall_ms: shard.env.wall_ms(),
-            room_bytes: shard.budget.group_bytes.saturating_sub(coordinator.used_bytes.get()),
-        };
-        let outcome = operation(loaded, &cx);
-        let before_bytes = std::mem::replace(&mut loaded.counted_bytes, loaded.groups.size_bytes());
-        coordinator.used_bytes.update(|used| used - before_bytes + loaded.counted_bytes);
+        let outcome = operation(loaded, &M::context(self.shard, &image, used_bytes.get()));
+        let before_bytes = std::mem::replace(&mut loaded.counted_bytes, loaded.machine.memory_bytes());
+        used_bytes.update(|used| used - before_bytes + loaded.counted_bytes);
         coordinator.wake_by(loaded.deadline_ms());
+        loaded.machine.hand_over(coordinator, self.slot.index, &self.slot.term);
         outcome
     }
 
-    fn carry_out(&self, loaded: &mut Loaded, effects: Effects, cx: &Context<'_>) -> Result<()> {
+    pub(super) fn carry_out(&self, loaded: &mut Loaded<M>, effects: Effects<M>) -> Result<()> {
         effects.notes.iter().for_each(|note| tracing::info!("{note}"));
-        let appended = self.append(&effects.records, cx);
+        let appended = self.append(&effects.records, None);
         if appended.is_err() {
-            loaded.owed = Some((effects.records, cx.now_ms + RETRY_MS));
+            loaded.owed = Some((effects.records, self.shard.now_ms() + RETRY_MS));
         }
         for (ticket, answer) in effects.answers {
             let waiter = loaded.waiting.remove(&ticket).expect("a ticket is answered once");
-            waiter.answer.set(Some(appended.map(|()| (answer, self.written()))));
-            waiter.answered.notify();
+            waiter.give(appended.map(|()| (answer, self.written())));
         }
         appended
     }
 
     /// In one batch, so that a crash keeps all of them or none.
-    fn append(&self, records: &[Record], cx: &Context<'_>) -> Result<()> {
+    fn append(&self, records: &[M::Record], pending: Option<(ProducerId, i16)>) -> Result<()> {
         if records.is_empty() {
             return Ok(());
         }
-        let (mut batch, mut key, mut value) =
-            (Builder::new(None), BytesMut::with_capacity(128), BytesMut::with_capacity(128));
+        let mut batch = match pending {
+            Some((producer, epoch)) => Builder::transactional(None, producer, epoch),
+            None => Builder::new(None),
+        };
+        let (mut key, mut value) = (BytesMut::with_capacity(128), BytesMut::with_capacity(128));
+        let wall_ms = self.shard.env.wall_ms();
         for record in records {
             key.clear();
             value.clear();
-            record.encode(&mut key, &mut value);
-            batch.push(cx.wall_ms, Some(&key), Some(&value[..]).filter(|value| !value.is_empty()), &[]);
+            M::encode(record, &mut key, &mut value);
+            batch.push(wall_ms, Some(&key), Some(&value[..]).filter(|value| !value.is_empty()), &[]);
         }
-        let appended = self.led.append(batch.finish().into(), cx.wall_ms, true).map_err(for_members)?;
-        appended.map(drop).map_err(|_| CoordinatorNotAvailable)
+        match self.led.append(batch.finish().into(), wall_ms, true).map_err(for_clients)? {
+            Ok(_) => Ok(()),
+            Err(Refusal::StaleProducerEpoch { .. }) => Err(ResponseError::InvalidProducerEpoch),
+            Err(_) => Err(CoordinatorNotAvailable),
+        }
     }
 
-    fn written(&self) -> Written {
+    pub(super) fn written(&self) -> Written {
         let (term, offset) = (self.led.term.clone(), self.led.partition.appended_offset());
         Written(Wait { term, offset, commit_by: Some(self.shard.env.now() + COMMIT_TIMEOUT) })
     }

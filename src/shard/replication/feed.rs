@@ -12,19 +12,18 @@ use futures_util::future::{join, join5};
 use futures_util::{StreamExt, stream};
 
 use super::catch_up::{Lane, Lanes};
-use super::wire::Wire;
 use super::{MAX_STEP_BYTES, PARTITIONS_AT_ONCE, PING_INTERVAL};
 use crate::env::wait::{Signal, race};
 use crate::env::{Env, Stream};
 use crate::log::Watcher;
-use crate::protocol::MAX_ELEMENTS;
-use crate::protocol::replication::{self, Follow, Hello, Marks, NEWEST_VERSION, OLDEST_VERSION, Records};
-use crate::protocol::replication::{Ticket, ToFollower, ToLeader, Welcome};
+use crate::protocol::replication::{Follow, Marks, PROTOCOL, Records, Ticket, ToFollower, ToLeader};
+use crate::protocol::{MAX_ELEMENTS, peer};
 use crate::record::Header;
 use crate::replica;
-use crate::shard::Shard;
 use crate::shard::link::Link;
 use crate::shard::replica::Replica;
+use crate::shard::wire::Wire;
+use crate::shard::{Shard, greeting};
 use crate::types::{BrokerEpoch, BrokerId, LeaderEpoch, Offset};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -94,13 +93,11 @@ pub(in crate::shard) async fn serve<E: Env>(
     hello: &[u8],
     rest: BytesMut,
 ) {
-    let wire = &Wire::new(shard, stream);
-    let greeted = greet(shard, client, hello);
-    let welcome: Welcome = greeted.as_ref().map(|(version, _)| *version).map_err(String::clone);
-    wire.send(&welcome);
+    let wire = &Wire::new(shard.replication.links.add_shard(shard.env.now()), stream);
+    let greeted = greeting::welcome::<E, BrokerEpoch>(shard, client, wire, PROTOCOL, hello);
     wire.drive(async {
         let (follower, run) = match greeted {
-            Ok((_, hello)) => (hello.follower, hello.run),
+            Ok(hello) => (hello.from, hello.detail),
             Err(cause) => return tracing::warn!("refusing to replicate to {}: {cause}", client.peer),
         };
         let feed = Feed {
@@ -123,42 +120,11 @@ pub(in crate::shard) async fn serve<E: Env>(
     .await;
 }
 
-fn greet<E: Env>(shard: &Shard<E>, client: &Link, frame: &[u8]) -> Result<(i16, Hello), String> {
-    let (newest, hello) = Hello::decode(frame).ok_or("its greeting cannot be read")?;
-    let (version, oldest, config) = (newest.min(NEWEST_VERSION), hello.oldest_version, &shard.config);
-    if version < oldest.max(OLDEST_VERSION) {
-        return Err(format!(
-            "the follower speaks versions {oldest} to {newest}, and the leader {OLDEST_VERSION} to \
-             {NEWEST_VERSION}: upgrade the older one"
-        ));
-    }
-    if *client.listener != *config.cluster.inter_broker_listener {
-        return Err(format!("listener {} is not the leader's inter.broker.listener.name", client.listener));
-    }
-    if *hello.cluster_id != *shard.cluster_id || hello.leader != config.node_id {
-        return Err(format!(
-            "the follower wants broker {} of cluster {:.64?}, and has reached broker {} of cluster {:?}: check \
-             advertised.listeners",
-            hello.leader, hello.cluster_id, config.node_id, shard.cluster_id
-        ));
-    }
-    let image = shard.mailbox.image();
-    if image.broker(hello.follower).is_none() {
-        return Err(format!("the leader does not know broker {} yet", hello.follower));
-    }
-    // One each way for every shard, and as many again that have yet to be found dead.
-    let limit = 4 * image.brokers().map(|broker| usize::from(broker.shards)).sum::<usize>();
-    if shard.replication.links.len() > limit {
-        return Err(format!("the leader's shard has {limit} connections to other brokers already"));
-    }
-    Ok((version, hello))
-}
-
 impl<E: Env, S: Stream> Feed<'_, E, S> {
     async fn listen(&self, rest: BytesMut) {
         let mut input = self.wire.input(self.shard, MAX_MESSAGE_BYTES, rest);
         while let Some(frame) = self.wire.receive(&mut input).await
-            && let Some((message, _)) = replication::decode(&frame.bytes)
+            && let Some((message, _)) = peer::decode(&frame.bytes)
             && self.asked.borrow().len() + self.early.borrow().len() + self.slots.borrow().len()
                 < MAX_SUBSCRIPTIONS
         {

@@ -10,7 +10,6 @@ pub(super) mod feed;
 mod isr;
 mod source;
 mod subscriptions;
-mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +19,7 @@ use std::time::Duration;
 use futures_util::future::{join3, join5};
 
 use super::Shard;
-use super::link::{Links, Phase};
+use super::link::Links;
 use super::replica::Replica;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
@@ -100,7 +99,7 @@ impl<E: Env> Shard<E> {
     pub(super) fn stop_replication(&self) {
         let replication = &self.replication;
         replication.stopping.set(true);
-        replication.links.advance_all(Phase::Closed);
+        replication.links.close();
         replication.sources.borrow().values().for_each(|source| source.changed.notify());
         replication.proposed.notify();
         self.replicas.changed.notify();

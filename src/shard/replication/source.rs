@@ -7,16 +7,15 @@ use std::time::Duration;
 use bytes::BytesMut;
 
 use super::subscriptions::Subscriptions;
-use super::wire::Wire;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
 use crate::metadata;
-use crate::protocol::replication::{self, Hello, OLDEST_VERSION, Welcome};
-use crate::shard::Shard;
+use crate::protocol::replication::PROTOCOL;
 use crate::shard::replica::Term;
+use crate::shard::wire::Wire;
+use crate::shard::{Shard, greeting};
 use crate::types::PartitionId;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 /// A leader that has died is replaced sooner than this, and needs no warning.
@@ -55,12 +54,11 @@ impl Source {
         let is_over = || shard.replication.is_stopping() || self.followers.borrow().is_empty();
         let (mut retry, mut quiet_until) = (FIRST_RETRY, env.now() + WARNING_INTERVAL);
         while !is_over() {
-            let gave_up = async {
-                race(env.sleep(CONNECT_TIMEOUT), self.changed.wait_until(is_over)).await;
-                Err("it does not answer".to_owned())
-            };
-            let outcome = match race(connect(shard, leader), gave_up).await {
-                Ok(stream) => self.copy(shard, leader, &Wire::new(shard, stream), is_over).await,
+            let outcome = match greeting::connect(shard, leader, self.changed.wait_until(is_over)).await {
+                Ok(stream) => {
+                    let wire = Wire::new(shard.replication.links.add_shard(env.now()), stream);
+                    self.copy(shard, leader, &wire, is_over).await
+                }
                 Err(cause) => Err(cause),
             };
             match outcome {
@@ -88,20 +86,10 @@ impl Source {
         wire: &Wire<E::Stream>,
         is_over: impl Fn() -> bool,
     ) -> Result<(), String> {
-        let hello = Hello {
-            oldest_version: OLDEST_VERSION,
-            cluster_id: shard.cluster_id.to_string(),
-            leader: leader.0,
-            follower: shard.config.node_id,
-            run: shard.replication.run,
-        };
-        hello.encode(&mut wire.output());
         let copy = async {
             // The leader's limit on a batch need not be this broker's.
             let mut input = wire.input(shard, i32::MAX as usize, BytesMut::new());
-            let frame = wire.receive(&mut input).await.ok_or("it has closed the connection or is silent")?;
-            let (welcome, _) = replication::decode::<Welcome>(&frame.bytes).ok_or("it is not corelog")?;
-            welcome.map_err(|cause| format!("{:.500}", cause.escape_debug().to_string()))?;
+            greeting::introduce(shard, wire, &mut input, PROTOCOL, leader.0, shard.replication.run).await?;
             self.fresh.replace(self.followers.borrow().clone());
             Subscriptions::new(shard, self, wire).run(input).await;
             Ok(())
@@ -113,14 +101,4 @@ impl Source {
         };
         wire.drive(race(copy, close)).await
     }
-}
-
-async fn connect<E: Env>(shard: &Shard<E>, (broker, index): metadata::Replica) -> Result<E::Stream, String> {
-    let address = || {
-        let image = shard.mailbox.image();
-        let endpoint = image.broker(broker).and_then(|it| it.endpoint(&it.replication_listener))?;
-        Some((endpoint.host.clone(), *endpoint.ports.get(usize::from(index.0))?))
-    };
-    let (host, port) = address().ok_or("it has no address")?;
-    shard.env.connect(&host, port).await.map_err(|error| format!("{host:?}, port {port}: {error}"))
 }

@@ -14,18 +14,19 @@ use futures_util::future::{join3, join4};
 use futures_util::{StreamExt, stream};
 
 use super::source::Source;
-use super::wire::Wire;
 use super::{MAX_STEP_BYTES, PARTITIONS_AT_ONCE, PING_INTERVAL, RATE_CHECK};
 use crate::env::Env;
 use crate::env::wait::Signal;
 use crate::log::{Cut, Replicated, Watcher};
 use crate::metadata::BrokerState;
-use crate::protocol::replication::{self, Follow, Records, Ticket, ToFollower, ToLeader};
+use crate::protocol::peer;
+use crate::protocol::replication::{Follow, Records, Ticket, ToFollower, ToLeader};
 use crate::record::{self, sieve};
 use crate::replica::Bucket;
 use crate::shard::Shard;
 use crate::shard::input::Input;
 use crate::shard::replica::Term;
+use crate::shard::wire::Wire;
 use crate::types::{LeaderEpoch, Offset};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -172,7 +173,7 @@ impl<'a, E: Env> Subscriptions<'a, E> {
 
     async fn listen(&self, mut input: Input<'_, E, E::Stream>) {
         while let Some(mut frame) = self.wire.receive(&mut input).await
-            && let Some((message, message_bytes)) = replication::decode(&frame.bytes)
+            && let Some((message, message_bytes)) = peer::decode(&frame.bytes)
         {
             match message {
                 ToFollower::Ping => {}
@@ -220,8 +221,8 @@ impl<'a, E: Env> Subscriptions<'a, E> {
     fn append(&self, slot: &Slot, records: &Records, mut batches: Bytes) -> Result<(), Setback> {
         let (replica, log) = (&slot.term.replica, &slot.term.replica.log);
         slot.term.check().map_err(|_| Setback::Failed)?;
-        // The leader cannot compare a log that ends before its start.
-        let is_unchecked = slot.leaders_start.get().is_none() && log.appended_offset() < records.marks.start;
+        // The leader cannot compare a log that ends before its start, and may have dropped markers there.
+        let is_unchecked = log.appended_offset() < records.marks.start;
         if records.from > log.appended_offset() || is_unchecked && log.last_epoch().is_some() {
             return Err(Setback::Cut(Cut::RestartAt(records.from)));
         }
@@ -230,7 +231,14 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         } else if records.marks.purged > log.appended_offset().max(log.purged_offset()) {
             // It was no replica for a while, or lost its end, and may have keys whose tombstones are gone.
             return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
+        } else if replica.copied_in.get() != slot.epoch
+            && records.marks.purged > log.appended_offset()
+            && log.has_open_transaction()
+        {
+            // Its copy was broken off inside a transaction, and this leader may never have kept the marker for it.
+            return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
         }
+        replica.copied_in.set(slot.epoch);
         let how = replica.how_to_append(slot.epoch, self.shard.env.wall_ms());
         while !batches.is_empty() {
             let head = record::verify(&batches).map_err(|damage| {

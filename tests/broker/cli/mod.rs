@@ -25,6 +25,7 @@ mod moves;
 mod records;
 mod settings;
 mod topics;
+mod transactions;
 
 use std::fs::File;
 use std::io::Write;
@@ -203,6 +204,7 @@ fn the_commands_work_against_apache_kafka() {
     serve.arg(format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}"));
     serve.arg(format!("controller.quorum.voters=1@{controller}"));
     serve.args([NO_REBALANCE_DELAY, "offsets.topic.num.partitions=2", "log.cleaner.enable=false"]);
+    serve.args([transactions::UNVERIFIED, "transaction.state.log.num.partitions=2"]);
     let mut kafka = Background::start(serve);
     let cli = Cli { address };
     wait_until("Kafka to serve", || {
@@ -210,9 +212,15 @@ fn the_commands_work_against_apache_kafka() {
         cli.run("config get --broker 1", "").status.success()
     });
     std::thread::scope(|scope| {
-        for (name, scenario) in
-            [topics::SCENARIOS, records::SCENARIOS, groups::SCENARIOS, settings::SCENARIOS].concat()
-        {
+        scope.spawn(|| transactions::only_the_transaction_that_hangs_is_found_and_aborted(&cli));
+        let lists = [
+            topics::SCENARIOS,
+            records::SCENARIOS,
+            groups::SCENARIOS,
+            settings::SCENARIOS,
+            transactions::SCENARIOS,
+        ];
+        for (name, scenario) in lists.concat() {
             let cli = &cli;
             std::thread::Builder::new().name(name.into()).spawn_scoped(scope, move || scenario(cli)).unwrap();
         }
@@ -252,6 +260,9 @@ fn wrong_arguments_give_status_2() {
     cli.fails("produce a --input-format whole --key-separator ,", 2, "only for --input-format lines");
     cli.fails("group reset g --topic a", 2, "--to-earliest");
     cli.fails("config get retention.ms", 2, "--topic");
+    cli.fails("txn abort", 2, "<ID>");
+    cli.fails("txn abort a --topic b", 2, "cannot be used with");
+    cli.fails("txn hanging --partition 0", 2, "--topic");
 }
 
 #[test]

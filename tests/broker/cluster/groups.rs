@@ -7,12 +7,12 @@ use super::*;
 use crate::common::cluster::Node;
 use crate::wire::Group;
 
-pub(super) const OFFSETS: &str = "__consumer_offsets";
+pub(crate) const OFFSETS: &str = "__consumer_offsets";
 const ONE_REPLICATED_PARTITION: &[&str] =
     &["offsets.topic.num.partitions=1", "offsets.topic.replication.factor=3"];
 
 /// The group at its present coordinator.
-pub(super) fn find(cluster: &Cluster, group: &str) -> Group {
+pub(crate) fn find(cluster: &Cluster, group: &str) -> Group {
     let awake = cluster.awake();
     cluster.wait_for_topic(OFFSETS, "leaders", |all| {
         all.iter().all(|partition| partition.leader.is_some_and(|leader| awake.contains(&leader)))

@@ -9,7 +9,7 @@ mod elections;
 mod epochs;
 mod faults;
 mod greeting;
-mod groups;
+pub(crate) mod groups;
 mod isr;
 mod moves;
 mod throttles;
@@ -36,7 +36,7 @@ const MIN_ISR_2: (&str, &str) = ("min.insync.replicas", "2");
 const UNCLEAN: (&str, &str) = ("unclean.leader.election.enable", "true");
 
 /// Brokers 1 to `count` and a separate controller, with `STEADY` and further settings.
-fn steady(count: i32, settings: &[&str]) -> Cluster {
+pub(crate) fn steady(count: i32, settings: &[&str]) -> Cluster {
     Cluster::with_controller(&Vec::from_iter(1..=count), &[STEADY, settings].concat())
 }
 

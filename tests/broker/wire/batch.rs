@@ -20,6 +20,8 @@ pub(crate) const PRODUCER_EPOCH: Range<usize> = 51..53;
 pub(crate) const BASE_SEQUENCE: Range<usize> = 53..57;
 pub(crate) const COUNT: Range<usize> = 57..61;
 pub(crate) const HEADER_BYTES: usize = 61;
+/// A bit of the attributes.
+pub(crate) const TRANSACTIONAL: i64 = 0x10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Codec {

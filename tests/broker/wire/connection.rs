@@ -36,11 +36,15 @@ pub(crate) fn request_bytes<R: Request>(version: i16, correlation_id: i32, reque
 
 impl Connection {
     pub(crate) fn open(address: &str) -> Connection {
-        let stream = TcpStream::connect(address).unwrap();
+        Connection::try_open(address).unwrap()
+    }
+
+    pub(crate) fn try_open(address: &str) -> io::Result<Connection> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Connection { stream, sent: 0, received: 0 }
+        Ok(Connection { stream, sent: 0, received: 0 })
     }
 
     #[track_caller]

@@ -107,15 +107,27 @@ impl Group {
         self.send_commit(&request.with_generation_id_or_member_epoch(generation))
     }
 
-    /// For each partition, with -1 for none.
-    #[track_caller]
-    pub(crate) fn committed(&self, topic: &Topic) -> Vec<i64> {
+    /// For all the topic's partitions, up to version 7.
+    pub(crate) fn fetch_request(&self, topic: &Topic) -> OffsetFetchRequest {
         let indexes = (0..topic.leaders.len() as i32).collect();
         let asked =
             OffsetFetchRequestTopic::default().with_name(name(&topic.name)).with_partition_indexes(indexes);
-        let request =
-            OffsetFetchRequest::default().with_group_id(self.id.clone()).with_topics(Some(vec![asked]));
-        let reply = self.connect().call(7, &request);
+        OffsetFetchRequest::default().with_group_id(self.id.clone()).with_topics(Some(vec![asked]))
+    }
+
+    /// The offset of partition 0 under `require_stable`, or its error code.
+    #[track_caller]
+    pub(crate) fn stable(&self, topic: &Topic) -> Result<i64, i16> {
+        let reply = self.connect().call(7, &self.fetch_request(topic).with_require_stable(true));
+        assert_eq!(reply.error_code, OK);
+        let partition = &reply.topics[0].partitions[0];
+        if partition.error_code == OK { Ok(partition.committed_offset) } else { Err(partition.error_code) }
+    }
+
+    /// For each partition, with -1 for none.
+    #[track_caller]
+    pub(crate) fn committed(&self, topic: &Topic) -> Vec<i64> {
+        let reply = self.connect().call(7, &self.fetch_request(topic));
         assert_eq!(reply.error_code, OK);
         reply.topics[0].partitions.iter().map(|partition| partition.committed_offset).collect()
     }

@@ -5,11 +5,14 @@ pub(crate) mod batch;
 pub(crate) mod cluster;
 mod connection;
 mod group;
+mod isolation;
 mod topic;
+mod txn;
 
 pub(crate) use connection::{Connection, frame, request_bytes};
 pub(crate) use group::{ClassicMember, Consumer, Group};
 pub(crate) use topic::{EARLIEST, FETCH, LATEST, PRODUCE, Partition, Topic, creatable, name, unique};
+pub(crate) use txn::{Producer, Versions};
 
 use crate::common::broker::Broker;
 

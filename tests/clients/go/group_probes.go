@@ -38,12 +38,18 @@ type group struct {
 }
 
 func (s *session) newGroup() *group {
+	id := freshName()
+	return &group{s.atCoordinator(0, id), id}
+}
+
+// The session's topic, on a new connection to the coordinator of a group (kind 0) or a transactional id (1).
+func (s *session) atCoordinator(kind int8, key string) session {
 	request := kmsg.NewPtrFindCoordinatorRequest()
-	request.CoordinatorKey = freshName()
+	request.CoordinatorType, request.CoordinatorKey = kind, key
 	found := s.call(request, 3).(*kmsg.FindCoordinatorResponse)
 	check(kerr.ErrorForCode(found.ErrorCode))
 	conn := must(net.Dial("tcp", net.JoinHostPort(found.Host, strconv.Itoa(int(found.Port)))))
-	return &group{session{conn: conn, topic: s.topic, topicID: s.topicID}, request.CoordinatorKey}
+	return session{conn: conn, topic: s.topic, topicID: s.topicID}
 }
 
 func (g *group) join(version int16, sessionMillis int32) *kmsg.JoinGroupResponse {

@@ -4,6 +4,7 @@
 //	go-clients versions SERVER API_KEY...              see versions.go
 //	go-clients member KIND SERVER GROUP TOPIC          see member.go
 //	go-clients load SERVERS GROUP TOPIC                see load.go
+//	go-clients transactions SERVER TOPIC               see transactions.go
 package main
 
 import (
@@ -24,6 +25,10 @@ func main() {
 	}
 	if os.Args[1] == "load" {
 		runLoad(os.Args[2], os.Args[3], os.Args[4])
+		return
+	}
+	if os.Args[1] == "transactions" {
+		runTransactions(os.Args[2], os.Args[3])
 		return
 	}
 	mode, server := os.Args[1], os.Args[2]

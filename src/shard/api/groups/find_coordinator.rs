@@ -1,5 +1,5 @@
-//! FindCoordinator: names the shard that leads a group's partition of the offsets topic, which the first
-//! request creates.
+//! FindCoordinator: names the shard that leads the partition of a group or of a transactional id. The first
+//! request creates the topic.
 
 use std::sync::Arc;
 
@@ -8,8 +8,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
 use crate::controller::{Command, Layout, NewTopic, Outcome, Refusal};
-use crate::group;
-use crate::metadata::name::OFFSETS_TOPIC;
+use crate::metadata::name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};
 use crate::shard::api::admin::{Admin, invalid_request, status, text};
 use crate::types::WireNodeId;
 
@@ -24,12 +23,8 @@ pub(crate) async fn handle(
 ) -> FindCoordinatorResponse {
     let topic = match request.key_type {
         GROUP => offsets_topic(cx).await,
-        // The one error after which no transactional producer tries again.
-        TRANSACTION => Err(Refusal::new(
-            ResponseError::TransactionalIdAuthorizationFailed,
-            "corelog has no transactions.",
-        )),
-        _ => Err(invalid_request("corelog coordinates only consumer groups.")),
+        TRANSACTION => transactions_topic(cx).await,
+        _ => Err(invalid_request("corelog coordinates only consumer groups and transactions.")),
     };
     let response = FindCoordinatorResponse::default();
     let (error_code, message) = status(&topic);
@@ -38,9 +33,10 @@ pub(crate) async fn handle(
     let image = cx.mailbox.image();
     let find = |key: &str| {
         let Ok(topic) = &topic else { return missing.clone() };
-        let index = group::partition_for(key, topic.partitions.len());
+        let index = partition_for(key, topic.partitions.len());
         let unavailable = |cause: &str| {
-            let message = format!("Partition {index} of {OFFSETS_TOPIC}, which holds the group, {cause}.");
+            let held = if request.key_type == GROUP { "group" } else { "transactional id" };
+            let message = format!("Partition {index} of {}, which holds the {held}, {cause}.", topic.name);
             let missing = missing.clone().with_error_code(ResponseError::CoordinatorNotAvailable.code());
             missing.with_error_message(Some(text(&message)))
         };
@@ -62,27 +58,50 @@ pub(crate) async fn handle(
     response.with_node_id(found.node_id).with_host(found.host).with_port(found.port)
 }
 
-/// It is never created with fewer replicas than are configured.
-async fn offsets_topic(cx: &Admin<'_>) -> Outcome {
-    let existing = || cx.mailbox.image().topic_by_name(OFFSETS_TOPIC).map(Arc::clone);
+pub(in crate::shard::api) async fn offsets_topic(cx: &Admin<'_>) -> Outcome {
+    let config = &cx.config.groups;
+    let settings =
+        [("compression.type", "producer"), ("segment.bytes", &config.topic_segment_bytes.to_string())];
+    let layout = (config.topic_partitions, config.topic_replication_factor);
+    internal_topic(cx, OFFSETS_TOPIC, layout, &settings, "offsets.topic.*").await
+}
+
+async fn transactions_topic(cx: &Admin<'_>) -> Outcome {
+    let config = &cx.config.transactions;
+    let settings = [
+        ("compression.type", "uncompressed"),
+        ("min.insync.replicas", &config.topic_min_isr.to_string()),
+        ("segment.bytes", &config.topic_segment_bytes.to_string()),
+        ("unclean.leader.election.enable", "false"),
+    ];
+    let layout = (config.topic_partitions, config.topic_replication_factor);
+    internal_topic(cx, TRANSACTIONS_TOPIC, layout, &settings, "transaction.state.log.*").await
+}
+
+/// It is never created with fewer replicas than are configured, by the broker's settings that `origin` names.
+async fn internal_topic(
+    cx: &Admin<'_>,
+    name: &str,
+    (partitions, replication_factor): (i32, Option<i16>),
+    settings: &[(&str, &str)],
+    origin: &str,
+) -> Outcome {
+    let existing = || cx.mailbox.image().topic_by_name(name).map(Arc::clone);
     if let Some(topic) = existing() {
         return Ok(topic);
     }
-    let config = &cx.config.groups;
-    let replication_factor = cx.config.internal_replication_factor(cx.mailbox.image().brokers().count());
-    let segment_bytes = config.topic_segment_bytes.to_string();
-    let settings =
-        [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
+    let replication_factor = replication_factor
+        .unwrap_or_else(|| cx.config.internal_replication_factor(cx.mailbox.image().brokers().count()));
+    let settings = settings.iter().copied().chain([("cleanup.policy", "compact")]);
     let new = NewTopic {
-        name: OFFSETS_TOPIC.to_owned(),
-        layout: Layout::Counts { partitions: config.topic_partitions, replication_factor },
-        settings: settings.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).into(),
+        name: name.to_owned(),
+        layout: Layout::Counts { partitions, replication_factor },
+        settings: settings.map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).collect(),
     };
     let created = cx.mailbox.call(Command::CreateInternalTopic(new)).await.into_topics(1).remove(0);
     // Another request may have been first.
     existing().map_or(created, Ok).map_err(|refusal| {
-        let message =
-            format!("{OFFSETS_TOPIC} cannot be created as offsets.topic.* asks. {}", refusal.message);
+        let message = format!("{name} cannot be created as {origin} asks. {}", refusal.message);
         Refusal::new(ResponseError::CoordinatorNotAvailable, message)
     })
 }

@@ -13,6 +13,7 @@ pub(in crate::shard) mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod sync_group;
+mod txn_offset_commit;
 
 use bytes::BytesMut;
 use hashlink::LinkedHashSet;
@@ -23,12 +24,10 @@ use crate::env::Env;
 use crate::group::Client;
 use crate::protocol::{self, Malformed, Request};
 use crate::shard::Shard;
-use crate::shard::link::{Link, Use};
+use crate::shard::link::Link;
 
 /// Kafka's ACL operation codes for read, delete and describe. With no authorizer, all are allowed.
 const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
-/// One byte of a request can be an element of a list, which takes this much with its part of the reply.
-const DECODED_BYTES_PER_BYTE: usize = 128;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -39,7 +38,7 @@ pub(super) async fn handle<E: Env>(
     let version = request.version;
     // What these two bring goes to the group, and counts there. The others keep it while they wait for the disk.
     if !matches!(request.api, ApiKey::JoinGroup | ApiKey::SyncGroup) {
-        link.hold(Use::Work, request.body.len().min(protocol::MAX_ELEMENTS) * DECODED_BYTES_PER_BYTE);
+        super::hold_decoded(link, &request);
     }
     let client = || Client {
         id: client_id(request.client_id).into(),
@@ -65,6 +64,7 @@ pub(super) async fn handle<E: Env>(
         ApiKey::OffsetDelete => reply!(offset_delete::handle(shard, request.decode()?)),
         ApiKey::OffsetFetch => reply!(offset_fetch::handle(shard, request.decode()?, version)),
         ApiKey::SyncGroup => reply!(sync_group::handle(shard, link, request.decode()?)),
+        ApiKey::TxnOffsetCommit => reply!(txn_offset_commit::handle(shard, request.decode()?, version)),
         other => Err(Malformed::Api(other as i16)),
     }
 }

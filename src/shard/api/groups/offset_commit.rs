@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use crate::env::Env;
-use crate::group::refused_commit;
+use crate::group::{Commit, refused_commit};
 use crate::protocol::{self, Malformed, Request};
 use crate::shard::Shard;
 use crate::shard::coordinator::Written;
@@ -30,20 +30,24 @@ pub(in crate::shard) async fn handle<E: Env>(
         shard
             .host_of(&request.group_id)
             .await?
-            .propose(|groups, cx| Ok(groups.commit(cx, &request, version)))
+            .propose(|groups, cx| Ok(groups.commit(cx, &request, Commit::Plain(version))))
             .await
     };
     let (response, written) = match committed.await {
         Ok((response, written)) => (response, Some(written)),
         Err(error) => (refused_commit(&request, error), None),
     };
-    let first = response.topics.first().and_then(|topic| topic.partitions.first());
-    if first.is_some_and(|partition| partition.error_code == ResponseError::InvalidCommitOffsetSize.code()) {
-        shard.warn_of_group_limit(&request.group_id);
-    }
+    warn_if_too_large(shard, &request.group_id, &response);
     let topics = response.topics.iter().map(|topic| 128 + topic.name.len() + 32 * topic.partitions.len());
     let cost_bytes = size_of::<Reply>() + topics.sum::<usize>();
     Ok(Reply { correlation_id: header.correlation_id, version, response, written, cost_bytes })
+}
+
+pub(super) fn warn_if_too_large<E: Env>(shard: &Shard<E>, group: &str, response: &OffsetCommitResponse) {
+    let first = response.topics.first().and_then(|topic| topic.partitions.first());
+    if first.is_some_and(|partition| partition.error_code == ResponseError::InvalidCommitOffsetSize.code()) {
+        shard.warn_of_group_limit(group);
+    }
 }
 
 impl Reply {

@@ -1,5 +1,5 @@
 //! OffsetFetch, for one group or, from version 8, for several. A group or a partition is answered once however
-//! often it is asked for. With no transactions, every offset is stable.
+//! often it is asked for.
 
 use hashlink::LinkedHashMap;
 use kafka_protocol::ResponseError;
@@ -35,7 +35,7 @@ pub(super) async fn handle<E: Env>(
             asked.topics.map(|topics| wanted(topics.into_iter().map(|t| (t.name, t.partition_indexes))));
         let member = asked.member_id.unwrap_or_default();
         let member = (!member.is_empty() || asked.member_epoch >= 0).then_some((&member, asked.member_epoch));
-        let found = fetch(shard, &id, member, wanted.as_ref()).await;
+        let found = fetch(shard, &id, member, wanted.as_ref(), request.require_stable).await;
         let group = OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(error_code(&found));
         groups.push(group.with_topics(found.unwrap_or_default()));
         shard.env.yield_if_needed().await;
@@ -51,7 +51,7 @@ async fn handle_one<E: Env>(
     let wanted =
         request.topics.map(|topics| wanted(topics.into_iter().map(|t| (t.name, t.partition_indexes))));
     let response = OffsetFetchResponse::default();
-    match fetch(shard, &request.group_id, None, wanted.as_ref()).await {
+    match fetch(shard, &request.group_id, None, wanted.as_ref(), request.require_stable).await {
         Ok(topics) => response.with_topics(topics.into_iter().map(in_old_layout).collect()),
         Err(error) if version >= FIRST_WITH_GROUP_ERROR => response.with_error_code(error.code()),
         Err(error) => {
@@ -80,8 +80,10 @@ async fn fetch<E: Env>(
     group: &GroupId,
     member: Option<(&StrBytes, i32)>,
     wanted: Option<&Wanted>,
+    require_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
-    shard.host_of(group).await?.read(|groups, cx| groups.fetch(cx, group, member, wanted)).await?
+    let host = shard.host_of(group).await?;
+    host.read(|groups, cx| groups.fetch(cx, group, member, wanted, require_stable)).await?
 }
 
 fn in_old_layout(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
@@ -91,6 +93,7 @@ fn in_old_layout(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

@@ -150,18 +150,11 @@ fn producer_ids_never_repeat_over_blocks_and_restarts() {
 }
 
 #[test]
-fn a_transactional_or_half_identified_producer_gets_no_id() {
+fn a_half_identified_producer_gets_no_id() {
     let broker = Broker::start(&[]);
-    let request = |id: Option<&str>| {
-        InitProducerIdRequest::default().with_transactional_id(id.map(|id| text(id).into()))
-    };
-    let cases =
-        [(request(Some("tx")), 35), (request(Some("")), 42), (request(None).with_producer_epoch(3), 42)];
-    for (request, expected) in cases {
+    let request = || InitProducerIdRequest::default().with_transactional_id(None);
+    for request in [request().with_producer_epoch(3), request().with_producer_id(3.into())] {
         let response = broker.init_producer_id(request, 5);
-        assert_eq!(
-            (response.error_code, response.producer_id.0, response.producer_epoch),
-            (expected, -1, -1)
-        );
+        assert_eq!((response.error_code, response.producer_id.0, response.producer_epoch), (42, -1, -1));
     }
 }

@@ -151,6 +151,20 @@ fn brokers_that_are_not_live_are_unlisted_and_their_replicas_offline() {
 }
 
 #[test]
+fn the_transactions_topic_is_compacted_and_never_elects_uncleanly() {
+    let cluster = Cluster::new(&[&[1]]);
+    let request = FindCoordinatorRequest::default().with_key(text("tx")).with_key_type(1);
+    let found = cluster.run(api::groups::find_coordinator::handle(&cluster.admin(), request, 3));
+    let image = cluster.mailbox.image();
+    let topic = image.topic_by_name("__transaction_state").unwrap();
+    assert_eq!((found.error_code, topic.partitions.len(), topic.replication_factor()), (0, 50, 3));
+    // "tx".hashCode() is 3716.
+    assert_eq!(found.node_id.0 % 10_000, topic.partitions[16].leader().unwrap().0.0);
+    let settings = ["cleanup.policy", "min.insync.replicas", "unclean.leader.election.enable"];
+    assert_eq!(settings.map(|name| topic.overrides[name].as_str()), ["compact", "2", "false"]);
+}
+
+#[test]
 fn the_offsets_topic_counts_brokers_that_are_down_and_a_group_waits_for_its_leader() {
     let cluster = Cluster::new(&[&[1]]);
     let find = || {

@@ -1,7 +1,9 @@
 //! Produce: checks each batch and appends it. The reply then waits until all of them are durable here
 //! (`acks=1`), or committed (`acks=all`).
 
-use std::ops::Range;
+mod transactional;
+
+use std::ops::{Range, RangeInclusive};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -20,11 +22,13 @@ use crate::shard::connection::End;
 use crate::shard::input::Frame;
 use crate::shard::link::{Link, Phase};
 use crate::shard::replica::Wait;
-use crate::shard::routes::Led;
+use crate::shard::routes::{Led, refusal_code};
 use crate::types::Offset;
+use transactional::Admissions;
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const ALL: i16 = -1;
+const ACKS: RangeInclusive<i16> = ALL..=1;
 
 pub(in crate::shard) struct Reply {
     correlation_id: i32,
@@ -50,6 +54,11 @@ pub(in crate::shard) async fn handle<E: Env>(
     frame.bytes.advance(body_start);
     let count = produce.partitions.len();
     frame.owns_buffer &= count == 1;
+    let mut admissions = Admissions::default();
+    if produce.transactional_id.is_some() && ACKS.contains(&produce.acks) {
+        let obtain = Box::pin(Admissions::obtain(shard, link, &produce, &frame.bytes, version));
+        admissions = obtain.await.ok_or(End::Closed)?;
+    }
 
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
     let topics = topic_of_each(&produce.topics);
@@ -59,9 +68,9 @@ pub(in crate::shard) async fn handle<E: Env>(
     // A batch that need not wait passes through no future, which would cost more than appending a small one.
     for (topic, (index, range)) in topics.zip(&produce.partitions) {
         let index = *index;
-        let mut led = match produce.acks {
-            -1..=1 => shard.look_up(topic, index),
-            _ => Err(ResponseError::InvalidRequiredAcks),
+        let mut led = match ACKS.contains(&produce.acks) {
+            true => shard.look_up(topic, index),
+            false => Err(ResponseError::InvalidRequiredAcks),
         };
         if let Ok(found) = &led
             && !(found.partition.is_open() && found.store.has_room())
@@ -85,10 +94,13 @@ pub(in crate::shard) async fn handle<E: Env>(
             admitted = recompressed.map(|()| led).map_err(rejected);
         }
         let appended = admitted.and_then(|led| {
-            if let Some(head) = &idempotent
-                && let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition, now_ms)
-            {
-                return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
+            if let Some(head) = &idempotent {
+                if head.is_transactional() {
+                    admissions.recheck(outcomes.len(), led, head, version)?;
+                }
+                if let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition, now_ms) {
+                    return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
+                }
             }
             let (outcome, offset) = append(led, index, batch, now_ms, commit_by.is_some())?;
             waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
@@ -96,7 +108,8 @@ pub(in crate::shard) async fn handle<E: Env>(
             Ok(())
         });
         if let Err(failure @ (error, _)) = appended {
-            if let Some(head) = idempotent.filter(|_| error.is_retriable()) {
+            let is_retriable = error.is_retriable() || error == ResponseError::ConcurrentTransactions;
+            if let Some(head) = idempotent.filter(|_| is_retriable) {
                 // On a new connection the client resends all in order.
                 must_reconnect |= error == ResponseError::KafkaStorageError
                     || !link.refused.note(topic, index, &head, now_ms);
@@ -211,13 +224,7 @@ fn rejected(rejection: Rejection) -> Failure {
 }
 
 fn refused(refusal: Refusal) -> Failure {
-    let error = match refusal {
-        Refusal::DiskFull | Refusal::TooManyProducers(_) => ResponseError::KafkaStorageError,
-        Refusal::Deleted => ResponseError::UnknownTopicOrPartition,
-        Refusal::OutOfSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
-        Refusal::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
-    };
-    (error, Some(refusal.to_string()))
+    (refusal_code(&refusal), Some(refusal.to_string()))
 }
 
 fn failed<E: Env>(

@@ -10,15 +10,16 @@ use std::task::{Context, Poll};
 use borsh::BorshSerialize;
 use bytes::{Bytes, BytesMut};
 
-use super::MAX_STEP_BYTES;
+use super::Shard;
+use super::input::{Frame, Input};
+use super::link::{Link, Phase};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
-use crate::protocol::{Output, replication};
-use crate::shard::Shard;
-use crate::shard::input::{Frame, Input};
-use crate::shard::link::{Link, Phase};
+use crate::protocol::{Output, peer};
 
 const SLICES_PER_WRITE: usize = 128;
+/// With this much left to send, a connection has no room for more.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Wire<S> {
     pub(super) link: Rc<Link>,
@@ -28,11 +29,7 @@ pub(super) struct Wire<S> {
 }
 
 impl<S: Stream> Wire<S> {
-    pub(super) fn new<E: Env>(shard: &Shard<E>, stream: S) -> Self {
-        let link = shard.replication.links.add(([0; 4], 0).into(), "".into(), shard.env.now());
-        if shard.replication.is_stopping() {
-            link.advance(Phase::Closed);
-        }
+    pub(super) fn new(link: Rc<Link>, stream: S) -> Self {
         Self { link, stream: RefCell::new(stream), output: RefCell::default(), sent: Signal::default() }
     }
 
@@ -73,12 +70,14 @@ impl<S: Stream> Wire<S> {
     }
 
     pub(super) fn send_with(&self, message: &impl BorshSerialize, batches: Vec<Bytes>) {
-        replication::encode(&mut self.output(), message, batches);
+        peer::encode(&mut self.output(), message, batches);
     }
 
     /// Waits until little enough is left to send. False once the connection has ended.
     pub(super) async fn has_room(&self) -> bool {
-        self.until(&self.sent, || (self.output.borrow().len() < MAX_STEP_BYTES).then_some(())).await.is_some()
+        self.until(&self.sent, || (self.output.borrow().len() < MAX_UNSENT_BYTES).then_some(()))
+            .await
+            .is_some()
     }
 
     /// As `Signal::wait_for`, but gives `None` once the connection has ended.
@@ -101,7 +100,7 @@ impl<S: Stream> Wire<S> {
 
     fn write(&self, cx: &mut Context<'_>) {
         let output = &mut *self.output();
-        let was_full = output.len() >= MAX_STEP_BYTES;
+        let was_full = output.len() >= MAX_UNSENT_BYTES;
         while !output.is_empty() && self.is_open() {
             let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
             let count = output.io_slices(&mut slices);
@@ -111,7 +110,7 @@ impl<S: Stream> Wire<S> {
                 Poll::Pending => break,
             }
         }
-        if was_full && output.len() < MAX_STEP_BYTES {
+        if was_full && output.len() < MAX_UNSENT_BYTES {
             self.sent.notify();
         }
     }
