@@ -96,7 +96,8 @@ impl<E: Env> Shard<E> {
                         self.links.len()
                     ));
                     if self.links.len() < self.max_connections() + self.spare_connections(name) {
-                        let (shard, link) = (self.clone(), self.links.add(peer, name.clone(), self.env.now()));
+                        let (shard, link) =
+                            (self.clone(), self.links.add(peer, name.clone(), self.env.now()));
                         self.env.spawn(async move { shard.serve_spare(&link, stream).await });
                     }
                 }

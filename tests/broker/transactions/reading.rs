@@ -1,6 +1,6 @@
 //! What consumers and operators see of transactions: the last stable offset, the aborted lists, and the producers.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
@@ -231,6 +231,8 @@ fn compaction_stops_at_an_open_transaction_and_an_aborted_record_replaces_none()
     one.commit();
     other.write_batch(&mut partition, record("k", "aborted"));
     other.abort();
+    // Past segment.ms, so that the transaction begins a segment. Compaction takes whole ones.
+    std::thread::sleep(Duration::from_millis(150));
     let open_from = one.write_batch(&mut partition, record("k", "open"));
     other.write_batch(&mut partition, record("j", "first"));
     other.write_batch(&mut partition, record("j", "second"));
