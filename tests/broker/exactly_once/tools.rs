@@ -35,21 +35,20 @@ fn kafkas_formatter_prints_the_compacted_state_topic_of_50_partitions() {
     let formatter = "--formatter org.apache.kafka.tools.consumer.TransactionLogMessageFormatter";
     let line = format!("console-consumer --from-beginning --topic {STATE_TOPIC} {formatter}");
     let printer = Program::start(&mut tool(&server.address, &line));
-    // Empty, then Ongoing, Prepare and Complete of a commit and of an abort.
-    let expected = [0, 1, 2, 4, 1, 3, 5];
+    let expected =
+        ["Empty", "Ongoing", "PrepareCommit", "CompleteCommit", "Ongoing", "PrepareAbort", "CompleteAbort"];
     let (records, states) = wait_for("the formatter to print the abort", || {
         let printed = printer.printed();
         let records = serde_json::Deserializer::from_str(&printed).into_iter::<serde_json::Value>();
         let records =
             records.map_while(Result::ok).filter(|r| r["key"]["data"]["transactionalId"] == topic.name);
         let records = Vec::from_iter(records.map(|record| record["value"]["data"].clone()));
-        let mut states =
-            Vec::from_iter(records.iter().map(|data| data["transactionStatus"].as_i64().unwrap()));
+        let mut states = Vec::from_iter(records.iter().map(|data| data["transactionStatus"].clone()));
         states.dedup();
-        (states.last() == expected.last()).then_some((records, states))
+        (states.last()? == "CompleteAbort").then_some((records, states))
     });
     assert_eq!(states, expected);
-    let prepared = records.iter().find(|data| data["transactionStatus"] == 2).unwrap();
+    let prepared = records.iter().find(|data| data["transactionStatus"] == "PrepareCommit").unwrap();
     assert_eq!(prepared["transactionPartitions"][0]["topic"], topic.name, "{prepared}");
     assert_eq!(
         prepared["transactionPartitions"][0]["partitionIds"].as_array().unwrap().len(),
