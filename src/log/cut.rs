@@ -126,6 +126,8 @@ impl<E: Env> Store<E> {
         partition: &Partition,
         end: &mut End,
     ) -> Result<Option<Box<Transactions>>> {
+        let (count, newest) = self.aborts_before(partition, &end.open, end.offset).await?;
+        end.open.aborts = count;
         let (remembered, committed, from) = {
             let state = &partition.inner.borrow().state;
             let Some(now) = state.transactions.as_ref().filter(|_| !end.keeps_nothing()) else {
@@ -138,8 +140,7 @@ impl<E: Env> Store<E> {
             Some(transactions) => transactions,
             None => self.replay(partition, from, committed..end.offset).await?,
         };
-        let (count, newest) = self.aborts_before(partition, &end.open, end.offset).await?;
-        (end.open.aborts, transactions.open_aborts) = (count, newest);
+        transactions.open_aborts = newest;
         if end.open.size_bytes == 0 {
             end.open.stable = transactions.open.stable_at(end.offset);
         }

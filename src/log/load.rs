@@ -80,7 +80,8 @@ impl<E: Env> Segments<E> {
 
         if is_rebuilt {
             // A rewritten segment may lack tombstones and markers, and followers have to hear of that.
-            let rewritten = state.spans().filter(|(segment, _)| segment.revision > 0).last().map(|(_, end)| end);
+            let rewritten =
+                state.spans().filter(|(segment, _)| segment.revision > 0).last().map(|(_, end)| end);
             state.purged = state.purged.max(rewritten.unwrap_or_default());
         }
 

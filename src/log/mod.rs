@@ -41,6 +41,7 @@ mod reader;
 mod recovery;
 mod release;
 mod retention;
+mod round;
 mod scan;
 mod segments;
 mod space;

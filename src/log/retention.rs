@@ -1,6 +1,7 @@
 //! Moves a partition's start: on request, and as its oldest segments expire by time or by size.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::chores::{Chore, Pacer};
 use super::draft::Draft;
@@ -11,6 +12,8 @@ use super::store::Store;
 use super::transactions::Open;
 use crate::env::Env;
 use crate::types::Offset;
+
+const TURN_POLL: Duration = Duration::from_millis(10);
 
 impl<E: Env> Store<E> {
     /// Hides the records before `before` for good, and returns the start offset. Their segments go with the
@@ -97,9 +100,15 @@ impl<E: Env> Store<E> {
         if end > partition.committed_offset() {
             return Ok(());
         }
+        let mut pacer = Pacer::new(self, partition);
+        // Not in the gate's line, where a cut or a handover could not call it off.
+        while !self.rewriting.is_empty() {
+            self.segments.env.sleep(TURN_POLL).await;
+            pacer.step().await?;
+        }
+        let _turn = self.rewriting.enter().await;
         let mark = self.last_mark(partition, &oldest, |mark| mark.position <= excess_bytes).await?;
         let mut scanner = self.chore_scanner(partition, &oldest, mark).await?;
-        let mut pacer = Pacer::new(self, partition);
         while scanner.position + header(&scanner.peek().await?).size_bytes() as u64 <= excess_bytes {
             scanner.next().await?;
             pacer.step().await?;

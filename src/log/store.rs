@@ -13,6 +13,7 @@ use super::journal::Journal;
 use super::options::Options;
 use super::partition::{Partition, Status};
 use super::reader::Reader;
+use super::round::Round;
 use super::segments::Segments;
 use super::writer::Goal;
 use crate::env::Env;
@@ -32,6 +33,9 @@ pub(crate) struct Store<E: Env> {
     pub(super) schedule: Schedule,
     pub(super) reader: Reader,
     pub(super) janitor: Janitor,
+    pub(super) round: Round,
+    /// Retention rewrites one segment at a time, which bounds the memory for that.
+    pub(super) rewriting: Gate,
     pub(super) stopping: Cell<bool>,
     /// Held by each chore, so that `stop` can wait for them.
     pub(super) chores: Gate,
@@ -80,6 +84,8 @@ impl<E: Env> Store<E> {
             segments,
             schedule: Schedule::default(),
             janitor: Janitor::default(),
+            round: Round::default(),
+            rewriting: Gate::new(1),
             stopping: Cell::new(false),
             chores: Gate::new(u32::MAX),
             requests: Cell::new(0),

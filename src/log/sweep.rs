@@ -66,7 +66,10 @@ impl<E: Env> Store<E> {
             self.segments.close_file(id, segment);
             self.reader.indexes.forget(id, segment);
             let size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
-            if size_bytes > 2 * self.segments.options.discard_step_bytes / STEP_RANGE {
+            let most_bytes = self.segments.options.discard_step_bytes;
+            if size_bytes <= if self.steps_behind() > 0 { most_bytes } else { 2 * most_bytes / STEP_RANGE } {
+                self.round.freed_bytes.update(|bytes| bytes + size_bytes);
+            } else {
                 if kind == files::SEGMENT {
                     // A part of a segment must never pass for a whole one.
                     let scrap = path.with_extension(files::DISCARDED);
@@ -81,7 +84,7 @@ impl<E: Env> Store<E> {
     }
 
     /// Steps are as large as the disk frees quickly, but free more than is appended meanwhile. They are the
-    /// largest if no producer would notice, or a cut or a handover waits.
+    /// largest if no producer would notice, retention is behind, or a cut or a handover waits.
     async fn shrink(&self, id: PartitionId, file: &Handle<E>, mut size_bytes: u64) -> Result<()> {
         let (env, most_bytes) = (&self.segments.env, self.segments.options.discard_step_bytes);
         let mut step_bytes = most_bytes / STEP_RANGE;
@@ -89,6 +92,7 @@ impl<E: Env> Store<E> {
             let (began, appended_bytes) = (env.now(), self.appended_bytes.get());
             size_bytes -= step_bytes;
             file.truncate(size_bytes).await?;
+            self.round.freed_bytes.update(|bytes| bytes + step_bytes);
             let took = env.now() - began;
             env.sleep(took.max(STEP_TIME)).await;
             if self.stopping.get() {
@@ -96,6 +100,7 @@ impl<E: Env> Store<E> {
             }
             let quick_bytes = if took < STEP_TIME / 2 { step_bytes * 2 } else { step_bytes / 2 };
             let is_hurried = env.wall_ms().abs_diff(self.appended_ms.get()) >= IDLE_MS
+                || self.steps_behind() > 0
                 || self.in_memory(id).is_some_and(|partition| partition.called_off.get());
             let needed_bytes =
                 if is_hurried { most_bytes } else { 8 * (self.appended_bytes.get() - appended_bytes) };

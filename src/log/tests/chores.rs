@@ -152,7 +152,11 @@ fn a_producers_last_batch_stays_empty_so_that_a_rebuilt_state_knows_its_sequence
     rig.restart().unwrap();
 
     assert_eq!(rig.read_all(0).unwrap().len(), 1, "empty batches are not served");
-    assert_eq!(rig.partition(0).unwrap().purged_offset(), Offset(4), "what was rewritten may lack tombstones");
+    assert_eq!(
+        rig.partition(0).unwrap().purged_offset(),
+        Offset(4),
+        "what was rewritten may lack tombstones"
+    );
     assert_eq!(rig.append(0, from_producer(&rig, 2)).unwrap().base, Offset(2));
     assert_eq!(rig.append(0, from_producer(&rig, 4)), Err(Refusal::OutOfSequence { expected: 3, got: 4 }));
 }

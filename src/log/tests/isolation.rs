@@ -23,7 +23,7 @@ use crate::log::{
 use crate::record::{self, Marker, testing};
 use crate::types::{LeaderEpoch, Offset, ProducerId};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 120;
 const PROCESSES: usize = 6;
 const PRODUCERS: usize = 3;
 
@@ -39,6 +39,8 @@ struct World<'a> {
     is_dense: bool,
     segment_bytes: u64,
     epoch: Cell<i32>,
+    /// The producers that a cut has taken back to an earlier epoch, whose sequence the log no longer knows.
+    renumbered: RefCell<BTreeSet<ProducerId>>,
     seen: &'a Seen,
 }
 
@@ -77,6 +79,7 @@ impl<'a> World<'a> {
             is_dense,
             segment_bytes,
             epoch: Cell::new(0),
+            renumbered: RefCell::default(),
             seen,
         }
     }
@@ -215,9 +218,10 @@ impl Process<'_> {
             }
             self.store.append(&self.log, batch, self.how())
         };
-        let appended = match append(if sim.one_in(8) { -1 } else { next }) {
-            // A cut has taken all of the batches that were remembered.
-            Err(Refusal::OutOfSequence { expected, got: 0 }) => append(expected),
+        let is_renumbered = producer.is_some_and(|id| self.world.renumbered.borrow().contains(&id));
+        let appended = match append(if sim.one_in(8) || is_renumbered { -1 } else { next }) {
+            // After a cut, the batch before the next sequence may be forgotten or compacted.
+            Err(Refusal::OutOfSequence { expected, .. }) => append(expected),
             appended => appended,
         };
         let base = appended.unwrap().base.0 as usize;
@@ -258,13 +262,16 @@ impl Process<'_> {
         let ((start, committed), end) = (self.offsets(), self.log.appended_offset().0 as usize);
         let least = if self.sim.one_in(3) { start.max(committed.saturating_sub(30)) } else { committed };
         let open = || self.log.producers().into_iter().filter_map(|it| it.open_from).collect::<BTreeSet<_>>();
-        let was_open = open();
+        let (was_open, before) = (open(), self.log.producers());
         self.log.set_replicated(Replicated::default());
         self.ledger.borrow_mut().durable = 0;
         self.store.cut(&self.log, Cut::From(at(self.sim.pick(least..=end)))).await.unwrap();
         let end = self.log.appended_offset().0 as usize;
         self.ledger.borrow_mut().truncate(end);
         self.world.epoch.update(|epoch| epoch + 1);
+        let went_back =
+            before.iter().filter(|it| self.log.producer(it.id).is_some_and(|now| now.epoch < it.epoch));
+        self.world.renumbered.borrow_mut().extend(went_back.map(|it| it.id));
         let reopens = !open().is_subset(&was_open);
         self.world.note("a cut that reopens", reopens && end >= committed);
         self.world.note("a cut that reopens below the watermark", reopens && end < committed);

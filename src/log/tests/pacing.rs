@@ -1,11 +1,12 @@
 //! Which way a batch takes to the disk, and when the work that nobody waits for is done.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::rig::{Rig, batch};
 use super::{KIB, tiny_options};
 use crate::env::Clock;
-use crate::log::Options;
+use crate::log::{Options, Policy};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -68,4 +69,25 @@ fn a_large_batch_skips_the_journal_only_while_the_disk_is_busy_with_others() {
     rig.pass(SECOND);
     rig.restart().unwrap();
     assert!((0..8).all(|number| rig.read_all(number).unwrap().len() == 2));
+}
+
+#[test]
+fn retention_takes_partitions_one_by_one_until_producers_outrun_it() {
+    let most_at_once = |appended_bytes: u64| {
+        let rig = Rig::new(Options { discard_step_bytes: 16 * KIB as u64, ..roomy_options() });
+        (0..100).for_each(|number| _ = rig.append(number, batch(0, 5000)).unwrap());
+        rig.pass(SECOND);
+        let policy = Policy { retention_ms: Some(1), retention_bytes: None, compaction: None };
+        let (under_way, most) = (Cell::new(0), Cell::new(0));
+        rig.run(rig.store.retention_round(async |partition| {
+            under_way.update(|count| count + 1);
+            most.set(most.get().max(under_way.get()));
+            rig.store.retain(&partition, &policy).await.unwrap();
+            rig.store.appended_bytes.update(|bytes| bytes + appended_bytes);
+            under_way.update(|count| count - 1);
+        }));
+        assert!((0..100).all(|number| rig.partition(number).unwrap().size_bytes() == 0));
+        most.get()
+    };
+    assert_eq!((most_at_once(2000), most_at_once(20_000)), (1, 32));
 }

@@ -112,7 +112,7 @@ fn an_open_transaction_outlasts_expiry_and_parking_and_a_full_table_takes_some_m
     assert_eq!(rig.mark(Marker { producer: ProducerId(2), ..COMMIT }), Ok(1));
     assert_eq!(rig.mark(Marker { producer: ProducerId(3), ..COMMIT }), Err(Refusal::TooManyProducers(1)));
     rig.stop();
-    rig.pass(seconds(3600));
+    rig.pass(seconds(60));
     rig.restart().unwrap();
     let log = rig.partition(0).unwrap();
     assert_eq!(
