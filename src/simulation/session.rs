@@ -195,8 +195,9 @@ impl Session {
 
     /// Between two attempts.
     pub(super) async fn pause(&self) -> Option<()> {
-        self.cluster.back_off().await;
-        (!self.cluster.sim.one_in(12)).then_some(())
+        let sim = &self.cluster.sim;
+        sim.sleep(self.cluster.pick_ms(0..sim.choose(&[5, 20, 100, 400]))).await;
+        (!sim.one_in(16)).then_some(())
     }
 
     fn repeat<R: Request + 'static>(&mut self, whom: Coordinator, request: R, versions: [i16; 2]) {

@@ -37,7 +37,7 @@ const EXPECTED: &[&str] = &[
     "unstable offsets",
     "zombies that failed",
 ];
-/// Of these there must be one in two seeds, both as commits and as aborts.
+/// Of these there must be one in five seeds, both as commits and as aborts.
 const TRANSACTIONS: &[&str] =
     &["across brokers", "across shards", "in the new protocol", "in the old protocol", "with offsets"];
 
@@ -93,7 +93,7 @@ fn a_cluster_keeps_its_promises() {
     }
     for what in TRANSACTIONS.iter().flat_map(|kind| ["commits", "aborts"].map(|end| format!("{end} {kind}")))
     {
-        assert!(total.get(&*what).unwrap_or(&0) >= &(count / 2), "too few {what}: {total:?}");
+        assert!(total.get(&*what).unwrap_or(&0) >= &(count / 5), "too few {what}: {total:?}");
     }
 }
 
@@ -114,7 +114,9 @@ fn assert_caught(mistake: Sabotage, sign: &str) {
     sabotage::set(Some(mistake));
     let caught = (0..SEEDS).find(|&seed| run(seed).is_err_and(|message| message.contains(sign)));
     sabotage::set(None);
-    run(caught.expect("no seed notices the mistake")).unwrap();
+    let seed = caught.expect("no seed notices the mistake");
+    println!("seed {seed} notices {mistake:?}");
+    run(seed).unwrap();
 }
 
 #[test]

@@ -44,7 +44,6 @@ const PLANS: &[Plan] = &[
     AbortInHaste,
     AbortInHaste,
     AbortInHaste,
-    Dawdle,
     Abandon,
     Vanish,
     Haunt,
@@ -59,14 +58,16 @@ struct Transactor<'a> {
 
 /// Once the faults have ended it may commit once more. It then waits until its group's offset is stable.
 pub(super) async fn transact(cluster: &Rc<Cluster>, id: &'static str) {
-    let (sim, mut this, mut bursts) = (&cluster.sim, Transactor { cluster, id, session: None }, 1);
-    while !cluster.rest(bursts > cluster.scenario.bursts / 2).await {
-        bursts += 1;
-        for _ in 0..sim.pick(1..=3) {
-            this.follow(sim.choose(PLANS)).await;
+    let (sim, mut this) = (&cluster.sim, Transactor { cluster, id, session: None });
+    for bursts in 1.. {
+        for _ in (0..sim.pick(3..=10)).take_while(|_| !cluster.is_healed()) {
+            this.follow(if sim.one_in(40) { Dawdle } else { sim.choose(PLANS) }).await;
         }
         if sim.one_in(2) {
             this.check_offset(!sim.one_in(3)).await;
+        }
+        if cluster.rest(bursts >= cluster.scenario.bursts / 3).await {
+            break;
         }
     }
     // If it does not come back, only the timeout can end what it has left open.
@@ -170,7 +171,7 @@ async fn fill(session: &mut Session, number: Number) -> bool {
         for _ in 0..cluster.sim.choose(&[1, 1, 1, 2]) {
             let writes = session.prepare_writes(number).await?;
             session.write(writes).await?;
-            if cluster.sim.one_in(5) {
+            if cluster.sim.one_in(10) {
                 // Long enough for segments to close, and for a fault to meet the transaction open.
                 cluster.sim.sleep(cluster.pick_ms(0..400)).await;
             }
