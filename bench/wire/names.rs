@@ -1,4 +1,4 @@
-//! The names of a run's topics, groups and transactional ids, and one numbering of the partitions of all its topics.
+//! The names of all that a run makes, and one numbering of the partitions of all its topics.
 //!
 //! Everywhere but on the wire, a partition is its number: those of the first topic, then those of the second.
 

@@ -24,12 +24,14 @@ def measure(rig: Rig) -> list[Run]:
 
 
 def warm(rig: Rig, kafka: Broker) -> None:
-    """The workloads that warmed the JVM left its transactions cold. A sleeping Kafka warms slowly, so the second
+    """The JVM's warm-up left its transactions cold. A Kafka that sleeps warms slowly, so the second
     protocol gets more producers."""
     duration = milliseconds(rig.options.kafka_warmup / len(CASES))
     for case, flags in CASES.items():
         producers = None if case else 128
-        rig.load(kafka, "transactions", None, None, warmup="0s", duration=duration, producers=producers, **flags)
+        rig.load(
+            kafka, "transactions", None, None, warmup="0s", duration=duration, producers=producers, **flags
+        )
 
 
 def run_once(rig: Rig, turn: Turn) -> Run:
@@ -73,7 +75,9 @@ PART = Part(
     [
         COMMITS,
         *(
-            replace(COMMITS, title=f"{COMMITS.title}, {case}", of=Source(case=case), over=Source("kafka", case))
+            replace(
+                COMMITS, title=f"{COMMITS.title}, {case}", of=Source(case=case), over=Source("kafka", case)
+            )
             for case in (ORIGINAL, SPREAD)
         ),
     ],
