@@ -8,8 +8,8 @@ from ..model import Part, Run, Source, Target, Turn
 from ..rig import Rig, milliseconds
 from ..rounds import alternating, lineup, serving, take_turns
 
-# In the second protocol, Kafka sleeps for add.partitions.to.txn.retry.backoff.ms when a Produce meets the last
-# transaction still ending. In the original, the client chooses that pause, so those cases show Kafka's own work.
+# In the second protocol, Kafka sleeps for add.partitions.to.txn.retry.backoff.ms when a Produce meets the
+# last transaction still ending. In the original the client chooses the pause, which shows Kafka's own work.
 ORIGINAL, SPREAD = "original protocol", "original, ten partitions"
 CASES: dict[str, dict[str, int]] = {
     "": {"transaction_protocol": 2},
