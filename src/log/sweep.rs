@@ -67,9 +67,10 @@ impl<E: Env> Store<E> {
             self.reader.indexes.forget(id, segment);
             let size_bytes = Handle::open(env, path.clone(), Access::Read).await?.size().await?;
             let most_bytes = self.segments.options.discard_step_bytes;
-            if size_bytes <= if self.steps_behind() > 0 { most_bytes } else { 2 * most_bytes / STEP_RANGE } {
-                self.round.freed_bytes.update(|bytes| bytes + size_bytes);
-            } else {
+            let at_once_bytes =
+                if self.steps_behind() > 0 { most_bytes } else { 2 * most_bytes / STEP_RANGE };
+            self.round.freed_bytes.update(|bytes| bytes + size_bytes);
+            if size_bytes > at_once_bytes {
                 if kind == files::SEGMENT {
                     // A part of a segment must never pass for a whole one.
                     let scrap = path.with_extension(files::DISCARDED);
@@ -92,7 +93,6 @@ impl<E: Env> Store<E> {
             let (began, appended_bytes) = (env.now(), self.appended_bytes.get());
             size_bytes -= step_bytes;
             file.truncate(size_bytes).await?;
-            self.round.freed_bytes.update(|bytes| bytes + step_bytes);
             let took = env.now() - began;
             env.sleep(took.max(STEP_TIME)).await;
             if self.stopping.get() {

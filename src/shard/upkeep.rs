@@ -59,9 +59,16 @@ impl<E: Env> Shard<E> {
             }
             longest_rest = Duration::MAX;
             for store in self.stores.all() {
-                for partition in store.stored_partitions() {
+                let visit = async |partition: Rc<Partition>| {
                     self.visit(duty, store, &partition).await;
                     self.env.yield_if_needed().await;
+                };
+                if duty == Duty::Retention {
+                    store.retention_round(visit).await;
+                } else {
+                    for partition in store.stored_partitions() {
+                        visit(partition).await;
+                    }
                 }
             }
         }
