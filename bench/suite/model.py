@@ -63,6 +63,8 @@ class Target:
     of: Source = Source()
     over: Source | None = KAFKA
     unit: str = "x"
+    # Marks that would disqualify a run, but can only make this figure worse.
+    despite: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,8 @@ def median_round(target: Target, runs: Sequence[Run]) -> int:
 
 
 def judge(part: str, target: Target, values: list[float], runs: Sequence[Run]) -> Verdict:
-    counts = not any(run.turn.broker.startswith("corelog") and DISQUALIFYING & set(run.marks) for run in runs)
+    disqualifying = DISQUALIFYING - target.despite
+    counts = not any(run.turn.broker.startswith("corelog") and disqualifying & set(run.marks) for run in runs)
     is_void = any(run.turn.broker.startswith("kafka") and VOIDING & set(run.marks) for run in runs)
 
     def meets(bound: float | None) -> bool | None:

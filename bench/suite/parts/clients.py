@@ -1,6 +1,6 @@
 """Many producers, and many consumers."""
 
-from dataclasses import replace
+import statistics
 from functools import partial
 
 from ..figures import TITLES, run_of
@@ -11,6 +11,8 @@ from ..rounds import alternating, lineup, serving, take_turns
 from . import limits
 
 FEW = "latency"
+# How much is read is the figure of fan-out, so falling behind what was offered does not void it.
+SATURATED = frozenset({"missed_rate", "consumer_behind"})
 
 
 def many_clients(rig: Rig, turn: Turn) -> Run:
@@ -19,7 +21,10 @@ def many_clients(rig: Rig, turn: Turn) -> Run:
 
 
 def measure_fan_out(rig: Rig) -> list[Run]:
-    rates = {name: max(1, round(full_speed(rig, name) / 2)) for name in rig.brokers}
+    speeds: dict[str, list[float]] = {name: [] for name in rig.brokers}
+    for turn in alternating(rig, lineup(rig)):
+        speeds[turn.broker].append(full_speed(rig, turn.broker))
+    rates = {name: max(1, round(statistics.median(found) / 2)) for name, found in speeds.items()}
     turns = alternating(rig, [*lineup(rig), Turn(MACHINE)])
     return take_turns(rig, turns, partial(fan_out, rates), limits.loopback)
 
@@ -36,11 +41,7 @@ def fan_out(rates: dict[str, int], rig: Rig, turn: Turn) -> Run:
     with serving(rig, turn.broker) as broker:
         result = rig.load(broker, "fan-out", turn, rate=rate)
         read = result["rates"]["read_megabytes_per_second"]
-        run = run_of(turn, result, broker, read_megabytes_per_second=read, offered_requests_per_second=rate)
-    # How much is read is the figure here, so reading less than was offered does not void it.
-    return replace(
-        run, marks=["reads_at_their_limit" if mark == "consumer_behind" else mark for mark in run.marks]
-    )
+        return run_of(turn, result, broker, read_megabytes_per_second=read, offered_requests_per_second=rate)
 
 
 MANY_CLIENTS = Part(
@@ -56,12 +57,19 @@ MANY_CLIENTS = Part(
 )
 FAN_OUT = Part(
     "fan-out",
-    "Several consumers each read everything. A broker is offered half of what it reaches in bulk just before.",
+    "Several consumers each read everything. A broker is offered half of its median in bulk just before.",
     measure_fan_out,
     {"offered_requests_per_second": "Offered, requests a second", **TITLES},
     [
-        Target("read throughput", "read_megabytes_per_second", floor=1, goal=2, higher_is_better=True),
-        Target("CPU of the process per GB", "process_seconds_per_gb", floor=1),
+        Target(
+            "read throughput",
+            "read_megabytes_per_second",
+            floor=1,
+            goal=2,
+            higher_is_better=True,
+            despite=SATURATED,
+        ),
+        Target("CPU of the process per GB", "process_seconds_per_gb", floor=1, despite=SATURATED),
     ],
     further_brokers=FURTHER,
 )
