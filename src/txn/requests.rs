@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError::{
-    ConcurrentTransactions, InvalidProducerIdMapping, InvalidTxnState, ProducerFenced, UnknownTopicOrPartition,
+    ConcurrentTransactions, InvalidProducerIdMapping, InvalidTxnState, ProducerFenced,
+    UnknownTopicOrPartition,
 };
 
 use super::state::{Phase, State};
