@@ -36,7 +36,7 @@ fn the_state_topic_is_never_created_below_its_replication_factor() {
     let mut connection = Connection::open(&broker.address());
     let reply = connection.call(3, &FindCoordinatorRequest::default().with_key("t".into()).with_key_type(1));
     assert_eq!(reply.error_code, CoordinatorNotAvailable.code());
-    assert!(reply.error_message.unwrap().contains("transaction.state.log.replication.factor"));
+    assert!(reply.error_message.unwrap().contains("needs 3 brokers"));
     assert_eq!(connection.call(12, &MetadataRequest::default().with_topics(None)).topics, []);
 }
 

@@ -3,8 +3,9 @@
 use kafka_protocol::ResponseError::*;
 
 use super::{NOTHING, SETTINGS, two_partitions};
+use crate::common::broker::Broker;
 use crate::wire::batch::Batch;
-use crate::wire::{Group, OK, Producer, Server, Versions};
+use crate::wire::{Group, OK, Producer, Server, Topic, Versions};
 
 /// PRODUCER_FENCED, for a request that is new enough to know it.
 pub(super) fn fenced(version: i16, first_version: i16) -> i16 {
@@ -43,14 +44,29 @@ fn a_successor_aborts_the_zombies_transaction_and_every_request_of_the_zombie_is
             assert_eq!(zombie.send_offsets(group, &zombie.offset_request(group, &topic, 8)), stale);
         }
         assert_eq!([zombie.end(true), zombie.end(false)], [fenced(versions.end, 2); 2]);
+
+        successor.commit();
         if versions.init >= 3 {
             assert_eq!(zombie.init(), fenced(versions.init, 4));
         }
-
-        successor.commit();
         assert_eq!(first.settled(), ["successor"]);
         assert_eq!((second.end_offset(), untouched.end_offset(), group.stable(&topic)), (2, 0, Ok(-1)));
     }
+}
+
+/// Kafka refuses the zombie too, but only after it has aborted the successor's transaction.
+#[test]
+fn a_zombie_that_asks_for_a_new_epoch_leaves_its_successor_alone() {
+    let broker = Broker::start(SETTINGS);
+    let mut partition = Topic::create(&broker.address(), "t", 1, &[]).partition(0);
+    for versions in Versions::BOTH {
+        let mut zombie = Producer::new(&broker.address(), versions);
+        let mut successor = zombie.successor();
+        successor.write(&mut partition, "successor");
+        assert_eq!(zombie.init(), ProducerFenced.code());
+        successor.commit();
+    }
+    assert_eq!(partition.settled(), ["successor"; 2]);
 }
 
 #[test]

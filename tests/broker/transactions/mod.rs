@@ -11,7 +11,8 @@ mod timeouts;
 
 use crate::wire::{Partition, Server};
 
-/// So that no test waits for what it does not test. A reference Kafka needs them too.
+/// So that no test waits for what it does not test. A reference Kafka needs them too, and one test at a time:
+/// it verifies writes in batches, and words every refusal for the request version of the first.
 const SETTINGS: &[&str] = &[
     "group.initial.rebalance.delay.ms=0",
     "offsets.topic.num.partitions=4",

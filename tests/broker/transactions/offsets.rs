@@ -9,6 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::SETTINGS;
 use crate::common::broker::Broker;
 use crate::common::wait_until;
+use crate::wire::batch::Batch;
 use crate::wire::{Group, OK, Producer, Server, Topic, Versions};
 
 #[test]
@@ -100,6 +101,7 @@ fn a_classic_group_fences_a_producer_by_its_consumers_generation_member_and_inst
         assert_eq!(group.stable(&topic), Ok(1));
 
         producer.write_offset(&group, &topic, 1);
+        let request = producer.offset_request(&group, &topic, 2);
         assert_eq!(producer.send_offsets(&group, &claiming(&request, &id, generation)), OK);
         producer.commit();
         assert_eq!(group.stable(&topic), Ok(2));
@@ -153,16 +155,36 @@ fn the_offset_written_last_counts_whichever_transaction_ends_last() {
 }
 
 #[test]
-fn the_same_offsets_count_after_kill_9() {
-    let mut broker = Broker::start(SETTINGS);
-    let topic = Topic::create(&broker.address(), "t", 1, &[]);
-    let groups = write_contested_offsets(&broker.address(), &topic);
-    let mut aborted = Producer::new(&broker.address(), Versions::V2);
-    groups.iter().for_each(|(group, _)| aborted.write_offset(group, &topic, 8));
-    aborted.abort();
-    broker.kill();
-    broker.restart(&[]);
-    for (group, offset) in groups {
-        assert_eq!(group.stable(&topic), Ok(offset));
-    }
+fn the_same_offsets_count_after_kill_9_and_after_compaction() {
+    let mut broker = Broker::start(&[
+        "offsets.topic.num.partitions=1",
+        "offsets.topic.segment.bytes=1M",
+        "log.cleaner.backoff.ms=10",
+    ]);
+    let address = broker.address();
+    let topic = Topic::create(&address, "t", 1, &[]);
+    let groups = write_contested_offsets(&address, &topic);
+    let mut producer = Producer::new(&address, Versions::V2);
+    groups.iter().for_each(|(group, _)| producer.write_offset(group, &topic, 8));
+    producer.abort();
+    let mut crash_and_check = || {
+        broker.kill();
+        broker.restart(&[]);
+        groups.iter().for_each(|(group, offset)| assert_eq!(group.stable(&topic), Ok(*offset)));
+    };
+    crash_and_check();
+
+    // The log's first batch is a commit that has been replaced.
+    let mut log = Topic::find(&address, "__consumer_offsets").partition(0);
+    let mut first_batch = || Batch::split(&log.fetch(0).records.unwrap()).remove(0);
+    let (replaced, other) = (first_batch(), Group::new(&address));
+    let mut bulk = other.commit_request(&topic, &[(0, 0); 150]);
+    bulk.topics[0].partitions.iter_mut().for_each(|it| it.committed_metadata = Some("x".repeat(4000).into()));
+    (0..4).for_each(|_| assert_eq!(other.send_commit(&bulk), OK));
+    producer.write_offset(&other, &topic, 8);
+    wait_until("compaction", || first_batch() != replaced);
+    crash_and_check();
+    assert_eq!(other.stable(&topic), Err(UnstableOffsetCommit.code()));
+    producer.commit();
+    assert_eq!(other.stable(&topic), Ok(8));
 }
