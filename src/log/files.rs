@@ -209,11 +209,13 @@ pub(super) async fn save<E: Env>(env: &E, dir: &Path, name: &str, body: &[u8]) -
         crc: crc32c(body).into(),
         len_bytes: (body.len() as u64).into(),
     };
-    let draft = Handle::open(env, dir.join(format!("{name}.new")), Access::Direct).await?;
+    let path = dir.join(format!("{name}.new"));
+    let draft = Handle::open(env, path.clone(), Access::Direct).await?;
     let parts = [envelope.as_bytes(), body].into_iter();
     draft.write(0, parts, size_of::<Envelope>() + body.len(), 1 << 20).await?;
     draft.sync().await?;
-    env.rename(&draft.path, &dir.join(name)).await.at("rename", &draft.path)?;
+    drop(draft);
+    env.rename(&path, &dir.join(name)).await.at("rename", &path)?;
     sync_dir(env, dir).await
 }
 

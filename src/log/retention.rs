@@ -1,7 +1,6 @@
 //! Moves a partition's start: on request, and as its oldest segments expire by time or by size.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::chores::{Chore, Pacer};
 use super::draft::Draft;
@@ -12,8 +11,6 @@ use super::store::Store;
 use super::transactions::Open;
 use crate::env::Env;
 use crate::types::Offset;
-
-const TURN_POLL: Duration = Duration::from_millis(10);
 
 impl<E: Env> Store<E> {
     /// Hides the records before `before` for good, and returns the start offset. Their segments go with the
@@ -92,6 +89,11 @@ impl<E: Env> Store<E> {
                 inner.state.segments.len() == 1,
             )
         };
+        // The next round comes back to it. Waiting would keep this one from deleting elsewhere.
+        if !self.rewriting.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.rewriting.enter().await;
         if is_open {
             self.roll(partition);
         }
@@ -100,15 +102,9 @@ impl<E: Env> Store<E> {
         if end > partition.committed_offset() {
             return Ok(());
         }
-        let mut pacer = Pacer::new(self, partition);
-        // Not in the gate's line, where a cut or a handover could not call it off.
-        while !self.rewriting.is_empty() {
-            self.segments.env.sleep(TURN_POLL).await;
-            pacer.step().await?;
-        }
-        let _turn = self.rewriting.enter().await;
         let mark = self.last_mark(partition, &oldest, |mark| mark.position <= excess_bytes).await?;
         let mut scanner = self.chore_scanner(partition, &oldest, mark).await?;
+        let mut pacer = Pacer::new(self, partition);
         while scanner.position + header(&scanner.peek().await?).size_bytes() as u64 <= excess_bytes {
             scanner.next().await?;
             pacer.step().await?;

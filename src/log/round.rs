@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -13,8 +14,11 @@ use futures_util::stream::FuturesUnordered;
 use super::partition::Partition;
 use super::store::Store;
 use crate::env::Env;
+use crate::env::wait::race;
 
 const MAX_VISITS_AT_ONCE: u64 = 32;
+/// How often a round looks whether it has fallen behind, while no visit ends.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Round {
@@ -28,11 +32,13 @@ impl<E: Env> Store<E> {
     pub(crate) async fn retention_round(&self, visit: impl AsyncFn(Rc<Partition>)) {
         self.round.began_bytes.set(Some(self.appended_bytes.get()));
         self.round.freed_bytes.set(0);
+        // Each visit has a file open.
+        let most = (self.segments.options.max_open_files as u64 / 16).min(MAX_VISITS_AT_ONCE);
         let mut visits = FuturesUnordered::new();
         for partition in self.stored_partitions() {
             visits.push(visit(partition));
-            while visits.len() as u64 > self.steps_behind().min(MAX_VISITS_AT_ONCE - 1) {
-                visits.next().await;
+            while visits.len() as u64 > self.steps_behind().min(most.saturating_sub(1)) {
+                race(async { _ = visits.next().await }, self.segments.env.sleep(LOOK_INTERVAL)).await;
             }
         }
         visits.count().await;

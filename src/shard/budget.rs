@@ -60,7 +60,8 @@ impl Budget {
             session_bytes: memory_bytes / 32,
             group_bytes,
             transaction_bytes,
-            max_connections: files.saturating_sub(segment_files),
+            // An eighth more is for retention that hurries, and for other shards' connections beyond the limit.
+            max_connections: files.saturating_sub(segment_files + segment_files / 8),
             io_bytes,
             storage_bytes: memory_bytes
                 - network_bytes

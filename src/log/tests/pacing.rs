@@ -74,7 +74,11 @@ fn a_large_batch_skips_the_journal_only_while_the_disk_is_busy_with_others() {
 #[test]
 fn retention_takes_partitions_one_by_one_until_producers_outrun_it() {
     let most_at_once = |appended_bytes: u64| {
-        let rig = Rig::new(Options { discard_step_bytes: 16 * KIB as u64, ..roomy_options() });
+        let rig = Rig::new(Options {
+            discard_step_bytes: 16 * KIB as u64,
+            max_open_files: 1024,
+            ..roomy_options()
+        });
         (0..100).for_each(|number| _ = rig.append(number, batch(0, 5000)).unwrap());
         rig.pass(SECOND);
         let policy = Policy { retention_ms: Some(1), retention_bytes: None, compaction: None };
