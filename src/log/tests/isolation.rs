@@ -39,8 +39,8 @@ struct World<'a> {
     is_dense: bool,
     segment_bytes: u64,
     epoch: Cell<i32>,
-    /// The producers that a cut has taken back to an earlier epoch, whose sequence the log no longer knows.
-    renumbered: RefCell<BTreeSet<ProducerId>>,
+    /// The highest epoch of each producer. If a cut takes one back, the log no longer knows its sequence.
+    highest: RefCell<BTreeMap<ProducerId, i16>>,
     seen: &'a Seen,
 }
 
@@ -79,7 +79,7 @@ impl<'a> World<'a> {
             is_dense,
             segment_bytes,
             epoch: Cell::new(0),
-            renumbered: RefCell::default(),
+            highest: RefCell::default(),
             seen,
         }
     }
@@ -218,7 +218,7 @@ impl Process<'_> {
             }
             self.store.append(&self.log, batch, self.how())
         };
-        let is_renumbered = producer.is_some_and(|id| self.world.renumbered.borrow().contains(&id));
+        let is_renumbered = producer.is_some_and(|id| self.world.highest.borrow().get(&id) > Some(&epoch));
         let appended = match append(if sim.one_in(8) || is_renumbered { -1 } else { next }) {
             // After a cut, the batch before the next sequence may be forgotten or compacted.
             Err(Refusal::OutOfSequence { expected, .. }) => append(expected),
@@ -233,6 +233,12 @@ impl Process<'_> {
     fn end(&self, producer: ProducerId, commit: bool) {
         let epoch =
             self.log.producer(producer).map_or(0, |known| known.epoch) + i16::from(self.sim.one_in(8));
+        self.world
+            .highest
+            .borrow_mut()
+            .entry(producer)
+            .and_modify(|it| *it = epoch.max(*it))
+            .or_insert(epoch);
         let batch = Marker { producer, epoch, commit, coordinator_epoch: 0 }.batch(self.sim.wall_ms());
         let base = self.store.append(&self.log, batch, self.how()).unwrap().base.0 as usize;
         let entry = Entry { base, producer: Some(producer), kind: Kind::Marker { commit }, is_gone: false };
@@ -262,16 +268,13 @@ impl Process<'_> {
         let ((start, committed), end) = (self.offsets(), self.log.appended_offset().0 as usize);
         let least = if self.sim.one_in(3) { start.max(committed.saturating_sub(30)) } else { committed };
         let open = || self.log.producers().into_iter().filter_map(|it| it.open_from).collect::<BTreeSet<_>>();
-        let (was_open, before) = (open(), self.log.producers());
+        let was_open = open();
         self.log.set_replicated(Replicated::default());
         self.ledger.borrow_mut().durable = 0;
         self.store.cut(&self.log, Cut::From(at(self.sim.pick(least..=end)))).await.unwrap();
         let end = self.log.appended_offset().0 as usize;
         self.ledger.borrow_mut().truncate(end);
         self.world.epoch.update(|epoch| epoch + 1);
-        let went_back =
-            before.iter().filter(|it| self.log.producer(it.id).is_some_and(|now| now.epoch < it.epoch));
-        self.world.renumbered.borrow_mut().extend(went_back.map(|it| it.id));
         let reopens = !open().is_subset(&was_open);
         self.world.note("a cut that reopens", reopens && end >= committed);
         self.world.note("a cut that reopens below the watermark", reopens && end < committed);
