@@ -217,7 +217,9 @@ async fn carry_out(
     let mut has_resigned = voter.has_resigned.subscribe();
     while !*has_resigned.borrow_and_update() {
         let mut batch = Batch::new(voter)?;
-        for command in reign.due(&batch.image) {
+        // A node that is alone sends no heartbeats, so its session would run out.
+        let due = if voter.node.config.cluster.is_alone() { Vec::new() } else { reign.due(&batch.image) };
+        for command in due {
             if let Command::SetBrokerState { broker, state, .. } = command {
                 match state {
                     BrokerState::Fenced => {

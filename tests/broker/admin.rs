@@ -236,3 +236,13 @@ fn a_replica_can_be_assigned_to_the_directory_that_holds_it_and_to_no_other() {
         assert_eq!(codes, [expected, ReplicaNotAvailable.code()]);
     }
 }
+
+#[test]
+fn a_broker_that_is_alone_stays_live_however_long_it_takes_commands() {
+    let broker = Broker::start(&["broker.session.timeout.ms=200", "broker.heartbeat.interval.ms=50"]);
+    for round in 0..8 {
+        // Each command after such a pause would age a session by a quarter of its timeout.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        Topic::create(&broker.address(), &format!("t{round}"), 1, &[]);
+    }
+}
