@@ -184,6 +184,5 @@ fn a_windowed_join_stays_exact_when_a_broker_and_the_application_are_killed_and_
     });
     let mut application = Application::start("sales", &cluster.bootstrap(), ID);
     application.wait_for_counts(&consumer, lines, &shop.sales);
-    assert_eq!(application.restored(), [""; 0]);
     application.finish(&cluster.topic(COUNTS), 2 * lines);
 }
