@@ -48,7 +48,7 @@ pub(crate) use quorum::{Peer, Quorum};
 use routing::Routes;
 pub(crate) use routing::Topic;
 pub(crate) use topics::NewTopic;
-pub(crate) use transactions::Transaction;
+pub(crate) use transactions::{Fate, Transaction};
 
 const CLIENT_ID: &str = "corelog";
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

@@ -1,11 +1,12 @@
 //! The transactions that partitions hold open, which of them hang, and aborting those.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
-use kafka_protocol::messages::{DescribeProducersRequest, WriteTxnMarkersRequest};
+use kafka_protocol::messages::{DescribeProducersRequest, MetadataRequest, WriteTxnMarkersRequest};
 
 use super::error::{check, worst};
 use super::{Client, Error, Result, TopicPartition, by_topic, topic_name};
@@ -14,6 +15,7 @@ use crate::metadata::name::TRANSACTIONS_TOPIC;
 const PARTITIONS_PER_REQUEST: usize = 1000;
 
 /// A producer's records in one partition that no marker follows yet.
+#[derive(Clone)]
 pub(crate) struct OpenWrite {
     pub(crate) partition: TopicPartition,
     pub(crate) producer_id: i64,
@@ -95,16 +97,47 @@ impl Client {
         Ok(still_open)
     }
 
-    /// Nobody lists the transactions of a partition without a leader, and they would all seem to hang.
-    fn transaction_leaders(&mut self) -> Result<Vec<i32>> {
-        let topics = self.existing_topics(&[TRANSACTIONS_TOPIC])?;
-        let leaders = topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.leader);
-        let leaders: Option<Vec<i32>> = leaders.collect();
-        leaders.ok_or_else(|| unsettled(&format!("a partition of {TRANSACTIONS_TOPIC} has no leader")))
+    /// The leader and leader epoch of each partition of transactions, once every node says the same. Nobody lists
+    /// the transactions of one whose leader is missing or has yet to hear that it leads, and all would seem to hang.
+    fn transaction_leaders(&mut self) -> Result<BTreeMap<i32, (i32, i32)>> {
+        let topic = MetadataRequestTopic::default().with_name(Some(topic_name(TRANSACTIONS_TOPIC)));
+        let request =
+            MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(false);
+        let nodes = self.nodes()?;
+        let requests = Vec::from_iter(nodes.values().map(|address| (address.clone(), request.clone())));
+        let mut views = Vec::new();
+        for reply in self.call_each(&requests) {
+            let mut view = BTreeMap::new();
+            for topic in reply?.topics {
+                if topic.error_code != ResponseError::UnknownTopicOrPartition.code() {
+                    check(topic.error_code, None, "find the coordinators")?;
+                }
+                view.extend(
+                    topic.partitions.iter().map(|p| (p.partition_index, (p.leader_id.0, p.leader_epoch))),
+                );
+            }
+            views.push(view);
+        }
+        views.dedup();
+        let Ok([leaders]) = <[_; 1]>::try_from(views) else {
+            return Err(unsettled("the brokers disagree on who the coordinators are"));
+        };
+        if leaders.values().any(|(leader, _)| !nodes.contains_key(leader)) {
+            return Err(unsettled(&format!("a partition of {TRANSACTIONS_TOPIC} has no leader")));
+        }
+        Ok(leaders)
     }
 
-    /// Writes an abort marker past the coordinator. It is only safe for one that hangs.
-    pub(crate) fn abort_write(&mut self, write: &OpenWrite) -> Result<()> {
+    /// Aborts `write` if it still hangs, and says whether it did. A marker does not name its transaction and
+    /// would end the producer's next one as well, so every attempt looks first.
+    pub(crate) fn abort_hanging(&mut self, write: &OpenWrite) -> Result<bool> {
+        self.retry(|client| match client.hanging(vec![write.clone()])?.pop() {
+            Some(write) => client.write_abort_marker(&write).map(|()| true),
+            None => Ok(false),
+        })
+    }
+
+    fn write_abort_marker(&mut self, write: &OpenWrite) -> Result<()> {
         let partition = &write.partition;
         let topic = WritableTxnMarkerTopic::default()
             .with_name(topic_name(&partition.topic))
@@ -116,15 +149,13 @@ impl Client {
             .with_transaction_result(false)
             .with_topics(vec![topic]);
         let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
-        self.retry(|client| {
-            let leader = client.leader(partition)?;
-            let reply = client.call(&leader, &request)?;
-            let topics = reply.markers.iter().flat_map(|marker| &marker.topics);
-            topics.flat_map(|topic| &topic.partitions).try_for_each(|result| {
-                let action =
-                    format_args!("abort the transaction at offset {} of {partition}", write.first_offset);
-                check(result.error_code, None, action)
-            })
+        let leader = self.leader(partition)?;
+        let reply = self.call(&leader, &request)?;
+        let topics = reply.markers.iter().flat_map(|marker| &marker.topics);
+        topics.flat_map(|topic| &topic.partitions).try_for_each(|result| {
+            let action =
+                format_args!("abort the transaction at offset {} of {partition}", write.first_offset);
+            check(result.error_code, None, action)
         })
     }
 }

@@ -28,6 +28,16 @@ pub(crate) struct Transaction {
     pub(crate) partitions: Vec<TopicPartition>,
     /// A node id: see [`Client::broker_of`].
     pub(crate) coordinator: i32,
+    /// Tells one transaction from the next, and stays after its end.
+    last_started_ms: i64,
+}
+
+/// What became of a transaction that was to be aborted.
+pub(crate) enum Fate {
+    Aborted,
+    Committed,
+    /// It has ended, and the coordinator no longer shows how.
+    Unknown,
 }
 
 impl Transaction {
@@ -62,6 +72,7 @@ impl Transaction {
             started_ms: Some(found.transaction_start_time_ms).filter(|&ms| is_open && ms >= 0),
             partitions,
             coordinator,
+            last_started_ms: found.transaction_start_time_ms,
         }))
     }
 }
@@ -111,17 +122,47 @@ impl Client {
         found.filter_map(|found| Transaction::read(found, node).transpose()).collect()
     }
 
-    /// Takes the id over, as a new instance of its producer would. The coordinator first aborts what is undecided.
-    pub(crate) fn fence(&mut self, transaction: &Transaction) -> Result<()> {
-        let id = &transaction.id;
+    /// Takes the id over, as a new instance of its producer would, so that the coordinator aborts `planned`.
+    /// Every attempt looks first, to spare a later transaction or instance. Also says whether it asked at all.
+    pub(crate) fn fence(&mut self, planned: &Transaction) -> Result<(Fate, bool)> {
+        let id = &planned.id;
+        let action = format!("fence the producer of {id:?}");
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(transactional_id(id)))
-            .with_transaction_timeout_ms(transaction.timeout_ms);
+            .with_transaction_timeout_ms(planned.timeout_ms);
+        let (mut fate, mut has_asked) = (Fate::Unknown, false);
         self.retry(|client| {
+            let present = client.transaction(id)?;
+            if present.last_started_ms != planned.last_started_ms {
+                return Ok(());
+            }
+            fate = match present.state.as_str() {
+                "PrepareCommit" | "CompleteCommit" => Fate::Committed,
+                "PrepareAbort" | "CompleteAbort" => Fate::Aborted,
+                _ => Fate::Unknown,
+            };
+            match fate {
+                Fate::Unknown if present.is_open() => {}
+                Fate::Aborted if has_asked && present.is_open() => {
+                    return Err(Error::refused(&action, ResponseError::ConcurrentTransactions, None));
+                }
+                // Nobody has taken the id since the abort, and its producer may still be able to go on.
+                Fate::Aborted if has_asked => {}
+                _ => return Ok(()),
+            }
             let (_, coordinator) = client.coordinator_of(Coordinated::Transaction, id)?;
+            has_asked = true;
             let reply = client.call(&coordinator, &request)?;
-            check(reply.error_code, None, format_args!("fence the producer of {id:?}"))
-        })
+            check(reply.error_code, None, &action)?;
+            // The abort takes one epoch and the new instance another. So does an end in the second protocol in
+            // the moment since the look, which cannot be told apart.
+            let epochs = i32::from(reply.producer_epoch) - i32::from(present.producer_epoch);
+            if reply.producer_id.0 == present.producer_id && epochs == 2 {
+                fate = Fate::Aborted;
+            }
+            Ok(())
+        })?;
+        Ok((fate, has_asked))
     }
 }
 

@@ -61,10 +61,16 @@ pub(super) fn abort(client: &mut Client, scope: &Scope, confirm: &Confirm, commo
     if !confirm.approves(&plan, common)? {
         return report(false, &planned, String::new());
     }
-    // While the question stood, a producer may have taken a partition into a transaction again.
-    let hanging = client.hanging(planned)?;
-    hanging.iter().try_for_each(|write| client.abort_write(write))?;
-    report(true, &hanging, format!("Aborted {}.\n", counted(hanging.len(), "hanging transaction")))
+    let mut aborted = Vec::new();
+    for write in planned {
+        if client.abort_hanging(&write)? {
+            aborted.push(write);
+        } else {
+            let OpenWrite { first_offset, partition, .. } = write;
+            note(format_args!("the transaction at offset {first_offset} of {partition} no longer hangs"));
+        }
+    }
+    report(true, &aborted, format!("Aborted {}.\n", counted(aborted.len(), "hanging transaction")))
 }
 
 fn as_json(writes: &[OpenWrite]) -> Vec<Value> {

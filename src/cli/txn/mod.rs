@@ -13,7 +13,7 @@ use super::confirm::Confirm;
 use super::options::{Common, duration};
 use super::output::{Table, counted, or_dash};
 use super::time;
-use crate::client::{Client, Topic, Transaction};
+use crate::client::{Client, Fate, Topic, Transaction};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -190,10 +190,14 @@ fn abort(client: &mut Client, id: &str, confirm: &Confirm, common: &Common) -> R
     if !confirm.approves(&plan, common)? {
         return report(false, String::new());
     }
-    let present = client.transaction(id)?;
-    if !present.is_undecided() || present.started_ms != planned.started_ms {
-        bail!("nothing was changed, as that transaction has ended meanwhile");
+    let (fate, has_asked) = client.fence(&planned)?;
+    let effect = if has_asked { "its producer may have been fenced" } else { "nothing was changed" };
+    match fate {
+        Fate::Aborted if has_asked => report(true, format!("Aborted the transaction of {id:?}.\n")),
+        Fate::Aborted => bail!("the transaction of {id:?} was aborted meanwhile: {effect}"),
+        Fate::Committed => bail!("the transaction of {id:?} was committed meanwhile: {effect}"),
+        Fate::Unknown => {
+            bail!("the transaction of {id:?} has ended meanwhile, perhaps with a commit: {effect}")
+        }
     }
-    client.fence(&present)?;
-    report(true, format!("Aborted the transaction of {id:?}.\n"))
 }

@@ -185,4 +185,11 @@ fn hanging_transactions_are_found_in_any_topic_and_an_id_stays_text() {
     Producer::new(&cli, "\x1b[2J", &topic).write_unannounced("stray");
     assert_eq!(cli.json("txn hanging")[0]["topic"], "other");
     assert!(cli.text("txn list").contains("\n\\u{1b}[2J "));
+
+    Producer::new(&cli, "other-2", &topic).write_unannounced("also stray");
+    cli.feed("produce other", "plain\n");
+    let found = cli.json("txn hanging");
+    assert_eq!(found.as_array().unwrap().len(), 2, "{found}");
+    assert_eq!(cli.json("txn abort --hanging --yes"), json!({ "executed": true, "transactions": found }));
+    assert_eq!(cli.read(&format!("other {COMMITTED}")), "plain\n");
 }
