@@ -101,7 +101,7 @@ impl Committer<'_> {
 
     async fn check(&mut self, connection: &mut Connection) -> Option<()> {
         let cluster = self.cluster;
-        let is_informed = connection.image_version(cluster)? >= self.acknowledged_at;
+        let is_informed = connection.node(cluster).process()?.image_version() >= self.acknowledged_at;
         let found = fetch_offset(connection, GROUP, false).await?.ok()?;
         if is_informed && !are_offsets_forfeit(cluster) {
             let is_possible = found == self.acknowledged

@@ -26,6 +26,7 @@ enum Fault {
     CutFromQuorum,
     CutFromPeer,
     Lag,
+    Stall,
     SlowDisk,
     FullDisk,
     Reset,
@@ -68,6 +69,7 @@ const FAULTS: &[Fault] = &[
     CutFromPeer,
     CutFromPeer,
     Lag,
+    Stall,
     SlowDisk,
     SlowDisk,
     SlowDisk,
@@ -197,11 +199,12 @@ async fn suffer(cluster: &Rc<Cluster>, fault: Fault, node: &Node) {
         CutFromPeer => cut(&Vec::from_iter(peers().filter(|_| !sim.one_in(3))), lasts).await,
         // A broker cannot start on a full disk, and its stop is then not a clean one.
         FullDisk if !node.is_serving() || cluster.scenario.durability == Durability::Write => return,
-        Pause | Lag | SlowDisk | FullDisk | Reset | ClockJump | QuorumOutage => {
+        Pause | Lag | Stall | SlowDisk | FullDisk | Reset | ClockJump | QuorumOutage => {
             cluster.trace(format_args!("FAULT: {fault:?} of {}", node.host));
             let set = |is_on: bool| match fault {
                 Pause => node.sim.set_paused(is_on),
                 Lag => node.sim.set_lag(cluster.pick_ms(0..200) * is_on.into()),
+                Stall => node.sim.stall_answers(cluster.pick_ms(0..1500) * is_on.into()),
                 SlowDisk => {
                     node.set_disk_lag_us(if is_on { sim.choose(&[10_000, 100_000, 400_000]) } else { 0 })
                 }

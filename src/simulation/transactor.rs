@@ -110,7 +110,12 @@ impl Transactor<'_> {
             Commit | Abort => session.end(number, plan == Commit).await,
             AbortInHaste => {
                 let writes = session.prepare_writes(number).await.unwrap_or_default();
-                let _unread = session.send(&writes).await;
+                let unread = session.send(&writes).await;
+                if let Some(connection) = &unread {
+                    // The marker may then overtake the coordinator's word that the batch is welcome.
+                    connection.node(cluster).sim.stall_answers(cluster.pick_ms(0..30));
+                    sim.sleep(cluster.pick_ms(0..3)).await;
+                }
                 session.has_strays = true;
                 session.end(number, false).await
             }
@@ -142,7 +147,8 @@ impl Transactor<'_> {
     async fn check_offset(&self, require_stable: bool) -> Option<()> {
         let (cluster, id) = (self.cluster, self.id);
         let connection = &mut Connection::to_coordinator(cluster, Coordinator::Group, id).await?;
-        let (image_version, last) = (connection.image_version(cluster)?, cluster.verdicts.last_offsets(id));
+        let image_version = connection.node(cluster).process()?.image_version();
+        let last = cluster.verdicts.last_offsets(id);
         let found = fetch_offset(connection, id, require_stable).await?;
         cluster.trace(format_args!("{id} finds its group at {found:?}"));
         if found == Err(UnstableOffsetCommit) {

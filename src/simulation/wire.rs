@@ -10,6 +10,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestH
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 use super::cluster::Cluster;
+use super::node::Node;
 use super::process::FIRST_PORT;
 use crate::env::sim::{Sim, SimStream};
 use crate::env::wait::race;
@@ -102,10 +103,8 @@ impl Connection {
         (self.host.clone(), self.port)
     }
 
-    /// Of the metadata that the broker has, unless it is down.
-    pub(super) fn image_version(&self, cluster: &Cluster) -> Option<u64> {
-        let node = cluster.nodes.iter().find(|node| node.host == self.host).expect("a broker's host");
-        Some(node.process()?.image_version())
+    pub(super) fn node<'a>(&self, cluster: &'a Cluster) -> &'a Node {
+        cluster.nodes.iter().find(|node| node.host == self.host).expect("a broker's host")
     }
 
     pub(super) async fn call<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {

@@ -119,6 +119,15 @@ impl Sim {
         }
     }
 
+    /// Holds back the answers on about half of the connections that this machine has opened, as lost packets do.
+    pub(crate) fn stall_answers(&self, duration: Duration) {
+        for connection in self.0.world.network.connections() {
+            if connection.machines[0] == self.0.id && self.one_in(2) {
+                connection.stall(0, self.now() + duration);
+            }
+        }
+    }
+
     pub(super) async fn dial(&self, host: &str, port: u16) -> io::Result<SimStream> {
         let (world, here) = (&self.0.world, self.0.id);
         let network = &world.network;

@@ -28,6 +28,8 @@ pub(super) struct Connection {
 #[derive(Default)]
 struct End {
     incoming: VecDeque<(Duration, Packet)>,
+    /// What is sent to it arrives no earlier.
+    stalled_until: Duration,
     room_bytes: usize,
     reader: Option<Waker>,
     /// The other end's task, if it waits for room here.
@@ -59,7 +61,12 @@ impl Connection {
     }
 
     fn arrival_at(&self, side: usize) -> Duration {
-        self.world.executor.now() + self.world.packet_delay(self.machines[1 - side], self.machines[side])
+        let delay = self.world.packet_delay(self.machines[1 - side], self.machines[side]);
+        (self.world.executor.now() + delay).max(self.ends[side].borrow().stalled_until)
+    }
+
+    pub(super) fn stall(&self, side: usize, until: Duration) {
+        self.ends[side].borrow_mut().stalled_until = until;
     }
 
     fn send_to(&self, side: usize, packet: Packet) {
