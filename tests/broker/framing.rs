@@ -186,13 +186,16 @@ fn pipelined_produces_share_commits() {
     let mut partition = Topic::create(&broker.address(), "t", 1, &[]).partition(0);
     let request = partition.produce_request(&Batch::of("x"));
     partition.append(&Batch::of("opens the partition"));
-    let written_before = broker.written_bytes();
-    let requests = (2..1002).flat_map(|id| request_bytes(PRODUCE, id, &request));
-    partition.connection.stream.write_all(&requests.collect::<Vec<u8>>()).unwrap();
-    (1..=1000).for_each(|offset| assert_eq!(partition.produced().base_offset, offset));
-    // A commit writes at least one block, so a broker that awaited each would write 1000 of them.
-    let blocks = (broker.written_bytes() - written_before) / 4096;
-    assert!((1..500).contains(&blocks), "{blocks} blocks were written");
+    let blocks = Vec::from_iter((0..8).map(|burst| {
+        let (offsets, written_before) = (1000 * burst + 1..=1000 * burst + 1000, broker.written_bytes());
+        let requests = offsets.clone().flat_map(|offset| request_bytes(PRODUCE, offset + 1, &request));
+        partition.connection.stream.write_all(&requests.collect::<Vec<u8>>()).unwrap();
+        offsets.for_each(|offset| assert_eq!(partition.produced().base_offset, i64::from(offset)));
+        (broker.written_bytes() - written_before) / 4096
+    }));
+    // A commit writes at least one block, so a broker that awaited each would write 1000 in every burst. The first
+    // ones also count the zeros of spare journal files.
+    assert!(blocks.iter().any(|blocks| (1..500).contains(blocks)), "{blocks:?} blocks were written");
 }
 
 #[test]
