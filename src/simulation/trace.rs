@@ -32,6 +32,8 @@ impl io::Write for Log {
 
 pub(super) fn record<T>(run: impl FnOnce() -> T) -> (T, String) {
     STORY.set(Some(Story::default()));
+    // While there is just one dispatcher, another test's thread that reaches a log line first turns it off for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let subscriber = tracing_subscriber::fmt().with_writer(|| Log).without_time().with_target(false);
     let outcome =
         tracing::subscriber::with_default(subscriber.with_max_level(tracing::Level::DEBUG).finish(), run);
