@@ -113,7 +113,8 @@ def check_length(result: Result, seconds: int) -> None:
 
 def measure_soak(rig: Rig) -> list[Run]:
     python_with_hdrhistogram()
-    return take_turns(rig, lineup(rig), soak, further_seconds=rig.options.scaled(SOAK_SECONDS))
+    # corelog goes first, so that a failure of its own shows early.
+    return take_turns(rig, lineup(rig)[::-1], soak, further_seconds=rig.options.scaled(SOAK_SECONDS))
 
 
 def soak(rig: Rig, turn: Turn) -> Run:
