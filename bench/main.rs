@@ -13,6 +13,9 @@ mod merge;
 mod own_broker;
 mod report;
 mod run;
+#[allow(dead_code, unused_imports, reason = "the broker uses the rest")]
+#[path = "../src/secure/mod.rs"]
+mod secure;
 mod settings;
 mod sweep;
 mod target;

@@ -1,11 +1,13 @@
 //! The broker that is measured, and one measurement of it: from settings to a directory of results, leaving
 //! nothing on the broker.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::cluster::Topics;
+use crate::cluster::dialer::Dialer;
 use crate::disk::{self, Room};
 use crate::host::Meter;
 use crate::interrupt::Leftover;
@@ -13,7 +15,8 @@ use crate::load;
 use crate::own_broker::{self, OwnBroker};
 use crate::report::result::{Broker, RunResult};
 use crate::report::{self, files, table};
-use crate::settings::Settings;
+use crate::secure::{Credentials, Protocol};
+use crate::settings::{Misuse, Settings};
 
 #[derive(clap::Args)]
 #[group(id = "target")]
@@ -22,6 +25,9 @@ pub(crate) struct Flags {
     /// The broker to measure, or several of a cluster with commas between [default: start the corelog beside this program]
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: Option<String>,
+    /// A Kafka client's properties file, for TLS and SASL
+    #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
+    command_config: Option<PathBuf>,
     /// That broker's process, if it runs on this machine, to record its CPU time and memory; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap_server")]
     broker_pid: Vec<u32>,
@@ -35,6 +41,7 @@ pub(crate) struct Flags {
 pub(crate) struct Target<'a> {
     flags: &'a Flags,
     address: String,
+    credentials: Credentials,
     meter: Meter,
     own_broker: Option<OwnBroker>,
 }
@@ -42,19 +49,23 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     /// Starts a corelog unless a server is given.
     pub(crate) fn open(flags: &'a Flags) -> Result<Self> {
+        let credentials =
+            flags.command_config.as_deref().map(read_credentials).transpose()?.unwrap_or_default();
         if let Some(address) = flags.bootstrap_server.clone() {
-            return Ok(Self { flags, address, meter: Meter::new(&flags.broker_pid)?, own_broker: None });
+            let meter = Meter::new(&flags.broker_pid)?;
+            return Ok(Self { flags, address, credentials, meter, own_broker: None });
         }
         let broker = OwnBroker::start(&flags.own_broker)?;
         let meter = Meter::new(&[broker.pid()])?;
-        Ok(Self { flags, address: broker.address.clone(), meter, own_broker: Some(broker) })
+        Ok(Self { flags, address: broker.address.clone(), credentials, meter, own_broker: Some(broker) })
     }
 
     /// An interruption gives a result that is marked so, or an error if nothing had been measured yet.
     pub(crate) fn measure(&self, settings: &Settings, out: &Path, label: &str) -> Result<RunResult> {
         let room =
             self.own_broker.as_ref().map(|broker| Room::new(broker.directory(), settings)).transpose()?;
-        let mut topics = Topics::new(&self.address, settings)?;
+        let mut topics =
+            Topics::new(&self.address, Arc::new(Dialer::new(self.credentials.clone())), settings)?;
         files::prepare(out)?;
         disk::check_room_for_results(out, settings)?;
 
@@ -82,8 +93,10 @@ impl<'a> Target<'a> {
     ) -> Result<RunResult> {
         let measurement = load::drive(settings, topics, &self.meter, room.as_ref())?;
         let versions = measurement.versions;
+        let protocol = self.credentials.protocol;
         let broker = Broker {
             address: self.address.clone(),
+            security_protocol: (protocol != Protocol::Plaintext).then(|| protocol.to_string()),
             topic: topics.names.stem.clone(),
             nodes: measurement.nodes,
             produce_version: versions.transactions.map_or(versions.produce, |dialect| dialect.produce),
@@ -100,4 +113,12 @@ impl<'a> Target<'a> {
         }
         Ok(result)
     }
+}
+
+fn read_credentials(path: &Path) -> Result<Credentials> {
+    let credentials = Credentials::from_file(path).map_err(|cause| anyhow::Error::msg(Misuse(cause)))?;
+    if !credentials.unused.is_empty() {
+        report::note(&format!("corelog-bench: no effect in {path:?}: {}", credentials.unused.join(", ")));
+    }
+    Ok(credentials)
 }

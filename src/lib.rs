@@ -2,11 +2,13 @@
 
 // Layer 0
 mod env;
+mod secure;
 #[cfg(test)]
 mod simulation;
 mod types;
 
 // Layer 1
+mod auth;
 mod config;
 mod metadata;
 mod protocol;
@@ -21,6 +23,7 @@ mod txn;
 
 // Layer 3
 mod client;
+mod guard;
 mod log;
 mod mailbox;
 

@@ -18,6 +18,8 @@ mod fake_partition;
 mod groups;
 #[path = "generator/merge.rs"]
 mod merge;
+#[path = "generator/secured.rs"]
+mod secured;
 #[path = "generator/shapes.rs"]
 mod shapes;
 #[path = "generator/sweep.rs"]

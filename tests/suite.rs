@@ -171,3 +171,14 @@ fn the_counters_of_every_shard_are_summed() {
     // A fifth of a second at 1,000 requests a second, shared between the two.
     assert!(suite.figure("cross-core", 3, "requests") >= 200.0);
 }
+
+#[test]
+fn tls_and_acls_are_measured_on_secured_listeners() {
+    let suite = Suite::new();
+    suite.measure("--only tls,acls");
+    assert!((0..2).all(|run| suite.figure("tls", run, "sent_gigabytes") > 0.0));
+    assert!((0..3).all(|run| suite.figure("acls", run, "sent_gigabytes") > 0.0));
+    for (page, protocol) in [("tls.html", "SSL"), ("acls.html", "SASL_PLAINTEXT")] {
+        assert!(fs::read_to_string(suite.path(page)).unwrap().contains(protocol));
+    }
+}

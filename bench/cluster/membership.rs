@@ -24,6 +24,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 
+use super::dialer::Dialer;
 use super::node::{Node, join_host_port};
 use crate::wire::names::Names;
 use crate::wire::{CLIENT_ID, error_name, is_retriable};
@@ -49,6 +50,7 @@ impl From<anyhow::Error> for Setback {
 pub(crate) struct Membership {
     group: GroupId,
     names: Arc<Names>,
+    dialer: Arc<Dialer>,
     subscription: Bytes,
     /// The nodes that are asked for the coordinator, in turn.
     addresses: Vec<String>,
@@ -64,6 +66,7 @@ impl Membership {
     pub(super) fn new(
         group: GroupId,
         names: Arc<Names>,
+        dialer: Arc<Dialer>,
         addresses: Vec<String>,
         timeout: Duration,
     ) -> Result<Self> {
@@ -73,6 +76,7 @@ impl Membership {
         Ok(Self {
             group,
             names,
+            dialer,
             subscription: embed(&subscription)?,
             addresses,
             timeout,
@@ -264,10 +268,10 @@ impl Membership {
         let timeout = self.timeout / 4;
         self.addresses.rotate_left(1);
         let request = FindCoordinatorRequest::default().with_key(self.group.0.clone());
-        let found = Node::reach(&self.addresses[0], timeout)?.call(&request, 0..=3)?;
+        let found = Node::reach(&self.dialer, &self.addresses[0], timeout)?.call(&request, 0..=3)?;
         self.check("FindCoordinator", found.error_code)?;
         self.coordinator_id = found.node_id.0;
-        Ok(Node::reach(&join_host_port(&found.host, found.port), timeout)?)
+        Ok(Node::reach(&self.dialer, &join_host_port(&found.host, found.port), timeout)?)
     }
 }
 

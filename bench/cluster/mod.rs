@@ -3,6 +3,7 @@
 //! These calls block, each on a connection of its own. None is on the measured path.
 
 mod admin;
+pub(crate) mod dialer;
 pub(crate) mod membership;
 mod node;
 mod transactions;
@@ -19,6 +20,7 @@ use kafka_protocol::messages::{
     ApiKey, BrokerId, InitProducerIdRequest, ListOffsetsRequest, MetadataResponse, TopicName,
 };
 
+use self::dialer::Dialer;
 use self::membership::Membership;
 use self::node::{Node, address_of};
 use self::watcher::Watcher;
@@ -70,6 +72,7 @@ impl Versions {
 /// The run's topics, and the cluster that they are on.
 pub(crate) struct Topics<'a> {
     pub(crate) names: Arc<Names>,
+    pub(crate) dialer: Arc<Dialer>,
     /// The bootstrap servers, then the nodes that the first of them named.
     addresses: Vec<String>,
     created: Vec<TopicName>,
@@ -84,10 +87,10 @@ enum Readiness<T> {
 
 impl<'a> Topics<'a> {
     /// Finds the cluster's nodes. Nothing is created yet.
-    pub(crate) fn new(bootstrap: &str, settings: &'a Settings) -> Result<Self> {
+    pub(crate) fn new(bootstrap: &str, dialer: Arc<Dialer>, settings: &'a Settings) -> Result<Self> {
         let names = Arc::new(Names::random(settings.topics, settings.partitions));
         let addresses = bootstrap.split(',').map(|address| address.trim().into()).collect();
-        let mut topics = Self { names, addresses, created: Vec::new(), settings };
+        let mut topics = Self { names, dialer, addresses, created: Vec::new(), settings };
         let mut node =
             topics.any_node().context("no broker answers: start one, or check --bootstrap-server")?;
         topics.addresses.extend(node.metadata(&[])?.brokers.iter().map(address_of));
@@ -117,13 +120,15 @@ impl<'a> Topics<'a> {
     }
 
     pub(crate) fn watch(&self, leaders: &[Leader]) -> Result<Watcher> {
-        Watcher::start(self.names.clone(), self.addresses.clone(), leaders, self.settings.reply_timeout())
+        let (names, dialer) = (self.names.clone(), self.dialer.clone());
+        Watcher::start(names, dialer, self.addresses.clone(), leaders, self.settings.reply_timeout())
     }
 
     pub(crate) fn membership(&self, consumer: u32) -> Result<Membership> {
         Membership::new(
             self.names.group(consumer),
             self.names.clone(),
+            self.dialer.clone(),
             self.addresses.clone(),
             self.settings.timeout(),
         )
@@ -246,7 +251,7 @@ impl<'a> Topics<'a> {
     }
 
     fn connect(&self, address: &str) -> Result<Node> {
-        Node::reach(address, self.settings.timeout())
+        Node::reach(&self.dialer, address, self.settings.timeout())
     }
 }
 

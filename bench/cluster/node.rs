@@ -13,6 +13,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request;
 
+use super::dialer::{self, Dialer};
+use crate::secure::Channel;
 use crate::wire;
 
 pub(super) fn address_of(broker: &MetadataResponseBroker) -> String {
@@ -23,36 +25,43 @@ pub(super) fn join_host_port(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
+pub(super) fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
+}
+
 /// A connection to one node, and the versions that it serves.
 pub(super) struct Node {
-    stream: TcpStream,
+    stream: Channel,
     served: ApiVersionsResponse,
 }
 
 impl Node {
-    pub(super) fn reach(address: &str, timeout: Duration) -> Result<Self> {
-        Self::connect(address, timeout).with_context(|| format!("cannot reach a broker at {address:?}"))
+    pub(super) fn reach(dialer: &Dialer, address: &str, timeout: Duration) -> Result<Self> {
+        Self::connect(dialer, address, timeout)
+            .with_context(|| format!("cannot reach a broker at {address:?}"))
     }
 
-    fn connect(address: &str, timeout: Duration) -> Result<Self> {
+    fn connect(dialer: &Dialer, address: &str, timeout: Duration) -> Result<Self> {
         let mut attempt = Err(ErrorKind::AddrNotAvailable.into());
         for candidate in address.to_socket_addrs().context("it is not a HOST:PORT that resolves")? {
             attempt = attempt.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
         }
-        let mut node = Self { stream: attempt?, served: ApiVersionsResponse::default() };
-        node.stream.set_nodelay(true)?;
-        node.set_timeout(timeout)?;
+        let socket = attempt?;
+        let peer = socket.peer_addr()?;
+        dialer.learn(host_of(address), peer);
+        let mut node =
+            Self { stream: dialer.open(socket, peer, timeout)?, served: ApiVersionsResponse::default() };
         node.served = node.exchange(&ApiVersionsRequest::default(), 0)?;
         Ok(node)
     }
 
     pub(super) fn set_timeout(&self, timeout: Duration) -> Result<()> {
-        self.stream.set_read_timeout(Some(timeout))?;
-        Ok(self.stream.set_write_timeout(Some(timeout))?)
+        self.stream.socket().set_read_timeout(Some(timeout))?;
+        Ok(self.stream.socket().set_write_timeout(Some(timeout))?)
     }
 
     pub(super) fn peer(&self) -> Result<SocketAddr> {
-        Ok(self.stream.peer_addr()?)
+        Ok(self.stream.socket().peer_addr()?)
     }
 
     /// The newest version that both sides speak.
@@ -82,7 +91,9 @@ impl Node {
     fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
         let mut frame = Vec::new();
         wire::put_request(&mut frame, request, version, 0)?;
+        self.stream.log_in_if_due(&dialer::give_up)?;
         self.stream.write_all(&frame)?;
+        self.stream.flush()?;
 
         let mut prefix = [0; 4];
         self.read(&mut prefix)?;
@@ -94,8 +105,8 @@ impl Node {
     fn read(&mut self, buffer: &mut [u8]) -> Result<()> {
         self.stream.read_exact(buffer).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => anyhow!("no reply came within --timeout"),
-            ErrorKind::UnexpectedEof => {
-                anyhow!("the broker closed the connection (TLS and SASL are not spoken)")
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                anyhow!("the broker closed the connection (for TLS or SASL, check --command-config)")
             }
             _ => error.into(),
         })

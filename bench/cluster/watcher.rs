@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::Leader;
+use super::dialer::Dialer;
 use super::node::{Node, address_of};
 use crate::wire::names::Names;
 
@@ -45,6 +46,7 @@ struct Source {
 
 struct Asker {
     names: Arc<Names>,
+    dialer: Arc<Dialer>,
     timeout: Duration,
     sources: Vec<Source>,
     /// Where a name has several addresses, the one that last answered is the right one.
@@ -55,6 +57,7 @@ impl Watcher {
     /// The thread ends after the watcher is dropped.
     pub(super) fn start(
         names: Arc<Names>,
+        dialer: Arc<Dialer>,
         addresses: Vec<String>,
         leaders: &[Leader],
         timeout: Duration,
@@ -63,7 +66,7 @@ impl Watcher {
         let (answered, answers) = sync_channel(1);
         let (bell, mut rope) = UnixStream::pair()?;
         let reached = leaders.iter().map(|leader| (leader.advertised.clone(), leader.address)).collect();
-        let mut asker = Asker { names, timeout, sources: Vec::new(), reached };
+        let mut asker = Asker { names, dialer, timeout, sources: Vec::new(), reached };
         addresses.iter().for_each(|address| asker.learn(address));
         std::thread::Builder::new().name("metadata".into()).spawn(move || {
             for () in asked {
@@ -106,7 +109,10 @@ impl Asker {
 
     fn ask_source(&mut self, index: usize) -> Result<Vec<Leadership>> {
         let source = &mut self.sources[index];
-        let mut node = source.node.take().map_or_else(|| Node::reach(&source.address, self.timeout), Ok)?;
+        let mut node = source
+            .node
+            .take()
+            .map_or_else(|| Node::reach(&self.dialer, &source.address, self.timeout), Ok)?;
         let metadata = node.metadata(&self.names.topics)?;
         self.reached.insert(source.address.clone(), node.peer()?);
         source.node = Some(node);
@@ -117,6 +123,7 @@ impl Asker {
             self.learn(&address);
             let reached = self.reached.get(&address).copied();
             if let Some(resolved) = reached.or_else(|| address.to_socket_addrs().ok()?.min()) {
+                self.dialer.learn(&broker.host, resolved);
                 addresses.insert(broker.node_id, resolved);
             }
         }

@@ -39,8 +39,7 @@ pub(super) struct Coordinator {
 
 impl Coordinator {
     pub(super) fn connect(lane: u32, address: SocketAddr, shared: &Shared) -> Result<Self> {
-        let link =
-            Link::connect(address, shared.settings.timeout(), &shared.poller, Token::Coordinator(lane))?;
+        let link = Link::connect(address, shared, Token::Coordinator(lane))?;
         Ok(Self {
             lane,
             address: Some(address),
@@ -73,7 +72,7 @@ impl Coordinator {
                 None => {
                     let guide = shared.routes.address((self.searches % shared.routes.nodes()) as NodeIndex);
                     let (address, token) = (self.address.unwrap_or(guide), Token::Coordinator(self.lane));
-                    &mut self.link.insert(Link::open(address, &shared.poller, token)?).outbox
+                    &mut self.link.insert(Link::open(address, shared, token)?).outbox
                 }
             };
             self.correlation_id = self.correlation_id.wrapping_add(1);
@@ -115,7 +114,9 @@ impl Coordinator {
             if found.error_code != 0 {
                 return self.fail(shared, "FindCoordinator", found.error_code).map(|()| None);
             }
-            (self.address, self.link) = (Some(shared.routes.resolve(&found.host, found.port)?), None);
+            let address = shared.routes.resolve(&found.host, found.port)?;
+            shared.dialer.learn(&found.host, address);
+            (self.address, self.link) = (Some(address), None);
             return Ok(None);
         }
         match (call.name(), transactor.decode_call(frame, self.correlation_id, call)?) {

@@ -93,7 +93,7 @@ impl Fetcher {
         let (address, token) = (shared.routes.address(self.node), Token::Reader(self.reader, self.node));
         let out = match &mut self.link {
             Some(link) => &mut link.outbox,
-            None => &mut self.link.insert(Link::open(address, &shared.poller, token)?).outbox,
+            None => &mut self.link.insert(Link::open(address, shared, token)?).outbox,
         };
         if !self.out_of_range.is_empty() {
             self.out_of_range.sort_unstable();
@@ -120,8 +120,7 @@ impl Fetcher {
         }
         if !self.unchecked.is_empty() {
             self.check_slice(shared, link.last_reply(), slice_bytes)?;
-            // A socket with nothing to send is writable, so the poller comes back here after the others.
-            link.watch_writes(&shared.poller, !self.unchecked.is_empty())?;
+            link.recall(&shared.poller, !self.unchecked.is_empty())?;
         }
         self.link = Some(link);
         self.fetch(shared)

@@ -50,11 +50,10 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn connect(index: u32, plan: LanePlan, identity: Identity, shared: &Shared) -> Result<Self> {
-        let Shared { settings, routes, poller, .. } = shared;
+        let routes = &shared.routes;
         let nodes: BTreeSet<_> = plan.partitions.iter().map(|&partition| routes.leader(partition)).collect();
         let connections = nodes.into_iter().map(|node| {
-            let link =
-                Link::connect(routes.address(node), settings.timeout(), poller, Token::Lane(index, node))?;
+            let link = Link::connect(routes.address(node), shared, Token::Lane(index, node))?;
             Ok(Connection { node, link, flights: VecDeque::new() })
         });
         let (identity, transactions) = match identity {
@@ -190,8 +189,7 @@ impl Lane {
         if let Some(at) = self.connections.iter().position(|connection| connection.node == node) {
             return Ok(at);
         }
-        let link =
-            Link::open(shared.routes.address(node), &shared.poller, Token::Lane(self.book.lane, node))?;
+        let link = Link::open(shared.routes.address(node), shared, Token::Lane(self.book.lane, node))?;
         self.connections.push(Connection { node, link, flights: VecDeque::new() });
         Ok(self.connections.len() - 1)
     }

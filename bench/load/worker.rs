@@ -22,6 +22,7 @@ use super::routes::Routes;
 use super::schedule::{MILLISECOND_NS, SECOND_NS, Schedule};
 use super::tally::Tally;
 use crate::cluster::Versions;
+use crate::cluster::dialer::Dialer;
 use crate::host::thread_seconds;
 use crate::settings::Settings;
 use crate::wire::compress::Decompressor;
@@ -36,6 +37,7 @@ const EVENTS_PER_WAIT: usize = 64;
 pub(super) struct Shared<'a> {
     pub(super) settings: &'a Settings,
     pub(super) names: &'a Names,
+    pub(super) dialer: &'a Dialer,
     pub(super) ledger: &'a Ledger,
     pub(super) crew: &'a Crew,
     pub(super) versions: Versions,
@@ -117,6 +119,7 @@ impl<'a> Worker<'a> {
         let shared = Shared {
             settings,
             names,
+            dialer: &topics.dialer,
             ledger,
             crew,
             versions,

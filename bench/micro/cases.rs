@@ -115,7 +115,7 @@ fn encode_produce_reply(bencher: Bencher, shape: Shape) {
     let (topics, mut out) = ([(TopicRef::Name(TOPIC.into()), outcomes.len())], BytesMut::new());
     bencher.bench_local(|| {
         out.clear();
-        produce::encode(black_box(&mut out), 0, PRODUCE_VERSION, &topics, black_box(&outcomes));
+        produce::encode(black_box(&mut out), 0, PRODUCE_VERSION, &topics, black_box(&outcomes), 0);
     });
 }
 
@@ -135,5 +135,5 @@ fn encode_fetch_reply(bencher: Bencher, shape: Shape) {
     };
     bencher
         .with_inputs(|| Vec::from_iter(shape.partitions().map(fetched)))
-        .bench_local_values(|partitions| fetch::encode(0, FETCH_VERSION, None, 0, partitions));
+        .bench_local_values(|partitions| fetch::encode(0, FETCH_VERSION, None, 0, partitions, 0));
 }

@@ -80,6 +80,8 @@ pub(crate) struct Transactions {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Broker {
     pub(crate) address: String,
+    /// None for PLAINTEXT.
+    pub(crate) security_protocol: Option<String>,
     pub(crate) topic: String,
     pub(crate) nodes: usize,
     pub(crate) produce_version: i16,

@@ -247,6 +247,7 @@ fn conditions(run: &Run) -> Conditions {
     if let Some(result) = &run.result {
         let broker = json!({
             "nodes": result.broker.nodes,
+            "security_protocol": result.broker.security_protocol,
             "overrides": result.broker.overrides,
             "transaction_protocol": result.transactions.map(|transactions| transactions.protocol),
         });

@@ -10,7 +10,7 @@ from . import ROOT
 from .model import BROKERS
 
 PROGRAM = "bench/regenerate"
-PORTS = 19
+PORTS = 22
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 import socket
 import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from . import SuiteError
 from .machine import PATIENCE_SECONDS
 
 LIST_OFFSETS, METADATA, API_VERSIONS, CREATE_TOPICS, DELETE_TOPICS, DESCRIBE_QUORUM = 2, 3, 18, 19, 20, 55
+CREATE_ACLS = 30
 LATEST, EARLIEST = -1, -2
 UNKNOWN_TOPIC = 3
 
@@ -77,6 +80,27 @@ def delete_topic(port: int, topic: str) -> None:
     # Kafka can still list a topic that the generator has just deleted.
     if error not in (0, UNKNOWN_TOPIC):
         raise SuiteError(f"deleting {topic} failed with error {error}")
+
+
+class Grant(NamedTuple):
+    """An ACL that allows an operation on topics, from any host."""
+
+    user: str
+    operation: int
+    topic: str
+    is_prefix: bool
+
+    def encode(self) -> bytes:
+        topics = b"\2" + string(self.topic) + (b"\4" if self.is_prefix else b"\3")
+        return topics + string(f"User:{self.user}") + string("*") + bytes([self.operation, 3])
+
+
+def create_acls(port: int, grants: Sequence[Grant]) -> None:
+    body = struct.pack(">i", len(grants)) + b"".join(grant.encode() for grant in grants)
+    results = call(port, CREATE_ACLS, 1, body)[8:]
+    # Each is an error code and a message, which on success is null or empty.
+    if len(results) != 4 * len(grants) or any(error for error, _ in struct.iter_unpack(">hh", results)):
+        raise SuiteError(f"creating ACLs failed: the results begin {results[:100]!r}")
 
 
 def offsets(port: int, topic: str, partitions: int, which: int) -> list[int]:

@@ -18,6 +18,8 @@ PHASES = ("writing the backlog", "warming up", "measuring", "draining")
 CAUSES = ("corelog-bench:", "Warning: failed", "Warning: bad records", "Warning: refused")
 # Offsets from --port.
 CORELOG_PORT, KAFKA_PORT, CORELOG_CLUSTER_PORT, KAFKA_CLUSTER_PORT = 0, 2, 4, 13
+# A secured listener is one port above a corelog's, and two above this Kafka's.
+SECURED_KAFKA_PORT = 19
 
 # A run's result.json.
 Result = dict[str, Any]

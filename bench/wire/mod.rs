@@ -37,7 +37,9 @@ pub(crate) fn is_retriable(code: i16) -> bool {
 pub(crate) fn reply_size(prefix: [u8; 4]) -> Result<usize> {
     let size = u32::from_be_bytes(prefix) as usize;
     if size > MAX_REPLY_BYTES {
-        bail!("a reply claims {size} bytes: check that the address is a Kafka listener without TLS");
+        bail!(
+            "a reply claims {size} bytes: check that the address is a Kafka listener, and for TLS give --command-config"
+        );
     }
     Ok(size)
 }

@@ -35,7 +35,7 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     match command {
         Command::Drain { id, options } => moves::run(client, Goal::Drain(BrokerId(id)), &options, common),
         Command::Remove { id, confirm } => remove(client, BrokerId(id), &confirm, common),

@@ -74,7 +74,7 @@ impl Owner {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     let (resource, set, unset) = match command {
         Command::Get { owner, keys, all } => return get(client, &owner.resource(), &keys, all, common),
         Command::Set { owner, settings } => (owner.resource(), settings, Vec::new()),

@@ -5,6 +5,7 @@ macro_rules! examples {
     ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  corelog ", $arguments),+) };
 }
 
+mod acl;
 mod broker;
 mod cluster;
 mod config;
@@ -17,12 +18,15 @@ mod logging;
 mod moves;
 mod options;
 mod output;
+mod password;
 mod produce;
+mod quota;
 mod record_json;
 mod time;
 mod topic;
 mod tune;
 mod txn;
+mod user;
 
 use std::process::ExitCode;
 
@@ -54,7 +58,7 @@ const OVERVIEW: &str = concat!(
   0  Success
   1  The broker refused, the input is bad, or something else failed
   2  The arguments are wrong
-  3  The topic, partition, group, transactional id, broker or setting does not exist
+  3  The topic, partition, group, transactional id, broker, setting, user or ACL does not exist
   4  No broker answers, or --timeout ran out
   5  `cluster status --check` or `doctor` found a problem"
 );
@@ -165,6 +169,30 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Create, list and delete the users that log in with a password
+    #[command(after_help = examples!["user create alice --command-config admin.properties", "user list"])]
+    User {
+        #[command(subcommand)]
+        command: user::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Say who may do what
+    #[command(after_help = examples!["acl add --allow alice --producer --topic orders", "acl list"])]
+    Acl {
+        #[command(subcommand)]
+        command: acl::Command,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Limit the rates of users and client ids
+    #[command(after_help = examples!["quota set --user alice producer_byte_rate=10M", "quota list"])]
+    Quota {
+        #[command(subcommand)]
+        command: quota::Command,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Show the cluster's health, even it out, cancel moves, and remove voters
     #[command(after_help = examples!["cluster status", "cluster rebalance --dry-run"])]
     Cluster {
@@ -208,6 +236,9 @@ pub fn main() -> ExitCode {
         Command::Group { command, common } => group::run(command, &common),
         Command::Txn { command, common } => txn::run(command, &common),
         Command::Config { command, common } => config::run(command, &common),
+        Command::User { command, common } => user::run(command, &common),
+        Command::Acl { command, common } => acl::run(command, &common),
+        Command::Quota { command, common } => quota::run(command, &common),
         Command::Cluster { command, common } => cluster::run(command, &common),
         Command::Broker { command, common } => broker::run(command, &common),
         Command::Completions { shell } => completions(shell),

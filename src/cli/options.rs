@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::output;
 use crate::client::Client;
 use crate::config::BrokerConfig;
+use crate::secure::Credentials;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -20,6 +21,9 @@ pub(super) struct Common {
     #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     #[arg(value_delimiter = ',', value_parser = address)]
     bootstrap_server: Vec<String>,
+    /// A Kafka client's properties file, for its security.protocol, ssl.* and sasl.* settings
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     pub(super) json: bool,
@@ -29,8 +33,14 @@ pub(super) struct Common {
 }
 
 impl Common {
-    pub(super) fn client(&self) -> Client {
-        Client::new(self.bootstrap_server.clone(), self.timeout)
+    pub(super) fn client(&self) -> Result<Client> {
+        let credentials = self.command_config.as_deref().map(Credentials::from_file).transpose();
+        let credentials = credentials.map_err(anyhow::Error::msg)?.unwrap_or_default();
+        if !credentials.unused.is_empty() {
+            let keys = credentials.unused.join(", ");
+            output::note(format_args!("warning: these settings of --command-config have no effect: {keys}"));
+        }
+        Ok(Client::new(self.bootstrap_server.clone(), credentials, self.timeout))
     }
 
     /// Prints a command's result, for programs or for people.
@@ -87,7 +97,7 @@ named!(GroupName, "group", "GROUP", "The group's id");
 fn address(text: &str) -> Result<String, &'static str> {
     let text = text.trim().trim_start_matches("PLAINTEXT://");
     match text.rsplit_once(':') {
-        _ if text.contains("://") => Err("only plaintext listeners are supported: write HOST:PORT"),
+        _ if text.contains("://") => Err("write HOST:PORT, and set security.protocol in --command-config"),
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err("write HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092"),
     }

@@ -109,7 +109,7 @@ pub(super) struct Alter {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     match command {
         Command::Create(arguments) => create(client, &arguments, common),
         Command::List { exclude_internal } => list(client, exclude_internal, common),

@@ -28,12 +28,18 @@ macro_rules! spoken {
 
 // Each range ends before the version that replaces topic names by ids, or one group by a list of them.
 spoken! {
+    AlterClientQuotasRequest 0..=1;
+    AlterUserScramCredentialsRequest 0..=0;
     ApiVersionsRequest 0..=0;
     ConsumerGroupDescribeRequest 0..=1;
+    CreateAclsRequest 1..=3;
     CreatePartitionsRequest 0..=3;
     CreateTopicsRequest 4..=7;
+    DeleteAclsRequest 1..=3;
     DeleteGroupsRequest 0..=2;
     DeleteTopicsRequest 1..=5;
+    DescribeAclsRequest 1..=3;
+    DescribeClientQuotasRequest 0..=1;
     DescribeClusterRequest 0..=1;
     DescribeConfigsRequest 1..=4;
     DescribeGroupsRequest 0..=5;
@@ -41,6 +47,7 @@ spoken! {
     DescribeProducersRequest 0..=0;
     DescribeQuorumRequest 0..=2;
     DescribeTransactionsRequest 0..=0;
+    DescribeUserScramCredentialsRequest 0..=0;
     ElectLeadersRequest 1..=2;
     FetchRequest 4..=12, held for super::fetcher::IDLE_WAIT;
     FindCoordinatorRequest 1..=3;
@@ -58,6 +65,7 @@ spoken! {
     OffsetFetchRequest 2..=7;
     ProduceRequest 3..=12;
     RemoveRaftVoterRequest 0..=0;
+    SaslHandshakeRequest 1..=1;
     SyncGroupRequest 0..=4, held for REBALANCE_TIMEOUT;
     UnregisterBrokerRequest 0..=0;
     WriteTxnMarkersRequest 1..=1;

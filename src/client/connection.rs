@@ -14,6 +14,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use super::apis::Spoken;
 use super::{CLIENT_ID, Error, Result};
+use crate::secure::{Channel, Credentials, Refusal};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 /// How often a blocked read or write looks at the clock and for an interrupt.
@@ -26,30 +27,52 @@ pub(super) struct Patience<'a> {
     pub(super) interrupt: &'a AtomicBool,
 }
 
+impl Patience<'_> {
+    fn check(&self, address: &str) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        if Instant::now() >= self.deadline { Err(Error::Silent { address: address.into() }) } else { Ok(()) }
+    }
+}
+
 pub(super) struct Connection {
     address: String,
-    stream: TcpStream,
+    channel: Channel,
     served: Vec<ApiVersion>,
     correlation_id: i32,
 }
 
 impl Connection {
-    pub(super) fn open(address: &str, patience: Patience) -> Result<Connection> {
+    pub(super) fn open(address: &str, credentials: &Credentials, patience: Patience) -> Result<Connection> {
         let unreachable = |cause: String| Error::Unreachable { address: address.into(), cause };
         let stream = connect(address, patience.deadline).map_err(|error| match error.kind() {
             ErrorKind::TimedOut => Error::Silent { address: address.into() },
             _ => unreachable(error.to_string()),
         })?;
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let on_stall = || patience.check(address).map_err(io::Error::other);
+        let channel =
+            Channel::open(stream, host, credentials, &on_stall).map_err(|refusal| match refusal {
+                Refusal::Denied(cause) => Error::Denied { address: address.into(), cause },
+                Refusal::Io(error) => error.downcast().unwrap_or_else(|error| unreachable(error.to_string())),
+            })?;
         let mut connection =
-            Connection { address: address.into(), stream, served: Vec::new(), correlation_id: 0 };
+            Connection { address: address.into(), channel, served: Vec::new(), correlation_id: 0 };
         let sent = connection.send_version(&ApiVersionsRequest::default(), 0, patience);
         match sent.and_then(|()| connection.receive_version::<ApiVersionsRequest>(0, patience)) {
             Ok(reply) => Ok(Connection { served: reply.api_keys, ..connection }),
-            Err(Error::Closed { .. } | Error::Protocol(_)) => {
-                Err(unreachable("it does not answer as a Kafka listener without TLS does".into()))
-            }
+            Err(Error::Closed { .. } | Error::Protocol(_)) => Err(unreachable(format!(
+                "it does not answer as a Kafka listener with {} does: --command-config can set security.protocol",
+                credentials.protocol
+            ))),
             Err(other) => Err(other),
         }
+    }
+
+    /// Whether the broker is about to end its session.
+    pub(super) fn is_expiring(&self) -> bool {
+        self.channel.is_expiring()
     }
 
     /// The newest version that both sides speak.
@@ -103,45 +126,43 @@ impl Connection {
     }
 
     pub(super) fn send_frame(&mut self, frame: &[u8], patience: Patience) -> Result<()> {
-        self.transfer(frame.len(), patience, |mut stream, done| stream.write(&frame[done..]))
+        self.transfer(frame.len(), patience, |channel, done| channel.write(&frame[done..]))?;
+        self.transfer(1, patience, |channel, _| channel.flush().map(|()| 1))
     }
 
     /// The reply to the last request, without its length prefix.
     pub(super) fn receive_frame(&mut self, patience: Patience) -> Result<Bytes> {
         let mut front = [0; 8];
-        self.transfer(front.len(), patience, |mut stream, done| stream.read(&mut front[done..]))?;
+        self.transfer(front.len(), patience, |channel, done| channel.read(&mut front[done..]))?;
         let size_bytes = (&front[..4]).get_u32() as usize;
         if !(4..=MAX_REPLY_BYTES).contains(&size_bytes) || (&front[4..]).get_i32() != self.correlation_id {
             return Err(self.garbled("its size or correlation id is wrong"));
         }
         let mut reply = vec![0; size_bytes];
         reply[..4].copy_from_slice(&front[4..]);
-        self.transfer(size_bytes - 4, patience, |mut stream, done| stream.read(&mut reply[4 + done..]))?;
+        self.transfer(size_bytes - 4, patience, |channel, done| channel.read(&mut reply[4 + done..]))?;
         Ok(reply.into())
     }
 
     /// Repeats `step`, which is told how many bytes are done, until all are.
     fn transfer(
-        &self,
+        &mut self,
         size_bytes: usize,
         patience: Patience,
-        mut step: impl FnMut(&TcpStream, usize) -> io::Result<usize>,
+        mut step: impl FnMut(&mut Channel, usize) -> io::Result<usize>,
     ) -> Result<()> {
         let address = || self.address.clone();
         let mut done = 0;
         while done < size_bytes {
-            match step(&self.stream, done).map_err(|error| (error.kind(), error)) {
+            match step(&mut self.channel, done).map_err(|error| (error.kind(), error)) {
                 Ok(0) | Err((ErrorKind::ConnectionReset | ErrorKind::BrokenPipe, _)) => {
                     return Err(Error::Closed { address: address() });
                 }
                 Ok(count) => done += count,
-                Err((ErrorKind::WouldBlock | ErrorKind::Interrupted, _)) => {
-                    if patience.interrupt.load(Ordering::Relaxed) {
-                        return Err(Error::Interrupted);
-                    }
-                    if Instant::now() >= patience.deadline {
-                        return Err(Error::Silent { address: address() });
-                    }
+                Err((ErrorKind::WouldBlock | ErrorKind::Interrupted, _)) => patience.check(&self.address)?,
+                // With TLS 1.3 a refused certificate shows only now.
+                Err((ErrorKind::InvalidData, error)) => {
+                    return Err(Error::Denied { address: address(), cause: error.to_string() });
                 }
                 Err((_, error)) => {
                     return Err(Error::Unreachable { address: address(), cause: error.to_string() });

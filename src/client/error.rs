@@ -17,9 +17,12 @@ pub(crate) enum Error {
     /// The broker ended a working connection instead of answering.
     #[error("the broker at {address} closed the connection")]
     Closed { address: String },
+    /// TLS or SASL failed in a way that another attempt would too.
+    #[error("cannot connect to the broker at {address}: {cause}")]
+    Denied { address: String, cause: String },
     #[error("cannot {action}: {cause} ({})", upper_snake_case(*.error))]
     Refused { action: String, cause: String, error: ResponseError },
-    /// A topic, partition, group, transactional id or broker does not exist.
+    /// A topic, partition, group, transactional id, broker, user or ACL does not exist.
     #[error("{0}")]
     Missing(String),
     /// The broker lacks a request or a version, or sent something that cannot be read.
@@ -97,6 +100,12 @@ fn usual_cause(error: ResponseError) -> &'static str {
         ResponseError::CorruptMessage => "the data is damaged: see the broker's log",
         ResponseError::KafkaStorageError => "the broker's disk is full or failing",
         ResponseError::TopicDeletionDisabled => "the broker has delete.topic.enable=false",
+        ResponseError::TopicAuthorizationFailed => "the ACLs of the topic do not allow it",
+        ResponseError::GroupAuthorizationFailed => "the ACLs of the group do not allow it",
+        ResponseError::TransactionalIdAuthorizationFailed => {
+            "the ACLs of the transactional id do not allow it"
+        }
+        ResponseError::ClusterAuthorizationFailed => "the ACLs of the cluster do not allow it",
         _ => "the broker refused",
     }
 }

@@ -5,6 +5,7 @@
 //! operations.
 
 mod aborted;
+mod acls;
 mod apis;
 mod assignment;
 mod configs;
@@ -21,9 +22,11 @@ mod own;
 mod partitioner;
 mod producer;
 mod quorum;
+mod quotas;
 mod routing;
 mod topics;
 mod transactions;
+mod users;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -38,17 +41,22 @@ use connection::{Connection, Patience};
 pub(crate) use error::{Error, Result};
 pub(crate) use fetcher::{Fetched, Fetcher};
 pub(crate) use groups::Group;
-use kafka_protocol::messages::{GroupId, TopicName};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{GroupId, SaslHandshakeRequest, TopicName};
 pub(crate) use layout::{Reassigning, Sizes};
 pub(crate) use member::Member;
 pub(crate) use offsets::Place;
 pub(crate) use open_writes::OpenWrite;
 pub(crate) use producer::{Outgoing, Producer};
 pub(crate) use quorum::{Peer, Quorum};
+pub(crate) use quotas::Entity;
 use routing::Routes;
 pub(crate) use routing::Topic;
 pub(crate) use topics::NewTopic;
 pub(crate) use transactions::{Fate, Transaction};
+pub(crate) use users::User;
+
+use crate::secure::Credentials;
 
 const CLIENT_ID: &str = "corelog";
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -80,6 +88,7 @@ pub(crate) type Offsets = BTreeMap<TopicPartition, i64>;
 
 pub(crate) struct Client {
     bootstrap: Vec<String>,
+    credentials: Credentials,
     timeout: Duration,
     /// The end of the operation under way.
     deadline: Option<Instant>,
@@ -89,6 +98,8 @@ pub(crate) struct Client {
     /// By address. None has a request under way.
     connections: HashMap<String, Connection>,
     has_connected: bool,
+    /// Whether a broker has answered more than ApiVersions, which needs no login.
+    is_admitted: bool,
     /// Whether a broker has answered one of corelog's own requests.
     is_corelog: bool,
     /// The newest that a broker has shown.
@@ -99,15 +110,17 @@ pub(crate) struct Client {
 
 impl Client {
     /// Connects only when first used. Addresses are `HOST:PORT`.
-    pub(crate) fn new(bootstrap: Vec<String>, timeout: Duration) -> Client {
+    pub(crate) fn new(bootstrap: Vec<String>, credentials: Credentials, timeout: Duration) -> Client {
         Client {
             bootstrap,
+            credentials,
             timeout,
             deadline: None,
             silence: FIRST_SILENCE,
             interrupt: Arc::default(),
             connections: HashMap::new(),
             has_connected: false,
+            is_admitted: false,
             is_corelog: false,
             layout_version: 0,
             routes: Routes::default(),
@@ -171,7 +184,29 @@ impl Client {
             self.routes.shun(address);
             self.silence = (self.silence * 2).min(self.timeout.max(FIRST_SILENCE));
         }
+        if let Err(Error::Closed { address }) = &outcome
+            && !self.is_admitted
+            && let Some(cause) = self.missing_login(address)
+        {
+            return Err(Error::Denied { address: address.clone(), cause });
+        }
         outcome
+    }
+
+    /// A listener with SASL hangs up on a client that has not logged in, but names its mechanisms if asked.
+    fn missing_login(&self, address: &str) -> Option<String> {
+        self.credentials.sasl.is_none().then_some(())?;
+        let mut connection = Connection::open(address, &self.credentials, self.patience()).ok()?;
+        connection.send(&SaslHandshakeRequest::default(), self.patience()).ok()?;
+        let reply = connection.receive::<SaslHandshakeRequest>(self.patience()).ok()?;
+        let mechanisms = Vec::from_iter(reply.mechanisms.iter().map(|name| name.as_str())).join(", ");
+        let protocol = if self.credentials.protocol.has_tls() { "SASL_SSL" } else { "SASL_PLAINTEXT" };
+        (reply.error_code == ResponseError::UnsupportedSaslMechanism.code()).then(|| {
+            format!(
+                "it wants a login ({mechanisms}): give --command-config a file with \
+                 security.protocol={protocol}, sasl.mechanism and sasl.jaas.config"
+            )
+        })
     }
 
     /// The timeout, for the requests that tell the broker of it.
@@ -181,10 +216,10 @@ impl Client {
 
     /// The caller puts the connection back only after a whole exchange, so a broken one is dropped.
     fn take_connection(&mut self, address: &str) -> Result<Connection> {
-        let connection = match self.connections.remove(address) {
+        let connection = match self.connections.remove(address).filter(|open| !open.is_expiring()) {
             Some(connection) => connection,
             None => {
-                let opened = Connection::open(address, self.patience());
+                let opened = Connection::open(address, &self.credentials, self.patience());
                 self.heed(opened)?
             }
         };
@@ -202,6 +237,11 @@ impl Client {
     fn call<R: Spoken>(&mut self, address: &str, request: &R) -> Result<R::Response> {
         let connection = self.send(address, request)?;
         self.receive::<R>(address, connection)
+    }
+
+    fn call_any<R: Spoken>(&mut self, request: &R) -> Result<R::Response> {
+        let address = self.any_node()?;
+        self.call(&address, request)
     }
 
     /// Sends every request before it waits for a reply, so that the nodes work at the same time.
@@ -222,6 +262,7 @@ impl Client {
             connection.receive::<R>(Patience { deadline: patience.deadline + R::HELD_FOR, ..patience });
         self.deadline = Some(self.deadline() + since.elapsed().min(R::HELD_FOR));
         if reply.is_ok() {
+            self.is_admitted = true;
             self.connections.insert(address.into(), connection);
         }
         self.heed(reply)

@@ -196,7 +196,8 @@ impl Client {
                 Err(error) => failures.push(error),
             }
         }
-        Err(failures.into_iter().next().expect("there is a bootstrap server"))
+        // A refused login says more than a node that is down.
+        Err(failures.into_iter().min_by_key(Error::may_pass).expect("there is a bootstrap server"))
     }
 
     /// The address of every node, by id.

@@ -7,6 +7,7 @@ use super::given::{Given, Remarks};
 use super::kind::items;
 use super::listeners::{Listeners, host_and_port};
 use super::{ConfigError, ListenerConfig, interval, quoted};
+use crate::secure::Protocol;
 use crate::types::{BrokerId, WireNodeId};
 
 /// Five, and room to replace two of them before the old ones are removed.
@@ -108,6 +109,11 @@ impl ClusterConfig {
         self.is_controller && self.controller_listener.is_none()
     }
 
+    /// Whether the settings name a node that this one has to reach.
+    pub(crate) fn names_others(&self) -> bool {
+        !self.is_controller || self.voters.len() > 1
+    }
+
     /// Checks the voters against the roles, and finds this node among them.
     fn settle_voters(&mut self, given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
         let node_id = BrokerId(given.parsed("node.id"));
@@ -197,12 +203,20 @@ fn voters(given: &Given, remarks: &mut Remarks) -> Result<Vec<Voter>, ConfigErro
 
 fn inter_broker_listener(given: &Given, clients: &[ListenerConfig]) -> Result<String, ConfigError> {
     const SETTING: &str = "inter.broker.listener.name";
+    const BY_PROTOCOL: &str = "security.inter.broker.protocol";
     let named = |name: &str| clients.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
-    let listener = match given.text(SETTING) {
-        name if name.is_empty() || clients.is_empty() => named("PLAINTEXT").or(clients.first()),
-        name => {
+    let listener = match (given.text(SETTING), given.text(BY_PROTOCOL)) {
+        _ if clients.is_empty() => None,
+        ("", "") => named("PLAINTEXT").or(clients.first()),
+        (name, "") => {
             Some(named(name).ok_or_else(|| given.error(SETTING, "expected the name of a client listener"))?)
         }
+        ("", name) => {
+            let problem =
+                format!("expected a protocol after which a listener is named: or set {SETTING} instead");
+            Some(Protocol::parse(name).and(named(name)).ok_or_else(|| given.error(BY_PROTOCOL, problem))?)
+        }
+        _ => return Err(given.error(BY_PROTOCOL, format!("{SETTING} is set too: remove one"))),
     };
     Ok(listener.map(|listener| listener.name.clone()).unwrap_or_default())
 }

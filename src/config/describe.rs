@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::protocol::StrBytes;
+
 use super::BrokerConfig;
 use super::dynamic::{self, value_in};
 use super::table::{self, Effect, Setting};
@@ -18,11 +20,13 @@ type Synonym = (String, Option<String>, i8);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Described {
-    pub(crate) name: &'static str,
+    pub(crate) name: StrBytes,
+    /// None for a secret.
     pub(crate) value: Option<String>,
     pub(crate) source: i8,
     pub(crate) config_type: i8,
     pub(crate) read_only: bool,
+    pub(crate) is_sensitive: bool,
     pub(crate) documentation: &'static str,
     /// Every place that gives the setting a value, the one in force first.
     pub(crate) synonyms: Vec<Synonym>,
@@ -45,6 +49,11 @@ impl BrokerConfig {
                 );
                 all.push(Described { read_only: true, ..entry });
             }
+        }
+        for (key, setting, value) in self.given.of_listeners() {
+            let synonyms = vec![synonym(key, value.to_owned(), FROM_BROKER_FILE)];
+            let entry = described(setting, setting.name, Some(value.to_owned()), synonyms);
+            all.push(Described { name: key.to_owned().into(), read_only: true, ..entry });
         }
         all
     }
@@ -72,19 +81,18 @@ impl BrokerConfig {
 
     /// For the log: the settings in force that the user gave or that follow from the machine.
     pub(crate) fn summary(&self) -> String {
-        let pair = |setting: &Setting| {
-            let value = self
-                .given
-                .get(setting.name)
-                .map(str::to_owned)
-                .or_else(|| self.computed_default(setting.name))?;
-            Some(format!("{}={value:?}", setting.keys[0].0))
+        let pair = |key: &str, setting: &Setting, value: &str| match setting.is_secret() {
+            true => format!("{}=[hidden]", key.escape_debug()),
+            false => format!("{}={value:?}", key.escape_debug()),
         };
-        table::all()
-            .filter(|setting| setting.effect == Effect::Honoured)
-            .filter_map(pair)
-            .collect::<Vec<_>>()
-            .join(" ")
+        let general =
+            table::all().filter(|setting| setting.effect == Effect::Honoured).filter_map(|setting| {
+                let value = self.given.get(setting.name).map(str::to_owned);
+                let value = value.or_else(|| self.computed_default(setting.name))?;
+                Some(pair(setting.keys[0].0, setting, &value))
+            });
+        let own = self.given.of_listeners().map(|(key, setting, value)| pair(key, setting, value));
+        Vec::from_iter(general.chain(own)).join(" ")
     }
 
     /// The setting as the broker has it, under `name`.
@@ -121,11 +129,23 @@ fn synonym(key: &str, value: String, source: i8) -> Synonym {
 fn described(
     setting: &Setting,
     name: &'static str,
-    value: Option<String>,
-    synonyms: Vec<Synonym>,
+    mut value: Option<String>,
+    mut synonyms: Vec<Synonym>,
 ) -> Described {
-    let (source, config_type) = (synonyms[0].2, setting.kind.wire_type());
-    Described { name, value, source, config_type, read_only: false, documentation: setting.help, synonyms }
+    if setting.is_secret() {
+        value = None;
+        synonyms.iter_mut().for_each(|(_, value, _)| *value = None);
+    }
+    Described {
+        name: StrBytes::from_static_str(name),
+        value,
+        source: synonyms[0].2,
+        config_type: setting.kind.wire_type(),
+        read_only: false,
+        is_sensitive: setting.is_secret(),
+        documentation: setting.help,
+        synonyms,
+    }
 }
 
 /// Every key that has an effect, with its default and its meaning.

@@ -81,8 +81,14 @@ pub(crate) fn check_broker_setting(key: &str, value: &str) -> Result<Effect, Str
     let fixed = format!("Cannot update these configs dynamically: [{}].", key.escape_debug());
     Err(if let Some(setting) = table::dynamic().find(is_meant) {
         format!("{fixed} Use {}.", setting.keys[0].0)
-    } else if table::BROKER.iter().any(|setting| is_meant(&setting)) {
-        format!("{fixed} Set it in the properties file, and restart the broker.")
+    } else if let Some(setting) = table::own().find(is_meant).or_else(|| table::of_listener(key)) {
+        let restart = "Set it in the properties file, and restart the broker.";
+        match setting.name.starts_with("ssl.key") || setting.name.starts_with("ssl.truststore") {
+            true => {
+                format!("{fixed} {restart} For a new certificate, only replace the file: it is reloaded.")
+            }
+            false => format!("{fixed} {restart}"),
+        }
     } else if table::kafka_only_kind(key).is_some() {
         format!("{fixed} It has no effect in corelog.")
     } else {

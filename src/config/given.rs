@@ -4,65 +4,37 @@
 //! and a later line beats an earlier one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
-use super::kind::Kind;
+use super::entry::{self, Entry};
+use super::scope;
 use super::table::{self, Effect, Setting};
-use super::{ConfigError, properties, quoted};
+use super::{ConfigError, quoted};
 
 /// Past this many, unknown keys are only counted: the file is probably not meant for corelog.
 const MAX_UNKNOWN_KEYS: usize = 50;
 
-/// One `key=value` as written.
-#[derive(Clone, Debug)]
-struct Entry {
-    key: String,
-    text: String,
-    place: String,
-    is_override: bool,
-}
-
-impl Entry {
-    fn error(&self, problem: impl Display) -> ConfigError {
-        ConfigError(format!("{}: {}={}: {problem}", self.place, self.key, quoted(&self.text)))
-    }
-
-    fn normalise(&self, kind: Kind) -> Result<String, ConfigError> {
-        kind.normalise(&self.text).ok_or_else(|| match self.foreign_syntax() {
-            Some(remedy) => self.error(format!("expected {kind}; {remedy}")),
-            None => self.error(format!("expected {kind}")),
-        })
-    }
-
-    /// Syntax of shells and other formats, which would otherwise become part of a path or a name.
-    fn foreign_syntax(&self) -> Option<&'static str> {
-        if self.text.contains(" #") || self.text.contains("\t#") {
-            Some("a comment must be on a line of its own")
-        } else if self.text.starts_with(['"', '\'', '“', '‘']) {
-            Some("write the value without quotes")
-        } else if self.text.starts_with('~') || self.text.contains("${") {
-            Some("~ and ${...} are not expanded, so write the value in full")
-        } else if self.text.contains(char::is_control) {
-            Some("it holds a control character, so write \\\\ for a backslash")
-        } else {
-            None
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Value {
+    setting: &'static Setting,
     normal: String,
     entry: Entry,
     /// Its key's place among the setting's keys.
     rank: usize,
 }
 
-/// Values by setting name.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Given(BTreeMap<&'static str, Value>);
+/// Values by setting name. A listener's own value is under its whole key, in lower case.
+#[derive(Clone, Default)]
+pub(super) struct Given(BTreeMap<String, Value>);
+
+/// Shows no value, since some are secret.
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
 
 /// What the user should hear about settings that did not stop the start.
 #[derive(Default)]
@@ -105,7 +77,7 @@ impl Remarks {
 impl Given {
     pub(super) fn read(file: Option<&Path>, overrides: &[String]) -> Result<(Given, Remarks), ConfigError> {
         let (mut given, mut remarks) = (Given::default(), Remarks::default());
-        let entries = entries(file, overrides)?;
+        let entries = entry::read(file, overrides)?;
         let last: BTreeMap<&str, &Entry> = entries.iter().map(|entry| (entry.key.as_str(), entry)).collect();
         for entry in &entries {
             // A replaced value goes unchecked, so that an override can stand in for a placeholder.
@@ -120,8 +92,11 @@ impl Given {
 
     fn add(&mut self, entry: &Entry, remarks: &mut Remarks) -> Result<(), ConfigError> {
         let rank_in = |setting: &Setting| setting.keys.iter().position(|(key, _)| *key == entry.key);
-        let Some((setting, rank)) = table::all().find_map(|setting| Some((setting, rank_in(setting)?)))
-        else {
+        let general =
+            table::all().find_map(|setting| Some((setting, rank_in(setting)?, setting.name.to_owned())));
+        let of_listener = || Some((table::of_listener(&entry.key)?, 0, entry.key.to_ascii_lowercase()));
+        let Some((setting, rank, name)) = general.or_else(of_listener) else {
+            check_ignorable(entry)?;
             match table::kafka_only_kind(&entry.key) {
                 Some(kind) => {
                     entry.normalise(kind)?;
@@ -139,8 +114,8 @@ impl Given {
         if setting.effect == Effect::None && setting.name != "http.listener" {
             remarks.without_effect.insert(entry.key.clone());
         }
-        let mut value = Value { normal, entry: entry.clone(), rank };
-        if let Some(mut other) = self.0.remove(setting.name) {
+        let mut value = Value { setting, normal, entry: entry.clone(), rank };
+        if let Some(mut other) = self.0.remove(&name) {
             if other.entry.is_override == entry.is_override && other.rank < rank {
                 std::mem::swap(&mut value, &mut other);
             }
@@ -148,13 +123,19 @@ impl Given {
                 remarks.warnings.extend(replaced(&other.entry, &value.entry));
             }
         }
-        self.0.insert(setting.name, value);
+        self.0.insert(name, value);
         Ok(())
     }
 
     /// The value of the setting `name`, if the user gave one.
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.normal.as_str())
+    }
+
+    /// The listeners' own values, each with its key.
+    pub(super) fn of_listeners(&self) -> impl Iterator<Item = (&str, &'static Setting, &str)> {
+        let own = self.0.iter().filter(|(key, _)| key.starts_with(scope::PREFIX));
+        own.map(|(key, value)| (key.as_str(), value.setting, value.normal.as_str()))
     }
 
     /// The key that the user gave for `setting`, and the value in that key's unit.
@@ -184,24 +165,13 @@ impl Given {
     }
 }
 
-fn entries(file: Option<&Path>, overrides: &[String]) -> Result<Vec<Entry>, ConfigError> {
-    let mut entries = Vec::new();
-    if let Some(path) = file {
-        entries.extend(properties::read(path)?.into_iter().map(|property| Entry {
-            key: property.key,
-            text: property.value,
-            place: properties::place(path, property.line),
-            is_override: false,
-        }));
+/// Without its builder a principal has another name, and the ACLs that deny it would miss.
+fn check_ignorable(entry: &Entry) -> Result<(), ConfigError> {
+    let is_default = entry.text.is_empty() || entry.text.ends_with(".DefaultKafkaPrincipalBuilder");
+    if is_default || !entry.key.ends_with("principal.builder.class") {
+        return Ok(());
     }
-    for pair in overrides {
-        let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
-            return Err(ConfigError(format!("--override {}: expected KEY=VALUE", quoted(pair))));
-        };
-        let (key, text) = (key.trim().to_owned(), text.trim().to_owned());
-        entries.push(Entry { key, text, place: "--override".to_owned(), is_override: true });
-    }
-    Ok(entries)
+    Err(entry.error("corelog loads no Java classes: remove it, and see ssl.principal.mapping.rules"))
 }
 
 /// Replacing a value is what an override is for, so only a clash within the file earns a warning.

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Replicas,
     List,
     Text,
+    /// Text that no log, error or reply shows.
+    Secret,
 }
 
 impl Kind {
@@ -42,7 +44,7 @@ impl Kind {
             }
             Kind::Replicas => (text == "*" || items(text).all(is_replica)).then(list),
             Kind::List => Some(list()),
-            Kind::Text => Some(text.to_owned()),
+            Kind::Text | Kind::Secret => Some(text.to_owned()),
         }
     }
 
@@ -55,6 +57,7 @@ impl Kind {
             Kind::Integer(..) | Kind::Size(..) => 5,
             Kind::Fraction => 6,
             Kind::AnyOf(_) | Kind::Replicas | Kind::List => 7,
+            Kind::Secret => 9,
         }
     }
 }
@@ -76,6 +79,7 @@ impl fmt::Display for Kind {
             Kind::Replicas => write!(f, "* or a list of PARTITION:BROKER"),
             Kind::List => write!(f, "a list"),
             Kind::Text => write!(f, "text"),
+            Kind::Secret => write!(f, "a secret"),
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Turns Kafka's listener settings into the addresses to bind and to advertise.
 //!
-//! Every listener that comes out is plaintext. One for clients has a port for each shard, and the
-//! controller's has one port.
+//! A listener for clients has a port for each shard, and the controller's has one port.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::given::{Given, Remarks};
 use super::kind::items;
 use super::{ConfigError, cluster, machine, quoted};
+use crate::secure::Protocol;
 
 const MAX_LISTENERS: usize = 16;
 const MAX_NAME_BYTES: usize = 255;
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 
 /// The addresses of shard 0 on one listener. An IPv6 host has no brackets.
@@ -60,12 +59,8 @@ pub(super) fn resolve(
             given.error("listeners", "none is for clients: add one such as PLAINTEXT://127.0.0.1:9092")
         );
     }
-    for endpoint in &bound {
-        check_plaintext(given, &endpoint.name, None)?;
-    }
     let controller = controllers.pop();
     if let Some(endpoint) = &controller {
-        check_plaintext(given, &endpoint.name, Some("PLAINTEXT"))?;
         check_controller_port(given, endpoint, &bound, shards, stride)?;
     }
     let (for_controllers, mut advertised): (Vec<_>, Vec<_>) =
@@ -147,31 +142,27 @@ fn endpoints(given: &Given, setting: &str) -> Result<Vec<Endpoint>, ConfigError>
     Ok(endpoints)
 }
 
-fn check_plaintext(given: &Given, listener: &str, default: Option<&'static str>) -> Result<(), ConfigError> {
-    let known =
-        |text: &str| PROTOCOLS.into_iter().find(|protocol| protocol.eq_ignore_ascii_case(text.trim()));
-    let mut protocol = known(listener).or(default);
+/// What the map says, or else what the listener is named after, or else `default`.
+pub(super) fn protocol(
+    given: &Given,
+    listener: &str,
+    default: Option<Protocol>,
+) -> Result<Protocol, ConfigError> {
+    let all = Protocol::ALL.map(Protocol::name).join(", ");
+    let mut protocol = Protocol::parse(listener).or(default);
     for item in items(given.text(PROTOCOL_MAP)) {
-        let Some((name, mapped)) = item.split_once(':').and_then(|(name, rest)| Some((name, known(rest)?)))
-        else {
-            let problem = format!("expected NAME:PROTOCOL pairs, with one of {}", PROTOCOLS.join(", "));
-            return Err(given.error(PROTOCOL_MAP, problem));
+        let pair = item.split_once(':').and_then(|(name, rest)| Some((name, Protocol::parse(rest.trim())?)));
+        let Some((name, mapped)) = pair else {
+            return Err(given.error(PROTOCOL_MAP, format!("expected NAME:PROTOCOL pairs, with one of {all}")));
         };
         if name.trim().eq_ignore_ascii_case(listener) {
             protocol = Some(mapped);
         }
     }
-    let problem = match protocol {
-        Some("PLAINTEXT") => return Ok(()),
-        Some(protocol) => format!(
-            "listener {listener} asks for {protocol}, and corelog has neither TLS nor SASL, so it would be open \
-             to anyone: remove it, or make it PLAINTEXT"
-        ),
-        None => format!(
-            "listener {listener} has no security protocol: add {listener}:PLAINTEXT to {PROTOCOL_MAP}"
-        ),
-    };
-    Err(given.error("listeners", problem))
+    protocol.ok_or_else(|| {
+        let remedy = format!("add {listener}:PROTOCOL to {PROTOCOL_MAP}, with one of {all}");
+        given.error("listeners", format!("listener {listener} has no security protocol: {remedy}"))
+    })
 }
 
 fn check_advertised(given: &Given, advertised: &[Endpoint], bound: &[Endpoint]) -> Result<(), ConfigError> {

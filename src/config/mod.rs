@@ -6,12 +6,16 @@
 mod cluster;
 mod describe;
 mod dynamic;
+mod entry;
 mod given;
 mod group;
 mod kind;
+mod listener_security;
 mod listeners;
 mod machine;
-mod properties;
+mod scope;
+mod security;
+mod security_table;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -30,8 +34,10 @@ pub(crate) use self::{
     dynamic::{check_broker_setting, default_broker_list},
     group::{Assignor, GroupConfig},
     kind::{items, parse_size},
+    listener_security::ListenerSecurity,
     listeners::ListenerConfig,
     machine::{cgroup_dirs, cgroup_limit_bytes, usable_cpus},
+    security::SecurityConfig,
     table::{Effect, nearest},
     throttle::ThrottledReplicas,
     topic::{TopicConfig, check_topic_setting, default_topic_list},
@@ -93,6 +99,7 @@ pub(crate) struct BrokerConfig {
     pub(crate) leader_throttle: Option<u64>,
     pub(crate) follower_throttle: Option<u64>,
     pub(crate) cluster: ClusterConfig,
+    pub(crate) security: SecurityConfig,
     pub(crate) policies: Policies,
     pub(crate) groups: GroupConfig,
     pub(crate) transactions: TransactionConfig,
@@ -114,7 +121,6 @@ impl BrokerConfig {
         overrides: &[String],
     ) -> Result<(Self, Vec<String>), ConfigError> {
         let (given, mut remarks) = Given::read(file, overrides)?;
-        check_no_authorizer(&given)?;
         check_http_listener(&given, &mut remarks)?;
         let shards = match given.get("shards") {
             Some(_) => given.parsed("shards"),
@@ -123,9 +129,11 @@ impl BrokerConfig {
         let shard_port_stride = given.parsed("shard.port.stride");
         let unless_negative = |name| usize::try_from(given.parsed::<i64>(name)).ok();
         let listeners = listeners::resolve(&given, shards, shard_port_stride, &mut remarks)?;
+        let cluster = ClusterConfig::read(&given, &listeners, &mut remarks)?;
         let mut config = BrokerConfig {
             node_id: BrokerId(given.parsed("node.id")),
-            cluster: ClusterConfig::read(&given, &listeners, &mut remarks)?,
+            security: SecurityConfig::read(&given, &listeners.clients, &cluster, &mut remarks)?,
+            cluster,
             listeners: listeners.clients,
             log_dirs: log_dirs(&given)?,
             shards,
@@ -212,15 +220,6 @@ fn check_value(setting: &Setting, name: &str, value: &str) -> Result<Effect, Str
 
 fn interval(given: &Given, name: &str) -> Duration {
     Duration::from_millis(given.parsed(name)).min(LONGEST_IDLE)
-}
-
-fn check_no_authorizer(given: &Given) -> Result<(), ConfigError> {
-    if given.text("authorizer.class.name").is_empty() {
-        return Ok(());
-    }
-    let problem =
-        "corelog has no access control, so every client could do anything: remove the setting to allow that";
-    Err(given.error("authorizer.class.name", problem))
 }
 
 fn check_http_listener(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {

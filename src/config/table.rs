@@ -2,6 +2,8 @@
 //! `docs/configuration.md` all come from here.
 
 use super::kind::Kind::{self, AnyOf, Boolean, Fraction, Integer, List, OneOf, Replicas, Size, Text};
+use super::scope;
+use super::security_table::{PER_LISTENER, SECURITY};
 use crate::types::WireNodeId;
 
 /// Whether corelog acts on a setting that it accepts.
@@ -25,6 +27,10 @@ pub(super) struct Setting {
 }
 
 impl Setting {
+    pub(super) fn is_secret(&self) -> bool {
+        matches!(self.kind, Kind::Secret)
+    }
+
     /// Its default, if it is a list.
     pub(super) fn default_list(&self) -> Option<&'static str> {
         self.default.filter(|_| matches!(self.kind, AnyOf(_) | Replicas | List))
@@ -34,15 +40,20 @@ impl Setting {
 pub(super) const MAX_SHARDS: u16 = 512;
 pub(super) const MIN_SHARD_MEMORY_BYTES: u64 = 32 << 20;
 
-const INT: i64 = i32::MAX as i64;
-const LONG: i64 = i64::MAX;
+pub(super) const INT: i64 = i32::MAX as i64;
+pub(super) const LONG: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 
 type Keys = &'static [(&'static str, i64)];
 
-const fn broker(keys: Keys, kind: Kind, default: Option<&'static str>, help: &'static str) -> Setting {
+pub(super) const fn broker(
+    keys: Keys,
+    kind: Kind,
+    default: Option<&'static str>,
+    help: &'static str,
+) -> Setting {
     Setting { name: keys[0].0, keys, kind, default, effect: Effect::Honoured, help }
 }
 
@@ -178,8 +189,8 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("controller.listener.names", 1)], List, Some("CONTROLLER"),
         "Listeners that are not for clients. A controller opens the first, for the other nodes."),
     broker(&[("listener.security.protocol.map", 1)], List, None,
-        "NAME:PROTOCOL for each listener that is not named after its protocol. Every listener must be \
-         PLAINTEXT."),
+        "NAME:PROTOCOL for each listener that is not named after its protocol: PLAINTEXT, SSL, \
+         SASL_PLAINTEXT or SASL_SSL."),
     broker(&[("controller.quorum.voters", 1)], List, None,
         "ID@HOST:PORT of each voter. A new cluster forms when all of them are up."),
     broker(&[("controller.quorum.bootstrap.servers", 1)], List, None,
@@ -202,7 +213,6 @@ pub(super) static BROKER: &[Setting] = &[
         "Bytes a second that this broker sends to throttled replicas that are not in sync."),
     broker(&[("follower.replication.throttled.rate", 1)], Size(0, LONG), None,
         "Bytes a second that this broker's throttled replicas receive while they are not in sync."),
-    broker(&[("authorizer.class.name", 1)], Text, None, "Must be empty: there is no access control."),
     Setting { effect: Effect::None, ..broker(&[("http.listener", 1)], Text, None,
         "HOST:PORT, or off. Checked, but has no effect yet: there is no HTTP server.") },
 ];
@@ -314,10 +324,24 @@ pub(super) fn dynamic() -> impl Iterator<Item = &'static Setting> {
 }
 
 /// Families of Kafka settings whose middle part is the user's choice.
-const KAFKA_PREFIXES: [&str; 4] = ["listener.name.", "config.providers.", "rsm.config.", "rlmm.config."];
+const KAFKA_PREFIXES: [&str; 4] = [scope::PREFIX, "config.providers.", "rsm.config.", "rlmm.config."];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    BROKER.iter().chain(TOPIC)
+    own().chain(TOPIC)
+}
+
+/// Those that are not defaults for topics.
+pub(super) fn own() -> impl Iterator<Item = &'static Setting> {
+    BROKER.iter().chain(SECURITY).chain(PER_LISTENER)
+}
+
+/// The setting that a key of the form `listener.name.NAME[.MECHANISM].KEY` gives a value.
+pub(super) fn of_listener(key: &str) -> Option<&'static Setting> {
+    let rest = key.strip_prefix(scope::PREFIX)?;
+    let limit = BROKER.iter().filter(|setting| setting.name == "max.connections");
+    let ends_key =
+        |setting: &&Setting| rest.strip_suffix(setting.name).is_some_and(|name| name.ends_with('.'));
+    PER_LISTENER.iter().chain(limit).find(ends_key)
 }
 
 /// Kafka's other broker settings, none of which does anything here.

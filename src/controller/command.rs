@@ -7,7 +7,11 @@ use std::sync::Arc;
 use borsh::{BorshDeserialize, BorshSerialize};
 use kafka_protocol::ResponseError;
 
+use crate::auth::acl::{Acl, Filter};
+use crate::auth::quota::{self, Entity};
+use crate::auth::users::{Credential, User};
 use crate::metadata::{BrokerState, Registration, Topic};
+use crate::secure::scram::Hash;
 use crate::types::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardIndex, TopicId};
 
 /// Messages quote clients' text, and must fit the protocol's shortest string type.
@@ -57,6 +61,15 @@ pub(crate) enum Command {
     RemoveVoter {
         id: BrokerId,
         directory: [u8; 16],
+    },
+    CreateAcls(Vec<Acl>),
+    DeleteAcls(Vec<Filter>),
+    AlterUsers(Vec<UserChange>),
+    /// Refused with DUPLICATE_RESOURCE if the cluster has ever had a user.
+    CreateFirstUser(String, User),
+    AlterQuotas {
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
     },
 }
 
@@ -145,6 +158,20 @@ pub(crate) enum Edit {
     Subtract(String),
 }
 
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct UserChange {
+    pub(crate) name: String,
+    /// None deletes one.
+    pub(crate) credentials: Vec<(Hash, Option<Credential>)>,
+}
+
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct QuotaChange {
+    pub(crate) entity: Entity,
+    /// None removes one.
+    pub(crate) rates: Vec<(quota::Kind, Option<f64>)>,
+}
+
 /// The topic as it was created, grown or deleted.
 pub(crate) type Outcome = Result<Arc<Topic>, Refusal>;
 
@@ -160,6 +187,8 @@ pub(crate) enum Reply {
     Quorum(QuorumStatus),
     /// The command as a whole could not be carried out.
     Refused(Refusal),
+    /// What each filter of the command matched, in its order.
+    Acls(Vec<Vec<Acl>>),
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -222,6 +251,14 @@ impl Reply {
             Self::Outcomes(outcomes) => outcomes,
             Self::Refused(refusal) => vec![Err(refusal); count],
             other => unreachable!("{other:?} in reply to a command about settings or partitions"),
+        }
+    }
+
+    pub(crate) fn into_acls(self, count: usize) -> Vec<Result<Vec<Acl>, Refusal>> {
+        match self {
+            Self::Acls(matches) => matches.into_iter().map(Ok).collect(),
+            Self::Refused(refusal) => vec![Err(refusal); count],
+            other => unreachable!("{other:?} in reply to a deletion of ACLs"),
         }
     }
 

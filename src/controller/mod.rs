@@ -13,6 +13,7 @@ mod placement;
 mod policy;
 mod reassign;
 mod revision;
+mod security;
 mod sessions;
 mod settings;
 mod topics;
@@ -26,7 +27,7 @@ use crate::metadata::{Image, Record};
 use crate::types::TopicId;
 pub(crate) use command::{
     Alteration, Command, Edit, Election, Growth, IsrChange, Layout, NewTopic, Outcome, Peer, QuorumStatus,
-    Reassignment, Refusal, Reply, Resource, TopicKey,
+    QuotaChange, Reassignment, Refusal, Reply, Resource, TopicKey, UserChange,
 };
 pub(crate) use sessions::Sessions;
 pub(crate) use settings::settings_without_effect;
@@ -120,6 +121,24 @@ pub(crate) fn decide(
             let block = image.next_producer_id()..image.next_producer_id() + PRODUCER_ID_BLOCK;
             draft.push(Record::ProducerIdsIssued { end: block.end });
             (Reply::ProducerIds(block), false)
+        }
+        Command::CreateAcls(acls) => {
+            let outcomes = acls.into_iter().map(|acl| security::create_acl(&mut draft, acl));
+            (Reply::Outcomes(outcomes.collect()), false)
+        }
+        Command::DeleteAcls(filters) => {
+            (security::delete_acls(&mut draft, &filters).map_or_else(Reply::Refused, Reply::Acls), false)
+        }
+        Command::AlterUsers(changes) => {
+            let outcomes = changes.into_iter().map(|change| security::alter_user(&mut draft, change));
+            (Reply::Outcomes(outcomes.collect()), false)
+        }
+        Command::CreateFirstUser(name, user) => {
+            (done(security::create_first_user(&mut draft, name, user)), false)
+        }
+        Command::AlterQuotas { changes, validate_only } => {
+            let outcomes = changes.into_iter().map(|change| security::alter_quotas(&mut draft, change));
+            (Reply::Outcomes(outcomes.collect()), validate_only)
         }
     };
     if validate_only {

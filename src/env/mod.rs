@@ -107,6 +107,16 @@ pub(crate) trait Stream: 'static {
     /// Appends to `buffer`, within its spare capacity. Zero means that the peer has closed.
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+
+    /// Sends what a write has taken and the socket has not. Only TLS holds bytes back.
+    fn poll_flush(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// What it holds back, in both directions.
+    fn held_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub(crate) trait Listener: 'static {

@@ -12,6 +12,8 @@ use super::embedded::{self, by_topic};
 use super::record::{Change, ClassicProfile, Committed, Epoch, Generation, Held, Identity, Phase, Profile};
 use super::record::{Progress, Record, Seat, TargetEpoch};
 use super::{Client, Protocol};
+use crate::auth::Principal;
+use crate::auth::authorizer::Viewer;
 use crate::protocol::stored::{KEY, VALUE, list, long, optional_text, put_tags, tags, text};
 use crate::protocol::{Malformed, Reader};
 use crate::types::{PartitionId, TopicId};
@@ -26,6 +28,8 @@ const PROGRESS: i16 = 8;
 
 /// Kafka's newest layout of an offset has no field for its expiry, and its readers skip unknown tags.
 const EXPIRY_TAG: u32 = 10_000;
+/// Nor has its layout of a member one for whose rights a pattern follows.
+const VIEWER_TAG: u32 = 10_000;
 
 type Result<T> = std::result::Result<T, Malformed>;
 
@@ -149,7 +153,7 @@ fn generation(from: &mut Reader<'_>) -> Result<Generation> {
             id: text(from)?,
             identity: Identity {
                 instance: optional_text(from)?,
-                client: Client { id: text(from)?, host: text(from)? },
+                client: client(from)?,
                 rebalance_timeout_ms: from.i32()?,
                 session_timeout_ms: from.i32()?,
             },
@@ -201,7 +205,27 @@ fn put_profile(out: &mut BytesMut, new: &Profile) {
         VALUE.end_struct(&mut out);
         out
     });
-    put_tags(out, &[(0, classic.as_deref())]);
+    let viewer = new.subscription.viewer().map(|viewer| {
+        let mut out = BytesMut::new();
+        VALUE.string(&mut out, Some(viewer.principal.name()));
+        VALUE.string(&mut out, Some(&viewer.address.to_string()));
+        out.put_u8(viewer.allow_everyone.into());
+        out
+    });
+    put_tags(out, &[(0, classic.as_deref()), (VIEWER_TAG, viewer.as_deref())]);
+}
+
+fn client(from: &mut Reader<'_>) -> Result<Client> {
+    Ok(Client { id: text(from)?, host: text(from)?, viewer: None })
+}
+
+fn viewer(from: &mut Reader<'_>) -> Result<Viewer> {
+    let (name, address) = (text(from)?, text(from)?);
+    Ok(Viewer {
+        principal: Principal::user(&name),
+        address: address.parse().map_err(|_| Malformed::Field("a bad address"))?,
+        allow_everyone: from.array()? == [1],
+    })
 }
 
 fn profile(from: &mut Reader<'_>) -> Result<Profile> {
@@ -209,16 +233,14 @@ fn profile(from: &mut Reader<'_>) -> Result<Profile> {
         let protocol = Protocol { name: text(from)?, metadata: embedded::bytes(from)? };
         tags(from, []).map(|[]| protocol)
     };
-    let mut profile = Profile {
-        instance: optional_text(from)?,
-        rack: optional_text(from)?,
-        client: Client { id: text(from)?, host: text(from)? },
-        subscription: Rc::new(Subscription::new(list(from, text)?, optional_text(from)?)),
-        rebalance_timeout_ms: from.i32()?,
-        assignor: optional_text(from)?,
-        classic: None,
-    };
-    if let [Some(from)] = &mut tags(from, [0])?
+    let (instance, rack, client) = (optional_text(from)?, optional_text(from)?, client(from)?);
+    let subscription = Subscription::new(list(from, text)?, optional_text(from)?);
+    let (rebalance_timeout_ms, assignor) = (from.i32()?, optional_text(from)?);
+    let [mut classic, mut seen_by] = tags(from, [0, VIEWER_TAG])?;
+    let subscription = Rc::new(subscription.seen_by(seen_by.as_mut().map(viewer).transpose()?));
+    let mut profile =
+        Profile { instance, rack, client, subscription, rebalance_timeout_ms, assignor, classic: None };
+    if let Some(from) = &mut classic
         && from.varint()? == 1
     {
         let classic = ClassicProfile { session_timeout_ms: from.i32()?, protocols: list(from, protocol)? };

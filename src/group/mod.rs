@@ -30,6 +30,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::auth::authorizer::Viewer;
 use crate::config::GroupConfig;
 use crate::metadata::Image;
 pub(crate) use commit::{Commit, refused_commit};
@@ -59,6 +60,8 @@ pub(crate) struct Context<'a> {
 pub(crate) struct Client {
     pub(crate) id: StrBytes,
     pub(crate) host: StrBytes,
+    /// Goes to the member's subscription, if that has a pattern.
+    pub(crate) viewer: Option<Viewer>,
 }
 
 /// Names a request whose answer may come from a later step.

@@ -7,6 +7,7 @@
 
 mod calls;
 mod census;
+mod errand;
 
 use std::cell::RefCell;
 use std::future::poll_fn;

@@ -11,6 +11,9 @@ use imbl::{OrdMap, Vector};
 
 use super::totals::{Load, Totals};
 use super::{BrokerState, PartitionChange, Record, Registration, Replica, Topic, name, settings_bytes};
+use crate::auth::acl::Acls;
+use crate::auth::quota::Quotas;
+use crate::auth::users::Users;
 use crate::config::BrokerConfig;
 use crate::types::{BrokerEpoch, BrokerId, TopicId};
 
@@ -44,6 +47,9 @@ pub(crate) struct Image {
     by_id: OrdMap<TopicId, Arc<Topic>>,
     /// Oldest first.
     deleted: Vector<TopicId>,
+    acls: Acls,
+    users: Users,
+    quotas: Quotas,
     // The rest follows from `by_id`. It is kept so that no change has to visit every topic.
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     /// The topics with a '.' in their name, by collision key. Any other name is its own key.
@@ -161,6 +167,18 @@ impl Image {
         self.settings_bytes
     }
 
+    pub(crate) fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
+    pub(crate) fn users(&self) -> &Users {
+        &self.users
+    }
+
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
     /// Applies one record. Live changes and start-up both come through here.
     pub(crate) fn replay(&mut self, record: Record) -> Result<(), Unknown> {
         match record {
@@ -202,6 +220,10 @@ impl Image {
             Record::BrokerSettingsSet { broker, settings } => {
                 Arc::make_mut(&mut self.broker_settings).insert(broker, settings);
             }
+            Record::AclCreated(acl) => self.acls.insert(acl),
+            Record::AclDeleted(acl) => self.acls.remove(&acl),
+            Record::UserSet(name, user) => self.users.set(&name, user),
+            Record::QuotasSet(entity, rates) => self.quotas.set(entity, rates),
         }
         self.version += 1;
         Ok(())
@@ -266,7 +288,8 @@ impl BorshSerialize for Image {
         let topics: Vec<&Topic> = self.topics().map(Arc::as_ref).collect();
         let deleted: Vec<TopicId> = self.deleted_topics().collect();
         (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings, deleted)
-            .serialize(writer)
+            .serialize(writer)?;
+        (&self.acls, &self.users, &self.quotas).serialize(writer)
     }
 }
 
@@ -278,6 +301,7 @@ impl BorshDeserialize for Image {
         let (broker_settings, deleted) = (Arc::new(settings), deleted.into());
         let mut image =
             Self { version, next_producer_id, brokers, broker_settings, deleted, ..Self::default() };
+        (image.acls, image.users, image.quotas) = <(Acls, Users, Quotas)>::deserialize_reader(reader)?;
         topics.into_iter().for_each(|topic| image.insert(topic));
         Ok(image)
     }

@@ -1,4 +1,4 @@
-//! What the cluster knows about itself: brokers, topics and where each partition lives.
+//! What the cluster knows about itself: brokers, topics, where each partition lives, users, ACLs and quotas.
 //!
 //! An [`Image`] is that knowledge at one moment, and replaying a [`Record`] is the only way to change it.
 //! The borsh layout of these types is the quorum's stored format: changing one needs a new format version.
@@ -12,6 +12,9 @@ use std::collections::BTreeMap;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use crate::auth::acl::Acl;
+use crate::auth::quota::{Entity, Rates};
+use crate::auth::users::User;
 use crate::types::{BrokerEpoch, BrokerId, TopicId};
 pub(crate) use image::Image;
 pub(crate) use partition::{Move, Partition, PartitionChange, Replica};
@@ -118,4 +121,10 @@ pub(crate) enum Record {
         topic: TopicId,
         changes: Vec<PartitionChange>,
     },
+    AclCreated(Acl),
+    AclDeleted(Acl),
+    /// All of a user's credentials. One with none is deleted.
+    UserSet(String, User),
+    /// All of an entity's quotas.
+    QuotasSet(Entity, Rates),
 }

@@ -5,6 +5,7 @@
 
 mod data_dir;
 mod data_dirs;
+mod exposure;
 mod ports;
 pub(crate) mod preflight;
 mod shard_thread;
@@ -16,10 +17,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{panic, process, thread};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::config::{self, Address, BrokerConfig};
+use crate::guard::{Guards, INNER_LISTENER, Reloader};
 use crate::mailbox::{self, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
 use crate::quorum::{BrokerSetup, Notice, Quorum, Setup, Storage};
@@ -35,7 +37,8 @@ enum Event {
     ShardReady,
     ShardEnded(ShardIndex, Result<()>),
     Quorum(Notice),
-    Signal,
+    Stop,
+    Reload,
 }
 
 /// Runs a node until SIGTERM or SIGINT.
@@ -43,10 +46,18 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     abort_on_panic();
     let config = Arc::new(config);
     let (events, inbox) = mpsc::channel();
-    forward_signals(events.clone())?;
+    forward_signals(&[SIGTERM, SIGINT], events.clone())?;
     let limits = preflight::check(&config)?;
+    let guards = Guards::new(&config).map_err(anyhow::Error::msg)?;
+    let _audit = FlushAudit(&guards);
+    let reloader = Reloader::start(&guards, config.security.audit_log.is_some())?;
+    if reloader.is_some() {
+        forward_signals(&[SIGHUP], events.clone())?;
+    }
     let mut data_dirs = DataDirs::open(&config.log_dirs, config.node_id)?;
     let (listeners, listener) = (ports::bind(&config)?, ports::bind_controller(&config)?);
+    let inner = guards.inner_token().map(|_| ports::bind_inner(&config, INNER_LISTENER)).transpose()?;
+    exposure::warn(&config, &guards, &listeners, listener.as_ref().map(|(socket, _)| socket))?;
     let is_controller = config.cluster.is_controller;
     let storage = is_controller.then(|| Storage::open(&data_dirs.metadata_path()?)).transpose()?;
     data_dirs.mark_initialised(is_controller)?;
@@ -69,13 +80,23 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     // Shards that fail are not waited for, so the locks have to last until the process is gone.
     let data_dirs: &'static Mutex<DataDirs> = Box::leak(Box::new(Mutex::new(data_dirs)));
     let keep_cluster_id = Box::new(move |id: &str| lock(data_dirs).set_cluster_id(id));
-    let setup =
-        Setup { config: config.clone(), directory, cluster_id, keep_cluster_id, storage, listener, broker };
+    let setup = Setup {
+        config: config.clone(),
+        guards: guards.clone(),
+        directory,
+        cluster_id,
+        keep_cluster_id,
+        storage,
+        listener,
+        broker,
+    };
     let notices = events.clone();
     let quorum = Quorum::start(setup, move |notice| drop(notices.send(Event::Quorum(notice))))?;
 
     let budget = Budget::new(&config, limits.open_files);
-    let mut unstarted = Some(Shards { config, budget, roots, listeners, ends: shard_ends, events });
+    let listeners = listeners.into_iter().chain(inner).collect();
+    let mut unstarted =
+        Some(Shards { config, guards: guards.clone(), budget, roots, listeners, ends: shard_ends, events });
     let (mut keep_running, mut epoch) = (Vec::new(), None);
     let (mut recovering, mut running, mut is_ready, mut has_left) = (shards, 0, false, false);
     while running > 0 || !has_left {
@@ -94,7 +115,8 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
                 }
             }
             Event::Quorum(Notice::Ready) => is_ready = true,
-            Event::Signal => {
+            Event::Reload => reloader.iter().for_each(Reloader::reload),
+            Event::Stop => {
                 tracing::info!("stopping");
                 unstarted = None;
                 quorum.leave();
@@ -122,6 +144,15 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     Ok(())
 }
 
+/// However the node stops, the audit log gets its last lines.
+struct FlushAudit<'a>(&'a Guards);
+
+impl Drop for FlushAudit<'_> {
+    fn drop(&mut self) {
+        self.0.audit.flush();
+    }
+}
+
 fn lock(data_dirs: &Mutex<DataDirs>) -> MutexGuard<'_, DataDirs> {
     data_dirs.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -129,6 +160,7 @@ fn lock(data_dirs: &Mutex<DataDirs>) -> MutexGuard<'_, DataDirs> {
 /// The shards, while the broker waits for its registration.
 struct Shards {
     config: Arc<BrokerConfig>,
+    guards: Arc<Guards>,
     budget: Budget,
     roots: Vec<PathBuf>,
     listeners: Vec<BoundListener>,
@@ -139,12 +171,13 @@ struct Shards {
 impl Shards {
     /// They run until the result is dropped.
     fn start(self, cluster_id: &str) -> Result<Vec<UnixStream>> {
-        let Self { config, budget, roots, mut listeners, ends, events } = self;
+        let Self { config, guards, budget, roots, mut listeners, ends, events } = self;
         let options = roots.iter().map(|root| budget.storage(&config, root.clone())).collect();
-        let between = listeners.iter().find(|bound| bound.name == config.cluster.inter_broker_listener);
+        let named = |name: &str| listeners.iter().find(|bound| bound.name == name);
+        let between = named(INNER_LISTENER).or(named(&config.cluster.inter_broker_listener));
         let addresses = between.map(BoundListener::own_addresses).transpose()?.unwrap_or_default();
         let startup = Arc::new(Startup::new(ends.len(), options, addresses));
-        let broker = Broker { config, cluster_id: cluster_id.into(), log_dirs: roots.into(), budget };
+        let broker = Broker { config, cluster_id: cluster_id.into(), log_dirs: roots.into(), budget, guards };
         let mut keep_running = Vec::new();
         for ((index, mailbox), cpu) in (0..).zip(ends).zip(config::usable_cpus().into_iter().cycle()) {
             let (ours, stop) = UnixStream::pair()?;
@@ -168,9 +201,10 @@ fn abort_on_panic() {
     }));
 }
 
-fn forward_signals(events: mpsc::Sender<Event>) -> Result<()> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let forward = move || signals.forever().try_for_each(|_| events.send(Event::Signal));
+fn forward_signals(signals: &[i32], events: mpsc::Sender<Event>) -> Result<()> {
+    let mut signals = Signals::new(signals)?;
+    let event = |signal| if signal == SIGHUP { Event::Reload } else { Event::Stop };
+    let forward = move || signals.forever().try_for_each(|signal| events.send(event(signal)));
     thread::Builder::new().name("signals".to_owned()).spawn(forward)?;
     Ok(())
 }

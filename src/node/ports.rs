@@ -49,6 +49,19 @@ pub(crate) fn bind(config: &BrokerConfig) -> Result<Vec<BoundListener>> {
     Ok(bound)
 }
 
+/// A free loopback port for each shard, which only the process's other shards are told of.
+pub(crate) fn bind_inner(config: &BrokerConfig, name: &str) -> Result<BoundListener> {
+    let bind = |_| listen(config, (Ipv4Addr::LOCALHOST, 0).into());
+    let sockets = (0..config.shards).map(bind).collect::<io::Result<_>>();
+    let sockets = sockets.context("cannot listen on 127.0.0.1, by which the shards reach each other")?;
+    Ok(BoundListener {
+        name: name.to_owned(),
+        advertised_host: String::new(),
+        advertised_ports: Vec::new(),
+        sockets,
+    })
+}
+
 /// With the address that other nodes are told.
 pub(crate) fn bind_controller(config: &BrokerConfig) -> Result<Option<(TcpListener, Address)>> {
     let Some(listener) = &config.cluster.controller_listener else { return Ok(None) };

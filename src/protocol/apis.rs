@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod security;
 mod transactions;
 
 use std::ops::RangeInclusive;
@@ -84,7 +85,16 @@ pub(super) static APIS: &[Api] = &[
     Api { key: ApiKey::AlterReplicaLogDirs, versions: 1..=2, shape: Some(cluster::ALTER_REPLICA_LOG_DIRS) },
     Api { key: ApiKey::DescribeQuorum, versions: 0..=2, shape: Some(cluster::DESCRIBE_QUORUM) },
     Api { key: ApiKey::UnregisterBroker, versions: 0..=0, shape: Some(cluster::UNREGISTER_BROKER) },
+    Api { key: ApiKey::SaslHandshake, versions: 0..=1, shape: Some(&[field(Text)]) },
+    Api { key: ApiKey::SaslAuthenticate, versions: 0..=2, shape: Some(&[field(Kind::Bytes)]) },
     Api { key: ApiKey::RemoveRaftVoter, versions: 0..=0, shape: Some(cluster::REMOVE_RAFT_VOTER) },
+    Api { key: ApiKey::DescribeAcls, versions: 1..=3, shape: Some(security::ACL) },
+    Api { key: ApiKey::CreateAcls, versions: 1..=3, shape: Some(security::ACLS) },
+    Api { key: ApiKey::DeleteAcls, versions: 1..=3, shape: Some(security::ACLS) },
+    Api { key: ApiKey::DescribeClientQuotas, versions: 0..=1, shape: Some(security::DESCRIBE_QUOTAS) },
+    Api { key: ApiKey::AlterClientQuotas, versions: 0..=1, shape: Some(security::ALTER_QUOTAS) },
+    Api { key: ApiKey::DescribeUserScramCredentials, versions: 0..=0, shape: Some(security::DESCRIBE_USERS) },
+    Api { key: ApiKey::AlterUserScramCredentials, versions: 0..=0, shape: Some(security::ALTER_USERS) },
 ];
 
 impl Api {

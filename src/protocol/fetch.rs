@@ -31,6 +31,12 @@ pub(crate) struct Fetched {
     pub(crate) leader: Option<Box<LeaderHint>>,
 }
 
+/// About the size of the reply.
+pub(crate) fn estimate_bytes(partitions: &[Fetched]) -> usize {
+    let records = partitions.iter().flat_map(|partition| &partition.records);
+    FIELDS_BYTES * (1 + partitions.len()) + records.map(Bytes::len).sum::<usize>()
+}
+
 /// A whole frame, which the caller keeps under 2 GiB. Neighbours of one topic share its entry.
 pub(crate) fn encode(
     correlation_id: i32,
@@ -38,6 +44,7 @@ pub(crate) fn encode(
     error: Option<ResponseError>,
     session_id: i32,
     mut partitions: Vec<Fetched>,
+    throttle_ms: i32,
 ) -> Output {
     let writer = Writer { flexible: version >= FIRST_FLEXIBLE, topic_ids: version >= FIRST_WITH_TOPIC_IDS };
     let same_topic = |one: &Fetched, next: &Fetched| one.topic == next.topic;
@@ -51,7 +58,7 @@ pub(crate) fn encode(
     let out = output.buffer();
     out.reserve(buffer_bytes);
     writer.header(out, correlation_id);
-    out.put_i32(0); // Throttle time.
+    out.put_i32(throttle_ms);
     if version >= 7 {
         out.put_i16(error.map_or(0, |error| error.code()));
         out.put_i32(session_id);

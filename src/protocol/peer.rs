@@ -41,12 +41,10 @@ impl Protocol {
 }
 
 impl<T: BorshSerialize + BorshDeserialize> Hello<T> {
-    pub(crate) fn encode(&self, protocol: Protocol, output: &mut Output) {
-        encode(
-            output,
-            &(protocol.key.to_be_bytes(), protocol.newest_version.to_be_bytes(), self),
-            Vec::new(),
-        );
+    /// A shard of the same process may show a `token`, which ends the frame.
+    pub(crate) fn encode(&self, protocol: Protocol, token: Option<[u8; 32]>, output: &mut Output) {
+        let message = (protocol.key.to_be_bytes(), protocol.newest_version.to_be_bytes(), self);
+        encode(output, &message, Vec::from_iter(token.map(|token| Bytes::copy_from_slice(&token))));
     }
 
     /// Reads a frame without its length prefix. Returns the sender's newest version too.

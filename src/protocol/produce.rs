@@ -92,6 +92,7 @@ pub(crate) fn encode(
     version: i16,
     topics: &[(TopicRef, usize)],
     mut results: &[Outcome],
+    throttle_ms: i32,
 ) {
     let writer = Writer { flexible: version >= FIRST_FLEXIBLE, topic_ids: version >= FIRST_WITH_TOPIC_IDS };
     let topics_bytes: usize = topics.iter().map(|(topic, _)| topic.max_wire_bytes() + 4).sum();
@@ -109,7 +110,7 @@ pub(crate) fn encode(
         writer.end_struct(out);
     }
     assert!(results.is_empty(), "every outcome has a partition");
-    out.put_i32(0); // Throttle time.
+    out.put_i32(throttle_ms);
     hint::end_reply(out, writer, hints.filter(|_| version >= FIRST_WITH_HINTS));
     let prefix = prefix(out.len() - start);
     out[start..][..PREFIX_BYTES].copy_from_slice(&prefix);

@@ -65,6 +65,8 @@ impl Batch {
         }
         let reserve_bytes = match command {
             Command::DeleteTopics(_) | Command::AlterSettings { .. } => Some(DELETION_RESERVE_BYTES),
+            // Nor should a full disk keep a right or a password in force.
+            Command::DeleteAcls(_) | Command::AlterUsers(_) => Some(DELETION_RESERVE_BYTES),
             _ => (!is_urgent(&command)).then_some(RESERVE_BYTES),
         };
         let (image, config) = (self.image.clone(), voter.node.config.clone());

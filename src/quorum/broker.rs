@@ -16,6 +16,7 @@ use super::finder::{Finder, Link};
 use super::messages::{Answer, Heartbeat, Question};
 use super::node::Node;
 use super::{BrokerSetup, Notice, Phase};
+use crate::auth::users::User;
 use crate::controller::{Command, Refusal, Reply};
 use crate::mailbox::ControlEnd;
 use crate::metadata::{BrokerState, Image, Registration};
@@ -68,6 +69,8 @@ impl<'a> Broker<'a> {
                 if self.node.config.cluster.is_alone() {
                     self.take_sole_charge().await;
                 }
+                self.create_first_user().await?;
+                self.warn_of_ignored_acls();
                 self.serve_shards(mailboxes, epoch, tell).await
             };
             tokio::try_join!(serve, self.send_heartbeats(epoch))
@@ -104,6 +107,35 @@ impl<'a> Broker<'a> {
             if let Some((epoch, _)) = image.standing(broker) {
                 self.call(Command::SetBrokerState { broker, epoch, state }).await;
             }
+        }
+    }
+
+    /// Done before the shards get an image, so that the user can log in as soon as the broker is ready.
+    async fn create_first_user(&self) -> Result<()> {
+        let Some((name, password)) = &self.node.config.security.initial_user else { return Ok(()) };
+        while self.node.feed.image().users().version() == 0 {
+            let command = Command::CreateFirstUser(name.clone(), User::with_password(password.expose()));
+            let Err(Refusal { error, message }) = self.call(command).await.into_done() else {
+                tracing::info!("created the first user, {name:?}");
+                return Ok(());
+            };
+            match error {
+                ResponseError::DuplicateResource => break,
+                ResponseError::RequestTimedOut => tracing::warn!("waiting to create the first user"),
+                _ => bail!("cannot create initial.user: {message}"),
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+        tracing::info!("initial.user changes nothing now, since the cluster has had a user");
+        Ok(())
+    }
+
+    fn warn_of_ignored_acls(&self) {
+        let count = self.node.feed.image().acls().len();
+        if count > 0 && !self.node.config.security.has_authorizer {
+            tracing::warn!(
+                "the cluster has {count} ACL(s), which this broker ignores: set authorizer.class.name to enforce them"
+            );
         }
     }
 

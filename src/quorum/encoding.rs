@@ -15,7 +15,7 @@ use super::{Change, Types};
 use crate::config::Address;
 use crate::metadata::Record;
 
-const FORMAT_VERSION: u8 = 2;
+const FORMAT_VERSION: u8 = 3;
 
 pub(super) fn encode(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
     borsh::to_vec(&(FORMAT_VERSION, value))

@@ -12,6 +12,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::door;
 use super::leader::Reign;
 use super::messages::{Answer, Hello, Question, Request};
 use super::node::{Node, lock};
@@ -157,10 +158,10 @@ impl Finder {
         if !delay.is_zero() {
             sleep(delay).await;
         }
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut kept) = (FIRST_PAUSE, None);
         loop {
             if let Ok(Some(connection)) =
-                timeout(2 * self.node.config.cluster.election_timeout, self.try_at(&address)).await
+                timeout(2 * self.node.config.cluster.election_timeout, self.try_at(&address, &mut kept)).await
             {
                 return (address, Link::Remote(connection));
             }
@@ -169,10 +170,18 @@ impl Finder {
         }
     }
 
-    /// A node that has no cluster joins that of the first leader that it meets.
-    async fn try_at(&self, address: &Address) -> Option<Connection> {
+    /// A node that has no cluster joins that of the first leader that it meets. The connection to a voter that
+    /// does not lead is `kept`, since a handshake for every try would take the time that the election needs.
+    async fn try_at(&self, address: &Address, kept: &mut Option<Connection>) -> Option<Connection> {
         let hello = Hello { cluster_id: self.node.cluster_id(), target: None };
-        let (connection, welcome) = Connection::open(address, &hello).await.ok()?;
+        let (connection, welcome) = match kept.take().filter(Connection::is_open) {
+            Some(mut connection) => {
+                let welcome = connection.call(&Request::Welcome).await.ok()?;
+                (connection, welcome)
+            }
+            None => door::open(&self.node, address, &hello).await.ok()?,
+        };
+        *kept = Some(connection);
         let cluster_id =
             welcome.cluster_id.filter(|id| hello.cluster_id.as_ref().is_none_or(|own| own == id))?;
         self.learned.send_if_modified(|learned| {
@@ -188,6 +197,6 @@ impl Finder {
             return None;
         }
         let is_ours = self.node.adopt(&cluster_id).inspect_err(|error| tracing::error!("{error:#}"));
-        is_ours.ok()?.then_some(connection)
+        kept.take().filter(|_| is_ours.unwrap_or(false))
     }
 }

@@ -11,11 +11,11 @@ use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use super::door;
 use super::finder::Finder;
 use super::messages::{Hello, Question, Welcome};
 use super::node::Node;
 use super::voter::Voter;
-use super::wire::Connection;
 use crate::config;
 use crate::controller::Reply;
 
@@ -33,7 +33,7 @@ async fn survey(node: &Node) -> Survey<'_> {
     let others = cluster.voters.iter().filter(|voter| voter.id != Some(node.id.node));
     let ask = async |voter: &config::Voter| {
         let (_, welcome) =
-            timeout(cluster.election_timeout, Connection::open(&voter.address, hello)).await??;
+            timeout(cluster.election_timeout, door::open(node, &voter.address, hello)).await??;
         match voter.id {
             Some(id) if id != welcome.id.node => Err(io::Error::other(format!(
                 "it is node {}, and controller.quorum.voters says {id}",

@@ -9,11 +9,11 @@ use openraft::{ChangeMembers, Instant as _, LogIdOptionExt, RaftMetrics};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Types;
+use super::door;
 use super::leader::Reign;
 use super::messages::{Answer, Hello};
 use super::node::{VoterId, id_text, lock};
 use super::voter::Voter;
-use super::wire::Connection;
 use crate::config::{Address, MAX_VOTERS};
 use crate::controller::{Peer, QuorumStatus, Refusal, Reply};
 use crate::metadata::Registration;
@@ -113,7 +113,8 @@ pub(super) async fn check_claim(voter: &Voter, reign: &Reign, new: &Registration
 /// The process that answers as `id` at `address`.
 async fn process_at(voter: &Voter, id: VoterId, address: &Address) -> Option<u64> {
     let hello = Hello { cluster_id: voter.node.cluster_id(), target: None };
-    let opened = timeout(voter.node.config.cluster.election_timeout, Connection::open(address, &hello)).await;
+    let opened =
+        timeout(voter.node.config.cluster.election_timeout, door::open(&voter.node, address, &hello)).await;
     opened.ok()?.ok().filter(|(_, welcome)| welcome.id == id).map(|(_, welcome)| welcome.process)
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Welcome {
 pub(super) enum Request {
     Raft(RaftRequest),
     Leader(Question),
+    /// Answered by a [`Welcome`] as it would be now.
+    Welcome,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]

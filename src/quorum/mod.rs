@@ -6,6 +6,7 @@
 
 mod batch;
 mod broker;
+mod door;
 mod encoding;
 mod feed;
 mod finder;
@@ -33,6 +34,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::watch;
 
 use crate::config::{Address, BrokerConfig};
+use crate::guard::Guards;
 use crate::mailbox::ControlEnd;
 use crate::metadata::{Record, Registration};
 use crate::types::BrokerEpoch;
@@ -61,6 +63,7 @@ impl fmt::Display for Change {
 
 pub(crate) struct Setup {
     pub(crate) config: Arc<BrokerConfig>,
+    pub(crate) guards: Arc<Guards>,
     /// The id of the main data directory.
     pub(crate) directory: [u8; 16],
     /// None until the directory has been part of a cluster.
@@ -150,8 +153,8 @@ fn runtime() -> io::Result<Runtime> {
 
 async fn run(setup: Setup, mut phase: watch::Receiver<Phase>, tell: &impl Fn(Notice)) -> Result<()> {
     let (listener, address) = setup.listener.unzip();
-    let Setup { config, directory, cluster_id, keep_cluster_id, .. } = setup;
-    let node = Arc::new(Node::new(config, directory, address, cluster_id, keep_cluster_id));
+    let Setup { config, guards, directory, cluster_id, keep_cluster_id, .. } = setup;
+    let node = Arc::new(Node::new(config, guards, directory, address, cluster_id, keep_cluster_id));
     let voter = match setup.storage {
         Some(storage) => Some(Voter::start(node.clone(), storage).await?),
         None => None,

@@ -15,9 +15,11 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{Raft, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Types;
+use super::door;
 use super::encoding::Vote;
 use super::messages::{Appended, Ballot, Hello, RaftRequest, Request};
 use super::node::{Node, VoterId, lock};
@@ -35,7 +37,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: VoterId, address: &Address) -> Peer {
-        Peer { node: self.0.clone(), id, address: address.clone(), idle: None }
+        Peer { node: self.0.clone(), id, address: address.clone(), idle: None, opening: None }
     }
 }
 
@@ -46,9 +48,23 @@ pub(super) struct Peer {
     address: Address,
     /// Taken out during a call, so that one which is dropped closes it.
     idle: Option<Connection>,
+    /// Outlives a call that is dropped, since a handshake and a login may take longer than a heartbeat may.
+    opening: Option<JoinHandle<io::Result<Connection>>>,
 }
 
 impl Peer {
+    async fn open(&mut self) -> io::Result<Connection> {
+        let Self { node, id, address, opening, .. } = self;
+        let task = opening.get_or_insert_with(|| {
+            let peer =
+                Peer { node: node.clone(), id: *id, address: address.clone(), idle: None, opening: None };
+            tokio::spawn(async move { peer.connect().await })
+        });
+        let opened = task.await;
+        *opening = None;
+        opened?
+    }
+
     /// Tries every address at which the voter may be. Its welcome tells which is right.
     async fn connect(&self) -> io::Result<Connection> {
         let hello = Hello { cluster_id: Some(self.node.wait_for_cluster_id().await), target: Some(self.id) };
@@ -60,7 +76,7 @@ impl Peer {
         let hello = &hello;
         let attempts = addresses.into_iter().map(|address| {
             Box::pin(async move {
-                let (connection, welcome) = Connection::open(&address, hello).await?;
+                let (connection, welcome) = door::open(&self.node, &address, hello).await?;
                 if Some(welcome.id) != hello.target || welcome.cluster_id != hello.cluster_id {
                     return Err(io::Error::other(format!("{address} is another voter, {}", welcome.id)));
                 }
@@ -78,7 +94,7 @@ impl Peer {
         let exchange = async {
             let mut connection = match self.idle.take().filter(Connection::is_open) {
                 Some(connection) => connection,
-                None => self.connect().await?,
+                None => self.open().await?,
             };
             let answer = timeout(limit, connection.call(&Request::Raft(request))).await??;
             self.idle = Some(connection);

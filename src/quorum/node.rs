@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::feed::Feed;
 use crate::config::{Address, BrokerConfig};
+use crate::guard::Guards;
 use crate::types::BrokerId;
 
 /// A voter is a directory, not a node id: one that lost its disk has lost its votes too, so it comes back as
@@ -48,6 +49,7 @@ pub(crate) type KeepClusterId = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 pub(super) struct Node {
     pub(super) config: Arc<BrokerConfig>,
+    pub(super) guards: Arc<Guards>,
     pub(super) id: VoterId,
     /// Random, to tell this process from one that runs on a copy of its directory.
     pub(super) process: u64,
@@ -63,6 +65,7 @@ pub(super) struct Node {
 impl Node {
     pub(super) fn new(
         config: Arc<BrokerConfig>,
+        guards: Arc<Guards>,
         directory: [u8; 16],
         address: Option<Address>,
         cluster_id: Option<String>,
@@ -77,6 +80,7 @@ impl Node {
             cluster_id: watch::Sender::new(cluster_id),
             keep_cluster_id,
             config,
+            guards,
         }
     }
 

@@ -1,7 +1,8 @@
 //! The controller listener: it serves the other voters' Raft messages and, on the leader, the brokers.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net;
+use std::net::{self, IpAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,15 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::door::Door;
 use super::messages::{RaftRequest, Request, Welcome};
 use super::network::{self, SNAPSHOT_TIMEOUT};
 use super::voter::{Line, Voter};
-use super::wire::Connection;
+use super::wire::{Connection, invalid};
 
 const MAX_CONNECTIONS: usize = 4096;
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Of those that are not yet known to be a node's, so that one host cannot take every place.
+const MAX_STRANGERS_PER_ADDRESS: usize = 128;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A peer that is refused tries again at once.
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,15 +27,23 @@ pub(super) async fn serve(voter: &Arc<Voter>, listener: Option<net::TcpListener>
     let Some(listener) = listener else { return Ok(()) };
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
+    let door = Arc::new(Door::new(voter.node.clone()).await?);
     let (mut connections, mut quiet_until) = (JoinSet::new(), Instant::now());
+    let mut strangers = Strangers::default();
     loop {
         let warning = tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, from)) => {
-                    let voter = voter.clone();
-                    connections.spawn(async move { (from, converse(voter, stream).await) });
-                    continue;
-                }
+                Ok((stream, from)) => match strangers.add(from.ip()) {
+                    Some(place) => {
+                        let (voter, door) = (voter.clone(), door.clone());
+                        connections.spawn(async move { (from, converse(voter, &door, stream, place).await) });
+                        continue;
+                    }
+                    None => format!(
+                        "closed the connection from {from}: {MAX_STRANGERS_PER_ADDRESS} others from there have \
+                         yet to say who they are"
+                    ),
+                },
                 Err(error) => {
                     sleep(ACCEPT_PAUSE).await;
                     format!("cannot accept a connection: {error}")
@@ -52,8 +63,24 @@ pub(super) async fn serve(voter: &Arc<Voter>, listener: Option<net::TcpListener>
     }
 }
 
-async fn converse(voter: Arc<Voter>, stream: TcpStream) -> io::Result<()> {
-    let (mut connection, is_for_raft) = timeout(GREETING_TIMEOUT, greet(&voter, stream)).await??;
+/// Each connection that has yet to be admitted holds a clone of its address.
+#[derive(Default)]
+struct Strangers(HashMap<IpAddr, Arc<IpAddr>>);
+
+impl Strangers {
+    fn add(&mut self, address: IpAddr) -> Option<Arc<IpAddr>> {
+        self.0.retain(|_, places| Arc::strong_count(places) > 1);
+        let places = self.0.entry(address).or_insert_with(|| Arc::new(address.to_canonical()));
+        (Arc::strong_count(places) <= MAX_STRANGERS_PER_ADDRESS).then(|| places.clone())
+    }
+}
+
+async fn converse(voter: Arc<Voter>, door: &Door, stream: TcpStream, place: Arc<IpAddr>) -> io::Result<()> {
+    let greeted =
+        timeout(voter.node.config.security.max_handshake, greet(&voter, door, stream, *place)).await;
+    drop(place);
+    let (mut connection, is_for_raft) =
+        greeted.map_err(|_| invalid("it has not said who it is within connections.max.handshake.ms"))??;
     let (mut line, mut is_from_leader) = (Line::default(), false);
     // Both an idle connection and one request may take this long.
     let limit = SNAPSHOT_TIMEOUT.max(voter.node.config.cluster.session_timeout);
@@ -67,10 +94,9 @@ async fn converse(voter: Arc<Voter>, stream: TcpStream) -> io::Result<()> {
                     }
                     network::answer(&voter.raft, request, &mut connection).await
                 }
-                Request::Raft(_) => {
-                    Err(io::Error::new(ErrorKind::InvalidData, "it is meant for another voter"))
-                }
+                Request::Raft(_) => Err(invalid("it is meant for another voter")),
                 Request::Leader(question) => connection.send(&voter.answer(question, &mut line).await).await,
+                Request::Welcome => connection.send(&welcome(&voter)).await,
             }
         };
         if let Err(error) = timeout(limit, exchange).await.unwrap_or_else(|late| Err(late.into())) {
@@ -85,28 +111,35 @@ async fn converse(voter: Arc<Voter>, stream: TcpStream) -> io::Result<()> {
     Err(error)
 }
 
+fn welcome(voter: &Voter) -> Welcome {
+    Welcome {
+        id: voter.node.id,
+        process: voter.node.process,
+        cluster_id: voter.node.cluster_id(),
+        leads: voter.reign().is_some(),
+        voters: voter.members().nodes().map(|(_, address)| address.clone()).collect(),
+    }
+}
+
 /// Also tells whether the other side means this very voter.
-async fn greet(voter: &Voter, stream: TcpStream) -> io::Result<(Connection, bool)> {
+async fn greet(
+    voter: &Voter,
+    door: &Door,
+    stream: TcpStream,
+    from: IpAddr,
+) -> io::Result<(Connection, bool)> {
     let node = &voter.node;
-    let (mut connection, hello) = Connection::accept(stream).await?;
-    let refusal = |cause: String| io::Error::new(ErrorKind::InvalidData, cause);
+    let (mut connection, hello) = door.admit(stream, from).await?;
     let is_for_raft = match &hello.cluster_id {
         Some(id) if hello.target == Some(node.id) => {
-            node.adopt(id).map_err(|error| refusal(format!("{error:#}")))?
+            node.adopt(id).map_err(|error| invalid(format!("{error:#}")))?
         }
         _ => false,
     };
-    let voters = voter.members().nodes().map(|(_, address)| address.clone()).collect();
-    let welcome = Welcome {
-        id: node.id,
-        process: node.process,
-        cluster_id: node.cluster_id(),
-        leads: voter.reign().is_some(),
-        voters,
-    };
-    connection.send(&welcome).await?;
+    let welcome = welcome(voter);
+    connection.send(&Ok::<_, String>(&welcome)).await?;
     match hello.cluster_id.zip(welcome.cluster_id) {
-        Some((theirs, ours)) if theirs != ours => Err(refusal(format!(
+        Some((theirs, ours)) if theirs != ours => Err(invalid(format!(
             "it belongs to cluster {theirs:?}, and this node to {ours:?}: check its settings"
         ))),
         _ => Ok((connection, is_for_raft)),

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -111,7 +112,8 @@ pub(super) fn create_tables(database: &Database) -> anyhow::Result<()> {
 /// The file gets its name only when it is whole, so an empty one is damage and never taken for a new cluster.
 fn create(path: &Path) -> anyhow::Result<()> {
     let unfinished = path.with_extension("new");
-    File::create(&unfinished)?;
+    // It holds the users' credentials.
+    File::create(&unfinished)?.set_permissions(fs::Permissions::from_mode(0o600))?;
     let database = Database::create(&unfinished)?;
     create_tables(&database)?;
     database.close()?;

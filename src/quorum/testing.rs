@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::{BrokerSetup, Notice, Quorum, Setup, Storage};
 use crate::config::BrokerConfig;
+use crate::guard::Guards;
 use crate::mailbox::{self, Mailbox, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
 use crate::types::BrokerId;
@@ -80,6 +81,7 @@ impl TestQuorum {
         config.node_id = registration.id;
         let setup = Setup {
             config: Arc::new(config),
+            guards: Guards::open(),
             directory: [1; 16],
             cluster_id: None,
             keep_cluster_id: Box::new(|_| Ok(())),

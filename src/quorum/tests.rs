@@ -137,7 +137,8 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnFile {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = tempdir().unwrap();
         let store = Store::open(&directory.path().join("metadata.redb")).unwrap();
-        let node = Node::new(Arc::new(default_config()), [1; 16], None, None, Box::new(|_| Ok(())));
+        let node =
+            Node::new(Arc::new(default_config()), Guards::open(), [1; 16], None, None, Box::new(|_| Ok(())));
         Ok((directory, LogStore(store.clone()), StateMachine::load(store, Arc::new(node)).unwrap()))
     }
 }
@@ -273,11 +274,11 @@ fn another_nodes_file_is_refused() {
 fn a_newer_format_is_refused() {
     let directory = tempdir().unwrap();
     let store = Store::open(&directory.path().join("metadata.redb")).unwrap();
-    let written = store.write(Durability::Immediate, |transaction| store::put(transaction, "vote", &[3, 0]));
+    let written = store.write(Durability::Immediate, |transaction| store::put(transaction, "vote", &[4, 0]));
     runtime().unwrap().block_on(written).unwrap();
     drop(store);
     let error = start_error(&directory, registration(1));
-    assert!(error.contains("format version 3"), "{error}");
+    assert!(error.contains("format version 4"), "{error}");
 }
 
 #[test]

@@ -1,56 +1,67 @@
 //! A connection to a controller listener.
 //!
 //! Each side first sends the magic and the range of versions that it speaks, in a layout that never changes.
-//! Then come frames of a little-endian `u32` length and borsh: a hello and a welcome, and after them requests,
-//! each answered before the next.
+//! Then come frames of a little-endian `u32` length and borsh: those of `door`, and after them requests, each
+//! answered before the next.
 
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
 
-use super::messages::{Hello, Request, Welcome};
-use crate::config::Address;
+use super::messages::Request;
 
 const MAGIC: [u8; 8] = *b"corelogQ";
+/// Says that a login comes first.
+const SASL_MAGIC: [u8; 8] = *b"corelogS";
 const VERSIONS: RangeInclusive<u16> = 1..=1;
 const MAX_GREETING_BYTES: usize = 16 << 10;
 /// Well above the largest image that the controller's limits allow.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 
-/// After an error, or a future that was dropped half way, it is of no further use.
-pub(super) struct Connection(TcpStream);
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {
+    fn socket(&self) -> &TcpStream;
+}
 
-fn invalid(cause: impl Into<String>) -> io::Error {
+impl Stream for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Stream for TlsStream<TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
+/// After an error, or a future that was dropped half way, it is of no further use.
+pub(super) struct Connection(Box<dyn Stream>);
+
+pub(super) fn invalid(cause: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause.into())
 }
 
 impl Connection {
-    pub(super) async fn open(address: &Address, hello: &Hello) -> io::Result<(Self, Welcome)> {
-        let mut connection =
-            Self::negotiate(TcpStream::connect((&*address.host, address.port)).await?).await?;
-        connection.send(hello).await?;
-        let welcome = connection.receive_up_to(MAX_GREETING_BYTES).await?;
-        Ok((connection, welcome))
-    }
-
-    /// The caller sends the welcome.
-    pub(super) async fn accept(stream: TcpStream) -> io::Result<(Self, Hello)> {
-        let mut connection = Self::negotiate(stream).await?;
-        let hello = connection.receive_up_to(MAX_GREETING_BYTES).await?;
-        Ok((connection, hello))
-    }
-
     /// Both sides go on in the highest version that they share.
-    async fn negotiate(mut stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        stream.write_all(&borsh::to_vec(&(MAGIC, VERSIONS.start(), VERSIONS.end()))?).await?;
+    pub(super) async fn negotiate(mut stream: Box<dyn Stream>, has_sasl: bool) -> io::Result<Self> {
+        let (ours, other) = if has_sasl { (SASL_MAGIC, MAGIC) } else { (MAGIC, SASL_MAGIC) };
+        stream.write_all(&borsh::to_vec(&(ours, VERSIONS.start(), VERSIONS.end()))?).await?;
+        stream.flush().await?;
         let mut theirs = [0; 12];
         stream.read_exact(&mut theirs).await?;
         let (magic, oldest, newest): ([u8; 8], u16, u16) = borsh::from_slice(&theirs)?;
-        if magic != MAGIC {
+        // A record of TLS begins with its type, from 20 to 23, and a 3.
+        if magic == other || matches!(magic, [20..=23, 3, ..]) {
+            let layer = if magic == other { "SASL" } else { "TLS" };
+            return Err(invalid(format!(
+                "only one side uses {layer}: compare listener.security.protocol.map on both nodes"
+            )));
+        }
+        if magic != ours {
             return Err(invalid(
                 "it does not speak corelog's controller protocol: clients belong on a client listener, and \
                  other nodes on the controller listener",
@@ -77,11 +88,17 @@ impl Connection {
         message.serialize(&mut frame)?;
         let size_bytes = check_size(frame.len() - 4, MAX_FRAME_BYTES)?;
         frame[..4].copy_from_slice(&(size_bytes as u32).to_le_bytes());
-        self.0.write_all(&frame).await
+        self.0.write_all(&frame).await?;
+        self.0.flush().await
     }
 
     pub(super) async fn receive<T: BorshDeserialize>(&mut self) -> io::Result<T> {
         self.receive_up_to(MAX_FRAME_BYTES).await
+    }
+
+    /// For what comes before the other side is trusted.
+    pub(super) async fn receive_greeting<T: BorshDeserialize>(&mut self) -> io::Result<T> {
+        self.receive_up_to(MAX_GREETING_BYTES).await
     }
 
     async fn receive_up_to<T: BorshDeserialize>(&mut self, max_bytes: usize) -> io::Result<T> {
@@ -96,12 +113,12 @@ impl Connection {
 
     /// As far as is known, while no request is outstanding.
     pub(super) fn is_open(&self) -> bool {
-        self.0.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        self.0.socket().try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     /// Completes if the other side closes while no request is outstanding.
     pub(super) async fn closed(&self) {
-        let _ = self.0.peek(&mut [0]).await;
+        let _ = self.0.socket().peek(&mut [0]).await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The little that a process's shards share beside the metadata: which of them has a partition's files, where
-//! they reach each other, and the budgets of throttled copies. The locks are taken when a partition is opened or
-//! given up and for throttled traffic, never for a record in sync.
+//! they reach each other, the budgets of throttled copies and of quotas, and the counts of limited connections.
+//! The locks are taken when a partition or a connection comes or goes, when a connection looks up its quotas,
+//! and for throttled traffic, never for a record in sync.
 //!
 //! A partition stays in the directory where its files were found at the start. One without files gets a
 //! directory when it is first asked for. Nothing records that choice but the files themselves, so they may be
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::admission::Seats;
+use super::quota::Accounts;
 use crate::replica::Bucket;
 use crate::types::{PartitionId, ShardIndex};
 
@@ -19,6 +22,8 @@ pub(crate) struct Commons {
     addresses: Vec<SocketAddr>,
     sent: Mutex<Bucket>,
     received: Mutex<Bucket>,
+    accounts: Mutex<Accounts>,
+    seats: Mutex<Seats>,
 }
 
 pub(super) struct Homes {
@@ -50,8 +55,8 @@ impl Commons {
             homes.by_partition.insert(id, home);
             homes.counts[directory] += 1;
         }
-        let (sent, received) = Default::default();
-        Self { homes: Mutex::new(homes), addresses: Vec::new(), sent, received }
+        let (sent, received, accounts, seats) = Default::default();
+        Self { homes: Mutex::new(homes), addresses: Vec::new(), sent, received, accounts, seats }
     }
 
     /// Without these the shards reach each other at the addresses that they advertise.
@@ -73,6 +78,14 @@ impl Commons {
 
     pub(super) fn received(&self) -> MutexGuard<'_, Bucket> {
         lock(&self.received)
+    }
+
+    pub(super) fn accounts(&self) -> MutexGuard<'_, Accounts> {
+        lock(&self.accounts)
+    }
+
+    pub(super) fn seats(&self) -> MutexGuard<'_, Seats> {
+        lock(&self.seats)
     }
 }
 

@@ -6,45 +6,28 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::pin::pin;
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
 use super::api::{self, offset_commit, produce};
-use super::input::{Frame, Input};
+use super::end::End;
+use super::input::{Frame, Input, SMALL_BYTES};
 use super::link::{Link, Phase, Use};
+use super::login::Login;
 use super::replication::feed;
 use super::{Shard, courier};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
+use crate::guard::INNER_LISTENER;
 use crate::protocol::{self, Malformed, Output, Request, explain, replication};
 
 /// No request is taken while this much in replies waits to be sent or for its records.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
 const SLICES_PER_WRITE: usize = 128;
-
-/// Why a connection takes no more requests.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum End {
-    #[error("it was closed")]
-    Closed,
-    #[error(
-        "a request claims {claimed} bytes, and the limit is {max_bytes} (socket.request.max.bytes, or an eighth \
-         of a shard's memory). A client that is set up for TLS also looks like this"
-    )]
-    Size { claimed: i32, max_bytes: usize },
-    #[error(transparent)]
-    Malformed(#[from] Malformed),
-    #[error("a Produce with acks=0 failed with {0:?}, and there is no reply to say so in")]
-    Unacknowledged(ResponseError),
-    /// With its greeting, and what has been read after that.
-    #[error("it is another shard's")]
-    Shard(BytesMut, BytesMut),
-}
 
 /// A reply that waits for the disk or for followers.
 enum Waiting {
@@ -68,7 +51,8 @@ struct Connection<'a, E: Env, S> {
     sent: Signal,
 }
 
-pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl Stream) {
+pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, socket: impl Stream) {
+    let Some(stream) = shard.secure(link, socket).await else { return link.remove() };
     let connection = Connection {
         shard,
         link,
@@ -87,6 +71,10 @@ pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, stream: impl St
     }
 }
 
+fn is_greeting(frame: &Frame) -> bool {
+    replication::PROTOCOL.is_opened_by(&frame.bytes) || protocol::courier::PROTOCOL.is_opened_by(&frame.bytes)
+}
+
 impl<E: Env, S: Stream> Connection<'_, E, S> {
     async fn run(&self) -> End {
         let mut requests = pin!(self.take_requests());
@@ -98,7 +86,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
                 && let Poll::Ready(end) = requests.as_mut().poll(cx)
             {
                 if !matches!(end, End::Closed | End::Shard(..)) {
-                    tracing::warn!("closing {}: {end}", self.link.peer);
+                    self.shard.warn_of(self.link, format_args!("{end}"));
                 }
                 ended = Some(end);
             }
@@ -117,13 +105,25 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             max_bytes: self.shard.budget.max_request_bytes,
             buffer: BytesMut::new(),
         };
+        let mut login = Login::new(self.shard, self.link).map(Box::new);
+        if self.link.is_stranger()
+            && let Err(end) = Box::pin(self.meet(&mut input, login.as_deref_mut())).await
+        {
+            return end;
+        }
         while self.link.phase() == Phase::Open {
             let handled = async {
+                if self.link.meter.is_muted() {
+                    Box::pin(self.link.while_open(self.shard.sit_out(self.link))).await.ok_or(End::Closed)?;
+                }
                 self.until(|replies| replies.backlog_bytes() < MAX_BACKLOG_BYTES).await?;
                 let frame = input.next().await?;
-                if replication::PROTOCOL.is_opened_by(&frame.bytes)
-                    || protocol::courier::PROTOCOL.is_opened_by(&frame.bytes)
+                if let Some(login) = login.as_deref_mut()
+                    && login.wants(self.shard, &frame.bytes)
                 {
+                    return Box::pin(self.log_in(login, frame)).await;
+                }
+                if is_greeting(&frame) {
                     return Err(End::Shard(frame.bytes, input.buffer.split()));
                 }
                 self.handle(frame).await
@@ -138,8 +138,48 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         End::Closed
     }
 
+    /// Takes small frames until the peer has logged in. Without a login this is an inner port, which takes a
+    /// greeting and nothing else.
+    async fn meet(&self, input: &mut Input<'_, E, S>, login: Option<&mut Login>) -> Result<(), End> {
+        let Some(login) = login else {
+            input.max_bytes = SMALL_BYTES;
+            return Err(match input.next().await? {
+                frame if *self.link.listener == *INNER_LISTENER && is_greeting(&frame) => {
+                    End::Shard(frame.bytes, input.buffer.split())
+                }
+                _ => End::Intruder,
+            });
+        };
+        let max_bytes = input.max_bytes;
+        input.max_bytes = max_bytes.min(self.shard.config.security.sasl_max_receive_bytes);
+        while !login.is_authenticated() {
+            if self.link.phase() != Phase::Open {
+                return Err(End::Closed);
+            }
+            self.until(|replies| replies.output.is_empty()).await?;
+            let frame = input.next().await.map_err(|end| match end {
+                End::Size { claimed, max_bytes } => End::SizeBeforeLogin { claimed, max_bytes },
+                end => end,
+            })?;
+            self.log_in(login, frame).await?;
+            input.release();
+            self.shard.env.yield_if_needed().await;
+        }
+        input.max_bytes = max_bytes;
+        self.link.set_known();
+        self.link.note_progress();
+        Ok(())
+    }
+
+    async fn log_in(&self, login: &mut Login, frame: Frame) -> Result<(), End> {
+        self.until(|replies| replies.waiting.is_empty()).await?;
+        let step = self.link.for_handler(login.handle(self.shard, self.link, &frame.bytes)).await;
+        self.replies.borrow_mut().output.push(step.reply.freeze());
+        step.failure.map_or(Ok(()), |cause| Err(End::Login(cause)))
+    }
+
     async fn handle(&self, frame: Frame) -> Result<(), End> {
-        if self.link.is_spare.get() {
+        if self.link.is_spare() {
             return Err(End::Closed);
         }
         self.shard.requests.update(|count| count + 1);
@@ -158,7 +198,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             request => Some(request?),
         };
         if let Some(request) = request.filter(|request| request.api == ApiKey::OffsetCommit) {
-            let reply = Box::pin(offset_commit::handle(self.shard, request)).await?;
+            let reply = Box::pin(offset_commit::handle(self.shard, self.link, request)).await?;
             self.replies.borrow_mut().push(Waiting::Commit(reply));
             return Ok(());
         }
@@ -166,8 +206,8 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         self.link.room(0).await.ok_or(End::Closed)?;
         let reply = match request {
             Some(request) => self.link.for_handler(api::handle(self.shard, self.link, request)).await?,
-            None if is_layout => Box::pin(api::layout::handle(self.shard, &frame.bytes)).await?,
-            None => Box::pin(api::explain::handle(self.shard, &frame.bytes)).await?,
+            None if is_layout => Box::pin(api::layout::handle(self.shard, self.link, &frame.bytes)).await?,
+            None => Box::pin(api::explain::handle(self.shard, self.link, &frame.bytes)).await?,
         };
         let mut replies = self.replies.borrow_mut();
         replies.output.append(reply);
@@ -198,18 +238,25 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
                 self.link.note_progress();
             }
         }
+        let flushed = self.stream.borrow_mut().poll_flush(cx);
+        if let Poll::Ready(Err(_)) = flushed
+            && self.link.phase() != Phase::Closed
+        {
+            self.link.advance(Phase::Closed);
+        }
+        let is_flushed = flushed.is_ready() || self.link.phase() == Phase::Closed;
         if self.link.phase() == Phase::Closed {
             *replies = Replies::default();
         }
-        self.link.hold(Use::Output, replies.backlog_bytes());
-        self.link.awaits_commit.set(!replies.waiting.is_empty() && replies.output.is_empty());
+        self.link.hold(Use::Output, replies.backlog_bytes() + self.stream.borrow().held_bytes());
+        self.link.awaits_commit.set(!replies.waiting.is_empty() && replies.output.is_empty() && is_flushed);
         if before != (replies.waiting.len(), replies.backlog_bytes()) {
             self.sent.notify();
         }
-        if replies.backlog_bytes() == 0 { Poll::Ready(()) } else { Poll::Pending }
+        if replies.backlog_bytes() == 0 && is_flushed { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    fn poll_write(&self, cx: &mut Context<'_>, output: &Output) -> Poll<std::io::Result<usize>> {
+    fn poll_write(&self, cx: &mut Context<'_>, output: &Output) -> Poll<io::Result<usize>> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
         let count = output.io_slices(&mut slices);
         self.stream.borrow_mut().poll_write(cx, &slices[..count])

@@ -13,6 +13,7 @@ use hashlink::LinkedHashMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 
+use crate::auth::Principal;
 use crate::log::Watcher;
 use crate::protocol::TopicRef;
 use crate::types::Offset;
@@ -26,6 +27,8 @@ const SLOT_BYTES: usize = 320;
 pub(super) struct Session {
     /// Zero if it is not kept.
     pub(super) id: i32,
+    /// Under an authorizer, the only principal that can continue or close it.
+    owner: Option<Principal>,
     next_epoch: i32,
     uses_topic_ids: bool,
     read_committed: bool,
@@ -146,11 +149,20 @@ impl Sessions {
     }
 
     /// The session for a request: the one that it continues, or a new one. `put_back` must follow.
-    pub(super) fn take(&self, id: i32, epoch: i32, uses_topic_ids: bool) -> Result<Session, ResponseError> {
+    pub(super) fn take(
+        &self,
+        id: i32,
+        epoch: i32,
+        uses_topic_ids: bool,
+        owner: Option<Principal>,
+    ) -> Result<Session, ResponseError> {
         let mut idle = self.idle.borrow_mut();
+        let is_foreign = owner.is_some() && idle.get(&id).is_some_and(|session| session.owner != owner);
+        // No session has the id 0.
+        let id = if is_foreign { 0 } else { id };
         if matches!(epoch, -1 | 0) {
             idle.remove(&id).inspect(|closed| self.uncount(closed));
-            return Ok(Session { uses_topic_ids, ..Session::default() });
+            return Ok(Session { owner, uses_topic_ids, ..Session::default() });
         }
         match idle.get(&id) {
             Some(session) if session.next_epoch != epoch => Err(ResponseError::InvalidFetchSessionEpoch),

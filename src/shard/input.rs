@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 
-use super::connection::End;
+use super::end::End;
 use super::link::{Link, Phase, Use};
 use crate::env::wait::race;
 use crate::env::{Clock, Stream};
@@ -82,6 +82,7 @@ impl<E: Clock, S: Stream> Input<'_, E, S> {
             });
             match read.await {
                 Some(Ok(1..)) => return Ok(()),
+                Some(Err(error)) => return Err(error.into()),
                 None if self.link.phase() == Phase::Open => {}
                 _ => return Err(End::Closed),
             }
@@ -121,6 +122,7 @@ impl<E: Clock, S: Stream> Input<'_, E, S> {
             };
             match self.link.while_open(race(read, paused)).await {
                 Some(Some(Ok(1..))) => {}
+                Some(Some(Err(error))) => return Err(error.into()),
                 Some(None) => {
                     capacity_bytes = self.buffer.len() + 1;
                     self.grow(capacity_bytes);

@@ -10,8 +10,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Budget;
+use super::admission::Seat;
 use super::input::SMALL_BYTES;
 use super::overtaking::Refused;
+use super::quota::Meter;
+use super::rights::Verdicts;
+use crate::auth::Principal;
 use crate::env::Env;
 use crate::env::wait::{Signal, race};
 
@@ -28,6 +32,7 @@ pub(super) struct Links {
     crowded: Cell<bool>,
     open: RefCell<BTreeMap<u64, Rc<Link>>>,
     next_id: Cell<u64>,
+    spares: Cell<usize>,
     is_closed: Cell<bool>,
     /// Notified when it gets crowded, and when a connection ends.
     pub(super) changed: Signal,
@@ -50,8 +55,14 @@ pub(super) struct Link {
     /// Whether it owes replies, and has sent all that are ready.
     pub(super) awaits_commit: Cell<bool>,
     pub(super) refused: Refused,
-    /// Whether it is beyond `max.connections`, and let in only in case it is another shard's.
-    pub(super) is_spare: Cell<bool>,
+    /// Whether it is beyond a limit on connections, and let in only in case it is another shard's.
+    is_spare: Cell<bool>,
+    pub(super) seat: Cell<Option<Box<Seat>>>,
+    /// Whether it has yet to finish TLS's handshake or to log in.
+    is_stranger: Cell<bool>,
+    principal: RefCell<Principal>,
+    pub(super) verdicts: Verdicts,
+    pub(super) meter: Meter,
 }
 
 /// What keeps a connection from going on.
@@ -99,6 +110,7 @@ impl Links {
             crowded: Cell::new(false),
             open: RefCell::default(),
             next_id: Cell::new(0),
+            spares: Cell::new(0),
             is_closed: Cell::new(false),
             changed: Signal::default(),
         }
@@ -106,6 +118,11 @@ impl Links {
 
     pub(super) fn len(&self) -> usize {
         self.open.borrow().len()
+    }
+
+    /// How many of them are beyond a limit.
+    pub(super) fn spares(&self) -> usize {
+        self.spares.get()
     }
 
     pub(super) fn add(self: &Rc<Self>, peer: SocketAddr, listener: Rc<str>, now: Duration) -> Rc<Link> {
@@ -123,6 +140,11 @@ impl Links {
             awaits_commit: Cell::new(false),
             refused: Refused::default(),
             is_spare: Cell::new(false),
+            seat: Cell::new(None),
+            is_stranger: Cell::new(false),
+            principal: RefCell::default(),
+            verdicts: Verdicts::default(),
+            meter: Meter::default(),
         });
         self.open.borrow_mut().insert(link.id, link.clone());
         link
@@ -204,6 +226,45 @@ impl Link {
     /// How many connections its list has.
     pub(super) fn peers(&self) -> usize {
         self.links.len()
+    }
+
+    /// ANONYMOUS until a certificate or a login says otherwise.
+    pub(super) fn principal(&self) -> Principal {
+        self.principal.borrow().clone()
+    }
+
+    pub(super) fn set_principal(&self, principal: Principal) {
+        self.principal.replace(principal);
+        self.verdicts.clear();
+        self.meter.clear();
+    }
+
+    pub(super) fn is_spare(&self) -> bool {
+        self.is_spare.get()
+    }
+
+    pub(super) fn set_spare(&self) {
+        self.is_spare.set(true);
+        self.links.spares.update(|count| count + 1);
+    }
+
+    pub(super) fn is_stranger(&self) -> bool {
+        self.is_stranger.get()
+    }
+
+    pub(super) fn set_stranger(&self) {
+        self.is_stranger.set(true);
+    }
+
+    pub(super) fn set_known(&self) {
+        if self.is_stranger.take() {
+            self.phase_changed.notify();
+        }
+    }
+
+    /// Also completes when it is removed.
+    pub(super) async fn until_known(&self) {
+        self.phase_changed.wait_until(|| !self.is_stranger()).await;
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -313,6 +374,9 @@ impl Link {
 
     pub(super) fn remove(&self) {
         [Use::Input, Use::Work, Use::Output].into_iter().for_each(|what| self.hold(what, 0));
+        self.links.spares.update(|count| count - usize::from(self.is_spare.take()));
+        self.seat.take();
+        self.set_known();
         self.links.open.borrow_mut().remove(&self.id);
         self.links.changed.notify();
     }

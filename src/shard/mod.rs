@@ -1,15 +1,19 @@
 //! One core's share of the broker: its connections, its replicas, and their storage.
 //!
-//! A request's way: `server` accepts, `input` cuts frames, `connection` keeps replies in order, and `api`
-//! has a file for each request. `routes` finds the partition. `reconcile` gives each `replica` its role, and
-//! `replication` copies between shards. Only `commons` is shared with other threads.
+//! A request's way: `server` accepts, `admission` and `login` find out who it is, `input` cuts frames,
+//! `connection` keeps replies in order, and `api` has a file for each request. `routes` finds the partition.
+//! `reconcile` gives each `replica` its role, and `replication` copies between shards. Only `commons` and the
+//! guards are shared with other threads.
 
+mod admission;
 mod api;
 mod budget;
 mod commons;
 mod connection;
 mod coordinator;
 mod courier;
+mod dial;
+mod end;
 mod fetch_session;
 mod greeting;
 mod handover;
@@ -17,13 +21,17 @@ mod input;
 #[cfg(test)]
 pub(crate) mod inspect;
 mod link;
+mod login;
 mod overtaking;
+mod quota;
 mod reconcile;
 mod replica;
 mod replication;
+mod rights;
 mod routes;
 mod server;
 mod stores;
+mod tls;
 mod upkeep;
 mod wire;
 
@@ -37,6 +45,7 @@ use bytes::BytesMut;
 use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::env::wait::Gate;
+use crate::guard::Guards;
 use crate::log::Store;
 use crate::mailbox::Mailbox;
 use crate::types::ShardIndex;
@@ -57,6 +66,7 @@ pub(crate) struct Shard<E: Env> {
     log_dirs: Arc<[PathBuf]>,
     stores: Stores<E>,
     commons: Arc<Commons>,
+    guards: Arc<Guards>,
     replicas: reconcile::Replicas,
     replication: replication::Replication,
     courier: courier::Courier,
@@ -64,6 +74,7 @@ pub(crate) struct Shard<E: Env> {
     recompressing: Gate,
     routes: RefCell<routes::Routes>,
     links: Rc<link::Links>,
+    warnings: admission::Warnings,
     sessions: fetch_session::Sessions,
     producer_ids: api::ProducerIds,
     coordinator: coordinator::Coordinator,
@@ -84,6 +95,7 @@ pub(crate) struct Broker {
     /// Absolute, in the order of `log.dirs`.
     pub(crate) log_dirs: Arc<[PathBuf]>,
     pub(crate) budget: Budget,
+    pub(crate) guards: Arc<Guards>,
 }
 
 impl<E: Env> Shard<E> {
@@ -96,7 +108,7 @@ impl<E: Env> Shard<E> {
         commons: Arc<Commons>,
         stores: Vec<Rc<Store<E>>>,
     ) -> Rc<Self> {
-        let Broker { config, cluster_id, log_dirs, budget } = broker;
+        let Broker { config, cluster_id, log_dirs, budget, guards } = broker;
         let image = mailbox.image();
         let (run, _) = image.standing(config.node_id).expect("the broker is registered");
         let shard = Rc::new(Self {
@@ -108,6 +120,7 @@ impl<E: Env> Shard<E> {
             replication: replication::Replication::new(run),
             courier: courier::Courier::default(),
             links: Rc::new(link::Links::new(&budget)),
+            warnings: admission::Warnings::default(),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),
             coordinator: coordinator::Coordinator::default(),
@@ -122,9 +135,11 @@ impl<E: Env> Shard<E> {
             log_dirs,
             stores: Stores(stores),
             commons,
+            guards,
             recompressing: Gate::new(1),
         });
         shard.take_stock();
+        shard.warn_of_idle_acls();
         shard
     }
 

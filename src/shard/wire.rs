@@ -110,6 +110,9 @@ impl<S: Stream> Wire<S> {
                 Poll::Pending => break,
             }
         }
+        if self.is_open() && matches!(self.stream.borrow_mut().poll_flush(cx), Poll::Ready(Err(_))) {
+            self.close();
+        }
         if was_full && output.len() < MAX_UNSENT_BYTES {
             self.sent.notify();
         }

@@ -49,24 +49,7 @@ pub(super) struct Cluster {
 /// Panics if the cluster breaks a promise.
 pub(super) fn run(seed: u64) -> Coverage {
     let sim = Sim::new(seed);
-    let scenario = Scenario::draw(&sim);
-    let cluster = Rc::new(Cluster {
-        nodes: (1..=scenario.brokers).map(|id| Node::new(&sim, BrokerId(id as i32))).collect(),
-        quorum: Quorum::new(&sim, &scenario),
-        watch: Watch::default(),
-        ledgers: RefCell::default(),
-        verdicts: Verdicts::default(),
-        writers: Cell::new(0),
-        readers: Cell::new(0),
-        moments: RefCell::default(),
-        moment_met: Signal::default(),
-        is_healed: Cell::new(false),
-        stirs: Cell::new(0),
-        stirred: Signal::default(),
-        coverage: RefCell::default(),
-        sim: sim.clone(),
-        scenario,
-    });
+    let cluster = Cluster::new(&sim, Scenario::draw(&sim));
     cluster.trace(format_args!("{:?}", cluster.scenario));
     sim.run_watched(cluster.live(), |machine| {
         if let Some(node) = cluster.nodes.iter().find(|node| node.sim.id() == machine) {
@@ -83,6 +66,26 @@ pub(super) fn run(seed: u64) -> Coverage {
 }
 
 impl Cluster {
+    pub(super) fn new(sim: &Sim, scenario: Scenario) -> Rc<Self> {
+        Rc::new(Self {
+            nodes: (1..=scenario.brokers).map(|id| Node::new(sim, BrokerId(id as i32))).collect(),
+            quorum: Quorum::new(sim, &scenario),
+            watch: Watch::default(),
+            ledgers: RefCell::default(),
+            verdicts: Verdicts::default(),
+            writers: Cell::new(0),
+            readers: Cell::new(0),
+            moments: RefCell::default(),
+            moment_met: Signal::default(),
+            is_healed: Cell::new(false),
+            stirs: Cell::new(0),
+            stirred: Signal::default(),
+            coverage: RefCell::default(),
+            sim: sim.clone(),
+            scenario,
+        })
+    }
+
     async fn live(self: &Rc<Self>) {
         self.start_quorum();
         self.nodes.iter().for_each(|node| self.start(node));

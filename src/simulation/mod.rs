@@ -21,6 +21,7 @@ mod node;
 mod process;
 mod producer;
 mod quorum;
+mod quotas;
 mod scenario;
 mod scribe;
 mod session;

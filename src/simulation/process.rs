@@ -21,6 +21,7 @@ use crate::controller::{Command, Refusal, Reply};
 use crate::env::sim::Sim;
 use crate::env::wait::{Signal, race};
 use crate::env::{Clock, Disk, Env};
+use crate::guard::Guards;
 use crate::log::{self, Store};
 use crate::mailbox::{self, Bell, ControlEnd, Mailbox};
 use crate::metadata::{BrokerState, Endpoint, Image, Registration};
@@ -48,6 +49,11 @@ impl Cluster {
         if node.shards.get() == 0 || self.sim.one_in(3) {
             node.shards.set(self.sim.pick(1..=MAX_SHARDS) as u16);
         }
+        self.launch(node);
+    }
+
+    /// With as many shards as the node says.
+    pub(super) fn launch(self: &Rc<Self>, node: &Node) {
         node.starts.update(|starts| starts + 1);
         let process = Rc::new(Process::new(node.starts.get()));
         assert!(node.process.replace(Some(process.clone())).is_none(), "a machine runs one broker");
@@ -176,7 +182,8 @@ impl Run {
             stores.push(Store::start(node.sim.clone(), scenario.options(root), index).await.unwrap());
         }
         let (budget, log_dirs) = (Budget::new(&config, 100_000), scenario.roots().into());
-        let broker = Broker { config: Arc::new(config), cluster_id: "simulated".into(), log_dirs, budget };
+        let (config, guards) = (Arc::new(config), Guards::open());
+        let broker = Broker { config, cluster_id: "simulated".into(), log_dirs, budget, guards };
         let shard = Shard::new(node.sim.clone(), broker, index, mailbox, commons, stores);
         self.process.shards.borrow_mut().push((index, shard.clone()));
         self.process.changed.notify();

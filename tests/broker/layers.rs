@@ -7,10 +7,10 @@ use crate::common::{files_under, programs::source};
 
 /// From the bottom up. A module may import its own layer, without a cycle, and those below.
 const LAYERS: &[&[&str]] = &[
-    &["types", "env"],
-    &["metadata", "protocol", "record", "config"],
+    &["types", "env", "secure"],
+    &["metadata", "protocol", "record", "config", "auth"],
     &["controller", "group", "plan", "replica", "txn"],
-    &["client", "log", "mailbox"],
+    &["client", "guard", "log", "mailbox"],
     &["shard", "io", "quorum"],
     &["cli", "host", "node", "simulation", "lib", "main"],
 ];
@@ -101,5 +101,13 @@ fn only_io_drives_the_ring() {
     for file in source_files() {
         let names_it = file.code.contains("io_uring::");
         assert!(!names_it || file.module == "io", "src/{} names the io_uring crate", file.path);
+    }
+}
+
+/// `corelog-bench` compiles these files too.
+#[test]
+fn secure_imports_nothing_of_the_library() {
+    for file in source_files().iter().filter(|file| file.module == "secure") {
+        assert!(imports(file).is_empty() && !file.code.contains("crate::"), "src/{}", file.path);
     }
 }

@@ -23,6 +23,7 @@ mod produce;
 mod quorum;
 mod retention;
 mod routing;
+mod security;
 mod settings;
 mod storage;
 mod transactions;

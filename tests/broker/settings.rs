@@ -226,7 +226,8 @@ fn a_broker_setting_that_cannot_work_says_why_and_one_without_effect_is_logged()
         ("shards", "restart the broker"),
         ("log.retention.hours", "Use log.retention.ms"),
         ("retention.ms", "Use log.retention.ms"),
-        ("ssl.key.password", "no effect"),
+        ("listener.name.a.ssl.keystore.location", "only replace the file"),
+        ("zookeeper.connect", "no effect"),
         ("log.retension.ms", "nearest is log.retention.ms"),
     ] {
         assert_refused(alter(server, BROKER, &[(key, SET, Some("1"))]), InvalidRequest, cause);

@@ -4,12 +4,14 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 
 import any_kafka_python  # noqa: F401
 
 
 def kafka_python(server, group, topic, reader):
     from kafka import KafkaConsumer
+    from kafka.errors import KafkaConnectionError, NodeNotReadyError
 
     consumer = KafkaConsumer(
         topic,
@@ -29,8 +31,15 @@ def kafka_python(server, group, topic, reader):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
-        for record in consumer:
-            print(record.partition, record.offset, flush=True)
+        while True:
+            try:
+                record = next(consumer)
+            except (KafkaConnectionError, NodeNotReadyError) as error:
+                # While the broker is down, some of its requests raise instead of trying again.
+                print(repr(error), file=sys.stderr)
+                time.sleep(0.1)
+            else:
+                print(record.partition, record.offset, flush=True)
     consumer.close()
 
 

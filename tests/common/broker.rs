@@ -20,6 +20,7 @@ pub(crate) struct Broker {
     dir: TempDir,
     /// Keeps other tests, in any process, off the ports that follow it while the broker is down.
     claim: TcpListener,
+    further_claims: Vec<TcpListener>,
     settings: Vec<String>,
     disk_bytes: Option<u64>,
 }
@@ -45,8 +46,14 @@ impl Broker {
 
     /// Has its ports and its directory, but no process yet.
     pub(crate) fn prepare(disk_bytes: Option<u64>) -> Broker {
-        let mut broker =
-            Broker { process: None, dir: temp_dir(), claim: claim_ports(), settings: Vec::new(), disk_bytes };
+        let mut broker = Broker {
+            process: None,
+            dir: temp_dir(),
+            claim: claim_ports(),
+            further_claims: Vec::new(),
+            settings: Vec::new(),
+            disk_bytes,
+        };
         let disk = broker.dir.path().join("disk");
         fs::create_dir(&disk).unwrap();
         broker.settings = vec![
@@ -87,6 +94,19 @@ impl Broker {
             self.settings.retain(|old| old.split('=').next() != setting.split('=').next());
             self.settings.push(setting.to_string());
         }
+    }
+
+    /// Takes a key out, for the next start.
+    pub(crate) fn unset(&mut self, key: &str) {
+        self.settings.retain(|old| old.split('=').next() != Some(key));
+    }
+
+    /// Claims ports for one more listener, and gives the address of its shard 0.
+    pub(crate) fn further_address(&mut self) -> String {
+        let claim = claim_ports();
+        let port = claim.local_addr().unwrap().port() + 1;
+        self.further_claims.push(claim);
+        format!("127.0.0.1:{port}")
     }
 
     /// As `restart`, without the wait.

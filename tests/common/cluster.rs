@@ -102,7 +102,10 @@ impl Cluster {
     }
 
     fn configure(&self, node: &Node, process: &mut Broker) {
-        let broker = node.is_broker.then(|| ("broker", format!("PLAINTEXT://{}", process.address())));
+        let named =
+            self.settings.iter().find_map(|setting| setting.strip_prefix("inter.broker.listener.name="));
+        let listener = named.unwrap_or("PLAINTEXT");
+        let broker = node.is_broker.then(|| ("broker", format!("{listener}://{}", process.address())));
         let controller = node
             .is_controller
             .then(|| ("controller", format!("CONTROLLER://{}", process.controller_address())));

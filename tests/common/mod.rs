@@ -5,7 +5,9 @@
 pub(crate) mod background;
 pub(crate) mod broker;
 pub(crate) mod cluster;
+pub(crate) mod pki;
 pub(crate) mod programs;
+pub(crate) mod secured;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -12,6 +12,7 @@ from . import (
     replicated,
     retention,
     scaling,
+    security,
     stock,
     transactions,
 )
@@ -30,6 +31,8 @@ PARTS = (
     retention.RETENTION,
     groups.PART,
     transactions.PART,
+    security.TLS,
+    security.ACLS,
     compaction.PART,
     footprint.FOOTPRINT,
     footprint.IDLE_PARTITIONS,

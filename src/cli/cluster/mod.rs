@@ -48,7 +48,7 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     match command {
         Command::Status { check } => status::run(client, check, common),
         Command::Rebalance(options) => moves::run(client, Goal::Balance, &options, common),

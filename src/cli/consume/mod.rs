@@ -112,7 +112,7 @@ pub(super) fn run(arguments: &Arguments, common: &Common) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupt.clone())?;
     }
-    let mut client = common.client();
+    let mut client = common.client()?;
     client.interrupt_on(interrupt.clone());
     if arguments.isolation_level == Isolation::ReadCommitted {
         client.read_committed();

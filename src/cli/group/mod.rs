@@ -39,7 +39,7 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     match command {
         Command::List => list(client, common),
         Command::Describe(group) => describe::run(client, group.get(), common),

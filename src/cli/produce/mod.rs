@@ -88,7 +88,7 @@ pub(super) fn run(arguments: &Arguments, common: &Common) -> Result<()> {
     {
         bail!(Usage("--key-separator and --null-marker are only for --input-format lines"));
     }
-    let (client, name) = (&mut common.client(), arguments.topic.get());
+    let (client, name) = (&mut common.client()?, arguments.topic.get());
     let topic = find_or_create(client, name)?;
     topic.select(arguments.partition.as_slice())?;
     let headers = arguments.headers.iter().map(|(key, value)| (key.as_bytes(), Some(value.as_bytes())));

@@ -59,7 +59,7 @@ fn transactional_id(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
-    let client = &mut common.client();
+    let client = &mut common.client()?;
     match command {
         Command::List { open, open_for } => list(client, open, open_for, common),
         Command::Describe { id } => describe(client, &id, common),

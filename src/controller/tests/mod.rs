@@ -5,6 +5,7 @@ mod elections;
 mod moves;
 mod placement;
 mod random;
+mod security;
 mod sessions;
 mod topics;
 

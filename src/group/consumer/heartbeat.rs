@@ -167,18 +167,20 @@ impl Consumer {
         &self,
         old: Option<&StrBytes>,
         request: &Request,
-        client: Client,
+        mut client: Client,
     ) -> Result<Profile, Refusal> {
         let kept = old.filter(|_| request.member_epoch != JOIN);
         let before = kept.map(|id| self.members[id].profile.clone()).unwrap_or_default();
-        let mut subscription = before.subscription;
-        if request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some() {
+        let (mut subscription, viewer) = (before.subscription, client.viewer.take());
+        let is_outdated = subscription.pattern().is_some() && subscription.viewer() != viewer.as_ref();
+        if is_outdated || request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some()
+        {
             let pattern = request.subscribed_topic_regex.as_ref().or(subscription.pattern()).cloned();
             let names = match &request.subscribed_topic_names {
                 Some(names) => names.iter().map(|name| name.0.clone()).collect(),
                 None => subscription.names().to_vec(),
             };
-            subscription = self.shared(Rc::new(Subscription::new(names, pattern)));
+            subscription = self.shared(Rc::new(Subscription::new(names, pattern).seen_by(viewer)));
             if let Some(why) = subscription.fault() {
                 return Err(Refusal(InvalidRegularExpression, format!("The pattern is not valid: {why}")));
             }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use kafka_protocol::protocol::StrBytes;
 use regex::bytes::{Regex, RegexBuilder};
 
+use crate::auth::authorizer::Viewer;
 use crate::metadata::Image;
 use crate::types::TopicId;
 
@@ -22,6 +23,8 @@ pub(in crate::group) struct Subscription {
     /// Sorted and distinct.
     names: Vec<StrBytes>,
     pattern: Option<StrBytes>,
+    /// The pattern takes in only the topics that this may describe.
+    viewer: Option<Viewer>,
     text_bytes: usize,
     compiled: OnceCell<Result<Compiled, String>>,
     /// The topics as of one version of the metadata.
@@ -36,7 +39,7 @@ struct Compiled {
 
 impl PartialEq for Subscription {
     fn eq(&self, other: &Self) -> bool {
-        self.names == other.names && self.pattern == other.pattern
+        self.names == other.names && self.pattern == other.pattern && self.viewer == other.viewer
     }
 }
 
@@ -52,10 +55,22 @@ impl Subscription {
         Self {
             names,
             pattern: pattern.filter(|text| !text.is_empty()),
+            viewer: None,
             text_bytes,
             compiled: OnceCell::new(),
             resolved: RefCell::default(),
         }
+    }
+
+    /// Only a pattern has a viewer, since names are checked with the request.
+    pub(in crate::group) fn seen_by(self, viewer: Option<Viewer>) -> Self {
+        let viewer = viewer.filter(|_| self.pattern.is_some());
+        let viewer_bytes = viewer.as_ref().map_or(0, |viewer| viewer.principal.as_str().len());
+        Self { viewer, text_bytes: self.text_bytes + viewer_bytes, ..self }
+    }
+
+    pub(in crate::group) fn viewer(&self) -> Option<&Viewer> {
+        self.viewer.as_ref()
     }
 
     pub(in crate::group) fn names(&self) -> &[StrBytes] {
@@ -97,7 +112,10 @@ impl Subscription {
         if let Some(Ok(compiled)) = self.compiled() {
             // A clone has its own scratch space, which goes with it.
             let pattern = compiled.regex.clone();
-            found.extend(image.topics().filter(|topic| pattern.is_match(topic.name.as_bytes())));
+            let matching = image.topics().filter(|topic| pattern.is_match(topic.name.as_bytes()));
+            found.extend(
+                matching.filter(|topic| self.viewer().is_none_or(|it| it.sees(image.acls(), &topic.name))),
+            );
         }
         let mut topics: Vec<_> =
             found.into_iter().map(|topic| (topic.id, topic.partitions.len() as i32)).collect();

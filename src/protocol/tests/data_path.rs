@@ -161,7 +161,7 @@ fn an_error_message_is_cut_to_fit_a_string() {
         log_start_offset: -1,
     };
     let mut frame = BytesMut::new();
-    produce::encode(&mut frame, CORRELATION_ID, 8, &[(TopicRef::Name("t".into()), 1)], &[outcome]);
+    produce::encode(&mut frame, CORRELATION_ID, 8, &[(TopicRef::Name("t".into()), 1)], &[outcome], 0);
     let response: ProduceResponse = reply(&frame, 8);
     assert_eq!(response.responses[0].partition_responses[0].error_message.as_ref().unwrap().len(), 32_766);
 }
@@ -169,16 +169,17 @@ fn an_error_message_is_cut_to_fit_a_string() {
 #[test]
 fn a_fetch_reply_refers_to_large_records_and_copies_small_ones() {
     let large = Bytes::from(vec![1; 128 << 10]);
-    let output = fetch::encode(CORRELATION_ID, 12, None, 0, vec![fetched("t", vec![large.clone()])]);
+    let output = fetch::encode(CORRELATION_ID, 12, None, 0, vec![fetched("t", vec![large.clone()])], 0);
     assert!(slices(&output).iter().any(|slice| slice.as_ptr_range() == large.as_ptr_range()));
-    let output = fetch::encode(CORRELATION_ID, 12, None, 0, vec![fetched("t", vec![large.slice(..150); 50])]);
+    let output =
+        fetch::encode(CORRELATION_ID, 12, None, 0, vec![fetched("t", vec![large.slice(..150); 50])], 0);
     assert_eq!(slices(&output).len(), 1);
 }
 
 #[test]
 fn a_fetch_reply_keeps_its_order_when_a_topic_comes_back() {
     let partitions = ["a", "a", "b", "a"].map(|topic| fetched(topic, Vec::new()));
-    let output = fetch::encode(CORRELATION_ID, 12, None, 0, partitions.into());
+    let output = fetch::encode(CORRELATION_ID, 12, None, 0, partitions.into(), 0);
     let response: FetchResponse = reply(&flattened(&output), 12);
     let groups = response.responses.iter().map(|topic| (topic.topic.as_str(), topic.partitions.len()));
     assert_eq!(groups.collect::<Vec<_>>(), [("a", 2), ("b", 1), ("a", 1)]);
@@ -205,7 +206,7 @@ fn replies_name_the_new_leader_in_the_versions_that_can() {
             leader: leader.clone(),
         };
         let (mut out, topics) = (BytesMut::new(), [(TopicRef::Name("a".into()), 2)]);
-        produce::encode(&mut out, CORRELATION_ID, version, &topics, &[outcome.clone(), outcome]);
+        produce::encode(&mut out, CORRELATION_ID, version, &topics, &[outcome.clone(), outcome], 0);
         let response: ProduceResponse = reply(&out, version);
         let named = &response.responses[0].partition_responses[1].current_leader;
         let nodes =
@@ -214,7 +215,7 @@ fn replies_name_the_new_leader_in_the_versions_that_can() {
     }
     for version in versions(ApiKey::Fetch) {
         let partitions = vec![Fetched { error, leader: leader.clone(), ..fetched("a", Vec::new()) }; 2];
-        let output = fetch::encode(CORRELATION_ID, version, None, 0, partitions);
+        let output = fetch::encode(CORRELATION_ID, version, None, 0, partitions, 0);
         let response: FetchResponse = reply(&flattened(&output), version);
         let named = &response.responses[0].partitions[1].current_leader;
         let nodes =
@@ -274,7 +275,7 @@ proptest! {
             let counted: Vec<_> =
                 topics.iter().map(|((name, id), own)| (topic_ref(name, *id, version), own.len())).collect();
             let start = out.len();
-            produce::encode(&mut out, CORRELATION_ID, version, &counted, &outcomes);
+            produce::encode(&mut out, CORRELATION_ID, version, &counted, &outcomes, 0);
             prop_assert_eq!(&out[start..], encode_response(CORRELATION_ID, version, &expected).unwrap());
         }
     }
@@ -310,7 +311,7 @@ proptest! {
             let partitions = topics.iter().flat_map(|((name, id), own)| {
                 own.iter().map(|one| Fetched { topic: topic_ref(name, *id, version), ..one.clone() })
             });
-            let output = fetch::encode(CORRELATION_ID, version, error, session_id, partitions.collect());
+            let output = fetch::encode(CORRELATION_ID, version, error, session_id, partitions.collect(), 0);
             let theirs = encode_response(CORRELATION_ID, version, &expected).unwrap();
             prop_assert!(flattened(&output) == theirs, "version {}", version);
         }

@@ -63,6 +63,19 @@ macro_rules! with_type {
             ApiKey::DescribeQuorum => $function::<DescribeQuorumRequest>($($argument),*),
             ApiKey::UnregisterBroker => $function::<UnregisterBrokerRequest>($($argument),*),
             ApiKey::RemoveRaftVoter => $function::<RemoveRaftVoterRequest>($($argument),*),
+            ApiKey::SaslHandshake => $function::<SaslHandshakeRequest>($($argument),*),
+            ApiKey::SaslAuthenticate => $function::<SaslAuthenticateRequest>($($argument),*),
+            ApiKey::DescribeAcls => $function::<DescribeAclsRequest>($($argument),*),
+            ApiKey::CreateAcls => $function::<CreateAclsRequest>($($argument),*),
+            ApiKey::DeleteAcls => $function::<DeleteAclsRequest>($($argument),*),
+            ApiKey::DescribeClientQuotas => $function::<DescribeClientQuotasRequest>($($argument),*),
+            ApiKey::AlterClientQuotas => $function::<AlterClientQuotasRequest>($($argument),*),
+            ApiKey::DescribeUserScramCredentials => {
+                $function::<DescribeUserScramCredentialsRequest>($($argument),*)
+            }
+            ApiKey::AlterUserScramCredentials => {
+                $function::<AlterUserScramCredentialsRequest>($($argument),*)
+            }
             other => panic!("{other:?} needs its type here"),
         }
     };

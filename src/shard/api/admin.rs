@@ -9,10 +9,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+use super::mutations::Mutations;
+use crate::auth::acl::{Operation, ResourceType};
 use crate::config::BrokerConfig;
 use crate::controller::{Command, Outcome, Refusal, Reply, Resource};
 use crate::mailbox::Mailbox;
 use crate::metadata::{Image, Partition, name};
+use crate::shard::rights::Rights;
 use crate::types::{BrokerId, ProducerId, WireNodeId};
 
 /// The topics that one request may create, grow, alter or delete.
@@ -20,11 +23,10 @@ pub(super) const MAX_TOPICS_PER_CHANGE: usize = 10_000;
 /// The partitions of one command. A request with more takes several.
 const MAX_PARTITIONS_PER_COMMAND: usize = MAX_TOPICS_PER_CHANGE;
 
-// Bit sets of Kafka's ACL operation codes. With no authorizer, all that apply to a resource are allowed.
-/// Read, write, create, delete, alter, describe, describe configs, alter configs.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// Create, alter, describe, cluster action, describe configs, alter configs, idempotent write.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+// What a request about settings calls the types of resources.
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 pub(crate) struct Admin<'a> {
     /// As it was in force when the request began.
@@ -34,6 +36,8 @@ pub(crate) struct Admin<'a> {
     pub(crate) listener: &'a str,
     pub(crate) mailbox: &'a Mailbox,
     pub(crate) producer_ids: &'a ProducerIds,
+    pub(crate) rights: Rights<'a>,
+    pub(crate) mutations: Mutations,
 }
 
 /// What is left of one shard's block of producer ids, which the controller has durably set aside. A restart gives
@@ -151,16 +155,24 @@ pub(super) fn invalid_request(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
 }
 
-/// What a request about settings means by a resource's type and name.
-pub(super) fn resource(image: &Image, kind: i8, name: &str) -> Result<Resource, Refusal> {
-    const TOPIC: i8 = 2;
-    const BROKER: i8 = 4;
+/// What a request about settings means by a resource's type and name, if the caller may do `operation` there.
+pub(super) fn resource(
+    cx: &Admin<'_>,
+    operation: Operation,
+    kind: i8,
+    name: &str,
+) -> Result<Resource, Refusal> {
+    match kind {
+        TOPIC => cx.rights.require(operation, ResourceType::Topic, name)?,
+        GROUP => cx.rights.require(operation, ResourceType::Group, name)?,
+        _ => cx.rights.require_cluster(operation)?,
+    }
     match (kind, name) {
         (TOPIC, "") => Err(invalid_request("Name a topic. The defaults for topics are broker settings.")),
         (TOPIC, _) if name::check(name).is_err() => Err(missing_topic(name)),
         (TOPIC, _) => Ok(Resource::Topic(name.to_owned())),
         (BROKER, "") => Ok(Resource::Broker(None)),
-        (BROKER, _) => registered_broker(image, name).map(|id| Resource::Broker(Some(id))),
+        (BROKER, _) => registered_broker(&cx.mailbox.image(), name).map(|id| Resource::Broker(Some(id))),
         _ => {
             Err(invalid_request(format!("Only topics and brokers have settings, not resource type {kind}.")))
         }

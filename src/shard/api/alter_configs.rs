@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::admin::{Admin, invalid_request, resource, status};
+use crate::auth::acl::Operation::AlterConfigs;
 use crate::config::{self, Effect};
 use crate::controller::{Alteration, Command, Edit, Refusal, Reply, Resource};
 
@@ -73,7 +74,7 @@ async fn alter(
     resources.iter().for_each(|(key, _)| *mentions.entry(key).or_default() += 1);
     let alteration = |key: &Key, operations| match mentions[key] {
         1 => Ok(Alteration {
-            resource: resource(&cx.mailbox.image(), key.0, &key.1)?,
+            resource: resource(cx, AlterConfigs, key.0, &key.1)?,
             replaces_all,
             edits: edits(operations)?,
         }),
@@ -85,6 +86,9 @@ async fn alter(
     let command = |changes| Command::AlterSettings { changes, validate_only };
     let outcomes = cx.change(changes, command, Reply::into_outcomes).await;
     if !validate_only {
+        for ((_, outcome), change) in outcomes.iter().zip(&asked) {
+            change.iter().for_each(|change| audit(cx, change, outcome));
+        }
         let made = asked.iter().zip(&outcomes).filter(|(_, (_, outcome))| outcome.is_ok());
         log_changes(cx, &made.flat_map(|(change, _)| change).collect::<Vec<_>>());
     }
@@ -115,14 +119,26 @@ fn edits(operations: &[Operation]) -> Result<Vec<(String, Edit)>, Refusal> {
     edits.collect()
 }
 
-/// A few lines for the request, however many resources it has.
-fn log_changes(cx: &Admin<'_>, changes: &[&Alteration]) {
-    let Some(first) = changes.first() else { return };
-    let mut whose = match &first.resource {
+fn owner(resource: &Resource) -> String {
+    match resource {
         Resource::Topic(name) => format!("topic {name:?}"),
         Resource::Broker(Some(id)) => format!("broker {id}"),
         Resource::Broker(None) => "all brokers".to_owned(),
-    };
+    }
+}
+
+/// Without the values, which may be secrets.
+fn audit(cx: &Admin<'_>, change: &Alteration, outcome: &Result<(), Refusal>) {
+    let names = Vec::from_iter(change.edits.iter().map(|(name, _)| name));
+    let did = if change.replaces_all { "replaced" } else { "changed" };
+    cx.rights
+        .audit_outcome(outcome, format_args!("{did} the settings of {}: {names:?}", owner(&change.resource)));
+}
+
+/// A few lines for the request, however many resources it has.
+fn log_changes(cx: &Admin<'_>, changes: &[&Alteration]) {
+    let Some(first) = changes.first() else { return };
+    let mut whose = owner(&first.resource);
     if changes.len() > 1 {
         whose += &format!(" and {} more", changes.len() - 1);
     }

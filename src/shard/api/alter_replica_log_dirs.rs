@@ -10,20 +10,24 @@ use kafka_protocol::messages::alter_replica_log_dirs_response::{
 use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse};
 
 use super::admin::by_topic;
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 use crate::types::PartitionId;
 
 pub(super) fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
-    let mut results = Vec::new();
+    let (allowed, mut results) = (rights.cluster(Operation::Alter), Vec::new());
     for directory in &request.dirs {
         let asked = shard.log_dirs.iter().position(|path| path == Path::new(directory.path.as_str()));
         for topic in &directory.topics {
             results.extend(topic.partitions.iter().map(|&index| {
-                let code = confirm(shard, &topic.name, index, asked).err().map_or(0, |error| error.code());
+                let confirmed = allowed.and_then(|()| confirm(shard, &topic.name, index, asked));
+                let code = confirmed.err().map_or(0, |error| error.code());
                 (
                     topic.name.clone(),
                     PartitionResult::default().with_partition_index(index).with_error_code(code),

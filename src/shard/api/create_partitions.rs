@@ -7,6 +7,7 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::admin::{Admin, once_each, status};
+use crate::auth::acl::{Operation, ResourceType};
 use crate::controller::{Command, Growth};
 
 pub(crate) async fn handle(
@@ -15,10 +16,17 @@ pub(crate) async fn handle(
     _version: i16,
 ) -> CreatePartitionsResponse {
     let validate_only = request.validate_only;
-    let topics = once_each(request.topics.into_iter().map(|topic| (topic.name.clone(), Ok(growth(topic)))));
-    let outcomes =
-        cx.change_topics(topics, |topics| Command::CreatePartitions { topics, validate_only }).await;
+    let topics = once_each(request.topics.into_iter().map(|topic| {
+        let allowed = cx.rights.require(Operation::Alter, ResourceType::Topic, &topic.name);
+        (topic.name.clone(), allowed.map(|()| growth(topic)))
+    }));
+    let outcomes = cx
+        .mutate_topics(topics, validate_only, |topics| Command::CreatePartitions { topics, validate_only })
+        .await;
     let results = outcomes.into_iter().map(|(name, outcome)| {
+        if !validate_only {
+            cx.rights.audit_outcome(&outcome, format_args!("added partitions to topic {:?}", name.as_str()));
+        }
         let (code, message) = status(&outcome);
         CreatePartitionsTopicResult::default()
             .with_name(name)

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::admin::{Admin, invalid_request, once_each, status};
+use crate::auth::acl::{Operation, ResourceType};
 use crate::config::{BrokerConfig, Described};
 use crate::controller::{Command, Layout, NewTopic, Outcome, Refusal, settings_without_effect};
 
@@ -20,10 +22,17 @@ pub(crate) async fn handle(
     version: i16,
 ) -> CreateTopicsResponse {
     let validate_only = request.validate_only;
-    let topics = request.topics.into_iter().map(|topic| (topic.name.clone(), new_topic(cx.config, topic)));
-    let outcomes =
-        cx.change_topics(once_each(topics), |topics| Command::CreateTopics { topics, validate_only }).await;
+    let topics = request.topics.into_iter().map(|topic| {
+        (topic.name.clone(), may_create(cx, &topic.name).and_then(|()| new_topic(cx.config, topic)))
+    });
+    let outcomes = cx
+        .mutate_topics(once_each(topics), validate_only, |topics| Command::CreateTopics {
+            topics,
+            validate_only,
+        })
+        .await;
     if !validate_only {
+        audit(cx, &outcomes);
         warn_of_settings_without_effect(&outcomes);
         warn_of_unreachable_message_size(cx.config, &outcomes);
     }
@@ -33,11 +42,14 @@ pub(crate) async fn handle(
         let mut result =
             CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
         let Ok(topic) = outcome else { return result };
-        result.num_partitions = topic.partitions.len() as i32;
-        result.replication_factor = topic.replication_factor() as i16;
         if !validate_only {
             result.topic_id = topic.id.into();
         }
+        if !cx.rights.allows_quietly(Operation::DescribeConfigs, ResourceType::Topic, &topic.name) {
+            return result.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+        }
+        result.num_partitions = topic.partitions.len() as i32;
+        result.replication_factor = topic.replication_factor() as i16;
         if version >= FIRST_VERSION_WITH_SETTINGS {
             let own = (!topic.overrides.is_empty()).then(|| settings(cx.config, &topic.overrides));
             result.configs = own.or_else(|| Some(defaults.clone()));
@@ -45,6 +57,19 @@ pub(crate) async fn handle(
         result
     });
     CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+pub(super) fn may_create(cx: &Admin<'_>, name: &str) -> Result<(), Refusal> {
+    if cx.rights.has_on_cluster(Operation::Create) {
+        return Ok(());
+    }
+    cx.rights.require(Operation::Create, ResourceType::Topic, name)
+}
+
+pub(super) fn audit(cx: &Admin<'_>, outcomes: &[(TopicName, Outcome)]) {
+    for (name, outcome) in outcomes {
+        cx.rights.audit_outcome(outcome, format_args!("created topic {:?}", name.as_str()));
+    }
 }
 
 fn new_topic(config: &BrokerConfig, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
@@ -75,7 +100,7 @@ fn new_topic(config: &BrokerConfig, topic: CreatableTopic) -> Result<NewTopic, R
 fn settings(config: &BrokerConfig, overrides: &BTreeMap<String, String>) -> Vec<CreatableTopicConfigs> {
     let entry = |setting: Described| {
         CreatableTopicConfigs::default()
-            .with_name(StrBytes::from_static_str(setting.name))
+            .with_name(setting.name)
             .with_value(setting.value.map(StrBytes::from_string))
             .with_read_only(setting.read_only)
             .with_config_source(setting.source)

@@ -10,10 +10,12 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::metadata::name::is_internal;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 use crate::types::Offset;
 
 const HIGH_WATERMARK: i64 = -1;
@@ -23,12 +25,20 @@ const PARTITIONS_AT_ONCE: usize = 8;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(5);
 
-pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub(super) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    rights: Rights<'_>,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
     let deadline = shard.env.now() + Duration::from_millis(request.timeout_ms.max(0) as u64).min(MAX_WAIT);
     let mut response = DeleteRecordsResponse::default();
     for topic in request.topics {
+        let allowed = rights.topic(Operation::Delete, &topic.name);
         let answer = async |asked: &DeleteRecordsPartition| {
-            let deleted = delete(shard, &topic.name, asked, deadline).await;
+            let deleted = match allowed {
+                Ok(()) => delete(shard, rights, &topic.name, asked, deadline).await,
+                Err(error) => Err(error),
+            };
             shard.env.yield_if_needed().await;
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
@@ -46,6 +56,7 @@ pub(super) async fn handle<E: Env>(shard: &Shard<E>, request: DeleteRecordsReque
 
 async fn delete<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     topic: &str,
     asked: &DeleteRecordsPartition,
     deadline: Duration,
@@ -63,6 +74,11 @@ async fn delete<E: Env>(
         offset => Offset(offset),
     };
     let start = led.vouch(led.store.delete_records(&led.partition, before).await)?;
+    let index = asked.partition_index;
+    rights.audit_change(format_args!(
+        "deleted the records before {} of partition {index} of {topic:?}",
+        start.0
+    ));
     while led.in_sync_start()? < start {
         if shard.env.now() > deadline {
             return Err(ResponseError::RequestTimedOut);

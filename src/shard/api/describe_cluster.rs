@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::admin::{Admin, CLUSTER_OPERATIONS, text};
+use super::admin::{Admin, text};
 use crate::metadata::Registration;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -47,7 +47,7 @@ pub(crate) fn handle(
         .with_controller_id(cx.controller_id(&image))
         .with_brokers(image.brokers().filter_map(describe).collect());
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cx.rights.cluster_operations();
     }
     response
 }

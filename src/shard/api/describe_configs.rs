@@ -13,6 +13,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::admin::{Admin, invalid_request, resource, status};
+use crate::auth::acl::Operation;
 use crate::config::Described;
 use crate::controller::{Refusal, Resource};
 
@@ -32,7 +33,7 @@ pub(crate) fn handle(
         settings.into_iter().map(|setting| entry(setting, &request)).collect()
     };
     let topic_defaults = LazyCell::new(|| entries(cx.config.describe_topic(&BTreeMap::new())));
-    let describe = |kind: i8, name: &str| match resource(&image, kind, name)? {
+    let describe = |kind: i8, name: &str| match resource(cx, Operation::DescribeConfigs, kind, name)? {
         Resource::Topic(name) => match image.topic_by_name(&name) {
             Some(topic) if topic.overrides.is_empty() => Ok(topic_defaults.clone()),
             Some(topic) => Ok(entries(cx.config.describe_topic(&topic.overrides))),
@@ -88,7 +89,8 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> Entry {
     });
     let documentation = request.include_documentation.then_some(setting.documentation);
     Entry::default()
-        .with_name(StrBytes::from_static_str(setting.name))
+        .with_name(setting.name)
+        .with_is_sensitive(setting.is_sensitive)
         .with_value(setting.value.map(StrBytes::from_string))
         .with_read_only(setting.read_only)
         .with_config_source(setting.source)

@@ -13,6 +13,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::admin::{text, topic_name};
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::mailbox::Holding;
 use crate::metadata::Partition;
@@ -33,6 +34,10 @@ pub(super) async fn handle<E: Env>(
     link: &Link,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(error) = shard.rights(link).cluster(Operation::Describe) {
+        // Before the reply had a field for the error, no directories meant this one.
+        return DescribeLogDirsResponse::default().with_error_code(error.code());
+    }
     let wanted = request.topics.as_ref().map(|topics| {
         let mut wanted = HashMap::<&str, HashSet<i32>>::new();
         for topic in topics {

@@ -9,25 +9,31 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::admin::text;
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::metadata::name;
 use crate::protocol::MAX_ELEMENTS;
 use crate::protocol::courier::Producer;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let (mut response, mut room) = (DescribeProducersResponse::default(), Some(MAX_ELEMENTS));
     for topic in request.topics {
-        let is_legal = name::check(&topic.name).is_ok();
+        let allowed = match name::check(&topic.name) {
+            Ok(()) => rights.topic(Operation::Read, &topic.name),
+            Err(_) => Err(ResponseError::InvalidTopicException),
+        };
         let mut partitions = Vec::with_capacity(topic.partition_indexes.len());
         for index in topic.partition_indexes {
-            let found = match room {
-                _ if !is_legal => Err(ResponseError::InvalidTopicException),
-                Some(_) => shard.producers_of(&topic.name, index).await,
-                None => Ok(Vec::new()),
+            let found = match (allowed, room) {
+                (Err(error), _) => Err(error),
+                (_, Some(_)) => shard.producers_of(&topic.name, index).await,
+                (_, None) => Ok(Vec::new()),
             };
             room = room.and_then(|room| room.checked_sub(found.as_ref().map_or(0, Vec::len)));
             let answer = PartitionResponse::default().with_partition_index(index).with_error_message(None);

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 use uuid::Uuid;
 
 use super::admin::{Admin, status, text, topic_name};
+use crate::auth::acl::Operation;
 use crate::controller::{Command, Peer, QuorumStatus};
 use crate::metadata::name::METADATA_TOPIC;
 
@@ -19,6 +20,10 @@ pub(crate) async fn handle(
     request: DescribeQuorumRequest,
     version: i16,
 ) -> DescribeQuorumResponse {
+    if let refused @ Err(_) = cx.rights.require_cluster(Operation::Describe) {
+        let (code, message) = status(&refused);
+        return DescribeQuorumResponse::default().with_error_code(code).with_error_message(message);
+    }
     let mut asked = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|partition| (topic.topic_name.as_str(), partition.partition_index))
     });

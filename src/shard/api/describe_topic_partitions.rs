@@ -10,7 +10,8 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::admin::{Admin, TOPIC_OPERATIONS, broker_ids, missing_topic, offline_replicas, topic_name};
+use super::admin::{Admin, broker_ids, missing_topic, offline_replicas, topic_name};
+use crate::auth::acl::{Operation, ResourceType};
 use crate::metadata::{Image, Topic, name};
 
 pub(crate) fn handle(
@@ -32,14 +33,17 @@ pub(crate) fn handle(
     let limit = request.response_partition_limit.min(cx.config.max_request_partition_size_limit).max(1);
     let image = cx.mailbox.image();
     if names.is_empty() {
-        page(&image, image.topics_from(start.0).map(|topic| topic.name.as_str()), start, limit as usize)
+        let all = image.topics_from(start.0).map(|topic| topic.name.as_str());
+        let visible = all.filter(|name| cx.rights.may_see(ResourceType::Topic, name));
+        page(cx, &image, visible, start, limit as usize)
     } else {
-        page(&image, names.range(start.0..).copied(), start, limit as usize)
+        page(cx, &image, names.range(start.0..).copied(), start, limit as usize)
     }
 }
 
 /// Describes up to `room` partitions, and says where the next page begins.
 fn page<'a>(
+    cx: &Admin<'_>,
     image: &Image,
     names: impl Iterator<Item = &'a str>,
     (first_name, first_index): (&str, usize),
@@ -53,6 +57,10 @@ fn page<'a>(
         if room == 0 {
             return response.with_next_cursor(cursor(name, 0));
         }
+        if let Err(error) = cx.rights.topic(Operation::Describe, name) {
+            response.topics.push(failed(name, error));
+            continue;
+        }
         let Some(topic) = image.topic_by_name(name) else {
             response.topics.push(failed(name, missing_topic(name).error));
             continue;
@@ -60,7 +68,8 @@ fn page<'a>(
         let count = topic.partitions.len();
         let start = if name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
-        response.topics.push(describe(image, topic, start..end));
+        let operations = cx.rights.topic_operations(name);
+        response.topics.push(describe(image, topic, start..end).with_topic_authorized_operations(operations));
         if end < count {
             return response.with_next_cursor(cursor(name, end));
         }
@@ -87,7 +96,6 @@ fn describe(image: &Image, topic: &Topic, indexes: Range<usize>) -> ResponseTopi
         .with_topic_id(topic.id.into())
         .with_is_internal(name::is_internal(&topic.name))
         .with_partitions(indexes.map(describe_partition).collect())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }
 
 fn failed(name: &str, error: ResponseError) -> ResponseTopic {

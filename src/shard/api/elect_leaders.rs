@@ -5,23 +5,29 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
 use super::admin::{Admin, by_topic, checked_name, invalid_request, status, topic_name};
+use crate::auth::acl::Operation;
 use crate::controller::{Command, Election};
 use crate::metadata::{Image, Partition};
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
+const FIRST_WITH_ERROR: i16 = 1;
 
 pub(crate) async fn handle(
     cx: &Admin<'_>,
     request: ElectLeadersRequest,
-    _version: i16,
+    version: i16,
 ) -> ElectLeadersResponse {
-    let election = match request.election_type {
+    let allowed = cx.rights.require_cluster(Operation::Alter);
+    let election = allowed.clone().and(match request.election_type {
         PREFERRED => Ok(Election::Preferred),
         UNCLEAN => Ok(Election::Unclean),
         other => Err(invalid_request(format!(
             "There is no election type {other}: use 0 (preferred) or 1 (unclean)."
         ))),
+    });
+    let failed = |code| {
+        ElectLeadersResponse::default().with_error_code(if version >= FIRST_WITH_ERROR { code } else { 0 })
     };
     let is_for_all = request.topic_partitions.is_none();
     let named: Vec<(TopicName, i32)> = match (request.topic_partitions, &election) {
@@ -32,7 +38,7 @@ pub(crate) async fn handle(
             each.collect()
         }
         (None, Ok(election)) => in_need(&cx.mailbox.image(), *election),
-        (None, Err(refusal)) => return ElectLeadersResponse::default().with_error_code(refusal.error.code()),
+        (None, Err(refusal)) => return failed(refusal.error.code()),
     };
     let mut outcomes = match election {
         Ok(election) => {
@@ -46,7 +52,10 @@ pub(crate) async fn handle(
     if is_for_all {
         outcomes.retain(|(_, outcome)| status(outcome).0 != ResponseError::ElectionNotNeeded.code());
     }
+    let kind = if request.election_type == UNCLEAN { "an unclean" } else { "the preferred" };
     let results = outcomes.into_iter().map(|((name, index), outcome)| {
+        let what = format_args!("elected {kind} leader for partition {index} of {:?}", name.as_str());
+        cx.rights.audit_outcome(&outcome, what);
         let (code, message) = status(&outcome);
         (
             name,
@@ -59,7 +68,7 @@ pub(crate) async fn handle(
     let topics = by_topic(results).map(|(name, results)| {
         ReplicaElectionResult::default().with_topic(name).with_partition_result(results)
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+    failed(status(&allowed).0).with_replica_election_results(topics.collect())
 }
 
 fn in_need(image: &Image, election: Election) -> Vec<(TopicName, i32)> {

@@ -2,19 +2,31 @@
 
 use kafka_protocol::ResponseError;
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::protocol::explain::{ExplainRequest, ExplainResponse, Explained};
 use crate::protocol::{Malformed, Output, TopicRef};
 use crate::shard::Shard;
+use crate::shard::link::Link;
 
-pub(in crate::shard) async fn handle<E: Env>(shard: &Shard<E>, frame: &[u8]) -> Result<Output, Malformed> {
+pub(in crate::shard) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    frame: &[u8],
+) -> Result<Output, Malformed> {
     let (correlation_id, request) = ExplainRequest::decode(frame)?;
     let topic = TopicRef::Name(request.topic.as_str().into());
+    // An explanation has offsets and settings.
+    let may = |operation| shard.rights(link).topic(operation, &request.topic);
+    let allowed = may(Operation::Describe).and_then(|()| may(Operation::DescribeConfigs));
     let mut partitions = Vec::with_capacity(request.partitions.len());
     for index in request.partitions {
         let failed =
             |error: ResponseError| Explained { index, error_code: error.code(), ..Explained::default() };
-        partitions.push(explain(shard, &topic, index).await.unwrap_or_else(failed));
+        partitions.push(match allowed {
+            Ok(()) => explain(shard, &topic, index).await.unwrap_or_else(failed),
+            Err(error) => failed(error),
+        });
         shard.env.yield_if_needed().await;
     }
     let mut output = Output::default();

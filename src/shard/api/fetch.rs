@@ -8,6 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 
+use crate::auth::quota::Kind;
 use crate::env::Env;
 use crate::env::wait::race;
 use crate::log::{Aborted, Partition};
@@ -48,14 +49,20 @@ pub(super) async fn handle<E: Env>(
     {
         return Err(Malformed::Field("a topic name of more than 249 bytes"));
     }
-    let reply = |error, session_id, partitions| {
-        Ok(fetch::encode(header.correlation_id, header.version, error, session_id, partitions))
+    let quota = shard.metered(link, Kind::FetchedBytes, header.client_id);
+    let reply = |error, session_id, partitions: Vec<Fetched>| {
+        let throttle_ms =
+            quota.as_ref().map_or(0, |quota| quota.throttle(fetch::estimate_bytes(&partitions)));
+        Ok(fetch::encode(header.correlation_id, header.version, error, session_id, partitions, throttle_ms))
     };
     let uses_topic_ids = header.version >= 13;
-    let mut session = match shard.sessions.take(request.session_id, request.session_epoch, uses_topic_ids) {
-        Ok(session) => session,
-        Err(error) => return reply(Some(error), 0, Vec::new()),
-    };
+    let rights = shard.rights(link);
+    let owner = rights.is_enforced().then(|| rights.principal());
+    let mut session =
+        match shard.sessions.take(request.session_id, request.session_epoch, uses_topic_ids, owner) {
+            Ok(session) => session,
+            Err(error) => return reply(Some(error), 0, Vec::new()),
+        };
     let counted_bytes = session.cost_bytes();
     update(&mut session, &request, uses_topic_ids);
     let work_bytes = 2 * (session.cost_bytes() - counted_bytes);
@@ -64,6 +71,7 @@ pub(super) async fn handle<E: Env>(
     let readable_bytes = wait(shard, link, &mut session, &request).await;
     let wanted_bytes =
         readable_bytes.min(request.max_bytes.max(1) as usize).min(shard.budget.max_fetch_bytes);
+    let wanted_bytes = quota.as_ref().map_or(wanted_bytes, |quota| wanted_bytes.min(quota.portion()));
     // A connection that is being closed gets its reply without records.
     let max_bytes = link.room(wanted_bytes.min(LEAST_ROOM_BYTES)).await.unwrap_or(0).min(wanted_bytes);
     link.hold(Use::Work, work_bytes + max_bytes);
@@ -93,7 +101,7 @@ fn update(session: &mut Session, request: &FetchRequest, uses_topic_ids: bool) {
 async fn wait<E: Env>(shard: &Shard<E>, link: &Link, session: &mut Session, request: &FetchRequest) -> usize {
     let deadline = shard.env.now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     loop {
-        let (readable_bytes, has_error) = survey(shard, session).await;
+        let (readable_bytes, has_error) = survey(shard, link, session).await;
         if has_error || readable_bytes >= request.min_bytes.max(0) as usize || session.slots.is_empty() {
             return readable_bytes;
         }
@@ -111,13 +119,13 @@ async fn wait<E: Env>(shard: &Shard<E>, link: &Link, session: &mut Session, requ
 
 /// Leaves ready only the slots that have something to report. Returns how much they have to read, and
 /// whether one has an error.
-async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool) {
+async fn survey<E: Env>(shard: &Shard<E>, link: &Link, session: &mut Session) -> (usize, bool) {
     session.catch_up(shard.reconcile());
     let (mut readable_bytes, mut has_error, read_committed) = (0usize, false, session.reads_committed());
     for _ in 0..session.ready.len() {
         let number = session.ready.pop_front().expect("counted above");
         let slot = &mut session.slots[number as usize];
-        slot.is_ready = match locate(shard, slot).await {
+        slot.is_ready = match locate(shard, link, slot).await {
             None => false,
             Some(Err(_)) => {
                 has_error = true;
@@ -143,8 +151,15 @@ async fn survey<E: Env>(shard: &Shard<E>, session: &mut Session) -> (usize, bool
     (readable_bytes, has_error)
 }
 
-async fn locate<E: Env>(shard: &Shard<E>, slot: &Slot) -> Option<Result<(Led<E>, Wanted), ResponseError>> {
+async fn locate<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    slot: &Slot,
+) -> Option<Result<(Led<E>, Wanted), ResponseError>> {
     let wanted = slot.wanted?;
+    if let Err(error) = shard.rights(link).read(&slot.topic) {
+        return Some(Err(error));
+    }
     let led = shard.route(&slot.topic, slot.index).await.and_then(|led| led.check_epoch(wanted.leader_epoch));
     Some(led.and_then(|led| {
         let in_range =
@@ -166,7 +181,7 @@ async fn read<E: Env>(
     for _ in 0..session.ready.len() {
         let number = session.ready.pop_front().expect("counted above");
         let slot = &mut session.slots[number as usize];
-        let Some(located) = locate(shard, slot).await else { continue };
+        let Some(located) = locate(shard, link, slot).await else { continue };
         let outcome = async {
             let (led, wanted) = located?;
             let (read, log) = (room.fill(&led, wanted).await?, &led.partition);

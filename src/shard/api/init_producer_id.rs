@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::admin::Admin;
+use crate::auth::acl::Operation;
 use crate::txn::Producer;
 use crate::types::ProducerId;
 
@@ -12,7 +13,11 @@ pub(crate) async fn handle(
     request: InitProducerIdRequest,
     _version: i16,
 ) -> InitProducerIdResponse {
-    let id = match claimed(&request) {
+    let allowed = match cx.rights.may_write_any_topic() {
+        true => Ok(()),
+        false => cx.rights.cluster(Operation::IdempotentWrite),
+    };
+    let id = match allowed.and(claimed(&request)) {
         // As in Kafka, a producer that has an id already gets a new one rather than a new epoch.
         Ok(_) => cx.producer_ids.next(cx.mailbox).await,
         Err(error) => Err(error),

@@ -2,6 +2,8 @@
 
 use kafka_protocol::ResponseError;
 
+use super::alter_partition_reassignments::audit_move;
+use crate::auth::acl::{Operation, ResourceType};
 use crate::controller::{Command, Reassignment, Refusal, Reply};
 use crate::env::Env;
 use crate::metadata::{self, BrokerState, Image};
@@ -11,13 +13,19 @@ use crate::protocol::layout::{
 };
 use crate::protocol::{Malformed, Output};
 use crate::shard::Shard;
+use crate::shard::link::Link;
+use crate::shard::rights::Rights;
 
 pub(in crate::shard) fn serves(key: i16) -> bool {
     [DescribeLayout::API_KEY, MoveReplicas::API_KEY].contains(&key)
 }
 
-pub(in crate::shard) async fn handle<E: Env>(shard: &Shard<E>, frame: &[u8]) -> Result<Output, Malformed> {
-    let request = Envelope::open(frame)?;
+pub(in crate::shard) async fn handle<E: Env>(
+    shard: &Shard<E>,
+    link: &Link,
+    frame: &[u8],
+) -> Result<Output, Malformed> {
+    let (request, rights) = (Envelope::open(frame)?, shard.rights(link));
     let reply = if request.version != VERSION {
         let message = format!(
             "This broker speaks version {VERSION} of the request, not {}: use the corelog that it runs.",
@@ -25,10 +33,11 @@ pub(in crate::shard) async fn handle<E: Env>(shard: &Shard<E>, frame: &[u8]) -> 
         );
         request.reply::<()>(Err(failure(Refusal::new(ResponseError::UnsupportedVersion, message))))
     } else if request.key == DescribeLayout::API_KEY {
-        request.reply(Ok(describe(shard, &request.decode()?)))
+        let asked: DescribeLayout = request.decode()?;
+        request.reply(may_describe(rights, &asked).map(|()| describe(shard, &asked)).map_err(failure))
     } else {
         let _turn = shard.heavy_requests.enter().await;
-        request.reply(reassign(shard, request.decode()?).await.map_err(failure))
+        request.reply(reassign(shard, rights, request.decode()?).await.map_err(failure))
     };
     let mut output = Output::default();
     output.push(reply.freeze());
@@ -37,6 +46,16 @@ pub(in crate::shard) async fn handle<E: Env>(shard: &Shard<E>, frame: &[u8]) -> 
 
 fn failure(refusal: Refusal) -> Failure {
     Failure { code: refusal.error.code(), message: refusal.message }
+}
+
+/// A plan that is made from a part of the layout would be wrong, so the whole is given or refused.
+fn may_describe(rights: Rights<'_>, request: &DescribeLayout) -> Result<(), Refusal> {
+    match &request.topic {
+        Some(topic) if !rights.has_on_cluster(Operation::Describe) => {
+            rights.require(Operation::Describe, ResourceType::Topic, topic)
+        }
+        _ => rights.require_cluster(Operation::Describe),
+    }
 }
 
 fn describe<E: Env>(shard: &Shard<E>, request: &DescribeLayout) -> Page {
@@ -94,21 +113,32 @@ fn partition(index: i32, partition: &metadata::Partition, min_isr: usize) -> Par
     }
 }
 
-async fn reassign<E: Env>(shard: &Shard<E>, MoveReplicas(orders): MoveReplicas) -> Result<Moved, Refusal> {
+async fn reassign<E: Env>(
+    shard: &Shard<E>,
+    rights: Rights<'_>,
+    MoveReplicas(orders): MoveReplicas,
+) -> Result<Moved, Refusal> {
+    rights.require_cluster(Operation::Alter)?;
     if orders.len() > MAX_PARTITIONS {
         let message = format!("A request moves at most {MAX_PARTITIONS} partitions: split this one.");
         return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
-    let reassignments = orders.into_iter().map(|order| Reassignment {
-        topic: order.topic,
+    let reassignments = orders.iter().map(|order| Reassignment {
+        topic: order.topic.clone(),
         index: order.index,
-        target: order.target.map(|target| target.into_iter().map(|(id, shard)| (id.0, shard)).collect()),
+        target: order.target.as_ref().map(|target| target.iter().map(|&(id, shard)| (id.0, shard)).collect()),
         bytes_per_second: order.bytes_per_second,
     });
-    let outcomes = match shard.mailbox.call(Command::Reassign(reassignments.collect())).await {
-        Reply::Outcomes(outcomes) => outcomes.into_iter().map(|outcome| outcome.map_err(failure)).collect(),
-        Reply::Refused(refusal) => return Err(refusal),
+    let reply = match shard.mailbox.call(Command::Reassign(reassignments.collect())).await {
+        Reply::Outcomes(outcomes) => Ok(outcomes),
+        Reply::Refused(refusal) => Err(refusal),
         other => unreachable!("{other:?} in reply to a reassignment"),
     };
+    for (place, order) in orders.iter().enumerate() {
+        let target = order.target.as_ref().map(|target| target.iter().map(|(id, _)| id.0).collect());
+        let outcome = reply.as_ref().map_err(Refusal::clone).and_then(|outcomes| outcomes[place].clone());
+        audit_move(rights, &order.topic, order.index, target, &outcome);
+    }
+    let outcomes = reply?.into_iter().map(|outcome| outcome.map_err(failure)).collect();
     Ok(Moved { version: shard.mailbox.image().version(), outcomes })
 }

@@ -10,9 +10,11 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::fetch::{READ_COMMITTED, visible_end};
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 use crate::shard::routes::Led;
 
 const LATEST: i64 = -1;
@@ -23,6 +25,7 @@ const LATEST_TIERED: i64 = -5;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
@@ -36,10 +39,12 @@ pub(super) async fn handle<E: Env>(
     let mut response = ListOffsetsResponse::default();
     for topic in &request.topics {
         let topic_ref = TopicRef::Name(topic.name.as_str().into());
+        let allowed = rights.topic(Operation::Describe, &topic.name);
         let mut partitions = Vec::with_capacity(topic.partitions.len());
         for asked in &topic.partitions {
-            let found = match mentions[&(&topic.name, asked.partition_index)] {
-                1 => find(shard, &topic_ref, asked, read_committed, version).await,
+            let found = match (allowed, mentions[&(&topic.name, asked.partition_index)]) {
+                (Err(error), _) => Err(error),
+                (_, 1) => find(shard, &topic_ref, asked, read_committed, version).await,
                 _ => Err(ResponseError::InvalidRequest),
             };
             let answer = found.unwrap_or_else(|error| {

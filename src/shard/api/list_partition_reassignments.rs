@@ -7,7 +7,8 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 };
 use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
 
-use super::admin::{Admin, broker_ids, topic_name};
+use super::admin::{Admin, broker_ids, status, topic_name};
+use crate::auth::acl::Operation;
 use crate::metadata::Topic;
 
 pub(crate) fn handle(
@@ -15,6 +16,12 @@ pub(crate) fn handle(
     request: ListPartitionReassignmentsRequest,
     _version: i16,
 ) -> ListPartitionReassignmentsResponse {
+    if let refused @ Err(_) = cx.rights.require_cluster(Operation::Describe) {
+        let (code, message) = status(&refused);
+        return ListPartitionReassignmentsResponse::default()
+            .with_error_code(code)
+            .with_error_message(message);
+    }
     let wanted: Option<HashSet<(&str, i32)>> = request.topics.as_ref().map(|topics| {
         let each = topics
             .iter()

@@ -12,8 +12,10 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 
-use super::admin::{Admin, CLUSTER_OPERATIONS, MAX_TOPICS_PER_CHANGE, TOPIC_OPERATIONS};
+use super::admin::{Admin, MAX_TOPICS_PER_CHANGE};
 use super::admin::{broker_ids, missing_topic, offline_replicas, text, topic_name};
+use super::create_topics;
+use crate::auth::acl::{Operation, ResourceType};
 use crate::controller::{Command, Layout, NewTopic};
 use crate::metadata::{Image, Partition, Replica, Topic, name};
 use crate::types::{ShardIndex, TopicId, WireNodeId};
@@ -32,7 +34,7 @@ type Failures = std::collections::HashMap<TopicName, ResponseError>;
 
 pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i16) -> MetadataResponse {
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
-    let wanted = asked.map(|topics| distinct(&cx.mailbox.image(), topics, version));
+    let wanted = asked.map(|topics| distinct(cx, topics, version));
     let failures = match &wanted {
         Some(wanted) if request.allow_auto_topic_creation && cx.config.auto_create_topics => {
             create_missing(cx, wanted).await
@@ -41,13 +43,21 @@ pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i1
     };
     let image = cx.mailbox.image();
     let mut topics: Vec<MetadataResponseTopic> = match wanted {
-        None => image.topics().map(|topic| describe(&image, cx.listener, topic)).collect(),
+        None => {
+            let visible = image.topics().filter(|topic| cx.rights.may_see(ResourceType::Topic, &topic.name));
+            visible.map(|topic| describe(&image, cx.listener, topic)).collect()
+        }
         Some(wanted) => {
             wanted.into_iter().map(|wanted| answer(cx, &image, wanted, &failures, version)).collect()
         }
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        let refused = ResponseError::TopicAuthorizationFailed.code();
+        for topic in topics.iter_mut().filter(|topic| topic.error_code != refused) {
+            if let Some(name) = &topic.name {
+                topic.topic_authorized_operations = cx.rights.topic_operations(name);
+            }
+        }
     }
     let mut response = MetadataResponse::default()
         .with_brokers(nodes(&image, cx.listener))
@@ -55,13 +65,14 @@ pub(crate) async fn handle(cx: &Admin<'_>, request: MetadataRequest, version: i1
         .with_controller_id(cx.controller_id(&image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cx.rights.cluster_operations();
     }
     response
 }
 
-/// A topic that is asked for by both name and id counts as asked for by id.
-fn distinct(image: &Image, topics: Vec<MetadataRequestTopic>, version: i16) -> LinkedHashSet<Wanted> {
+/// A topic that is asked for by both name and id counts as asked for by id, if the caller may know that they
+/// are the same.
+fn distinct(cx: &Admin<'_>, topics: Vec<MetadataRequestTopic>, version: i16) -> LinkedHashSet<Wanted> {
     let ids: Vec<TopicId> =
         topics.iter().filter(|topic| !topic.topic_id.is_nil()).map(|topic| topic.topic_id.into()).collect();
     let mut wanted = LinkedHashSet::new();
@@ -72,7 +83,9 @@ fn distinct(image: &Image, topics: Vec<MetadataRequestTopic>, version: i16) -> L
         });
     }
     if version >= FIRST_VERSION_BY_ID {
-        for topic in ids.into_iter().filter_map(|id| image.topic_by_id(id)) {
+        let image = cx.mailbox.image();
+        let known = ids.into_iter().filter_map(|id| image.topic_by_id(id));
+        for topic in known.filter(|topic| cx.rights.may_see(ResourceType::Topic, &topic.name)) {
             wanted.remove(&Wanted::Name(topic_name(&topic.name)));
         }
     }
@@ -82,21 +95,25 @@ fn distinct(image: &Image, topics: Vec<MetadataRequestTopic>, version: i16) -> L
 /// Topics beyond the limit of one change stay unknown, and are created when the client asks again.
 async fn create_missing(cx: &Admin<'_>, wanted: &LinkedHashSet<Wanted>) -> Failures {
     let image = cx.mailbox.image();
-    let may_create =
-        |new: &str| image.topic_by_name(new).is_none() && name::check(new).is_ok() && !name::is_internal(new);
+    let is_missing = |new: &str| {
+        let is_legal = name::check(new).is_ok() && !name::is_internal(new);
+        is_legal && image.topic_by_name(new).is_none() && cx.rights.may_see(ResourceType::Topic, new)
+    };
     let missing = wanted.iter().filter_map(|wanted| match wanted {
-        Wanted::Name(name) if may_create(name) => {
+        Wanted::Name(name) if is_missing(name) => {
             let layout = Layout::Counts {
                 partitions: cx.config.num_partitions,
                 replication_factor: cx.config.default_replication_factor,
             };
-            Some((name.clone(), Ok(NewTopic { name: name.to_string(), layout, settings: Vec::new() })))
+            let new = NewTopic { name: name.to_string(), layout, settings: Vec::new() };
+            Some((name.clone(), create_topics::may_create(cx, name).map(|()| new)))
         }
         _ => None,
     });
     let missing = missing.take(MAX_TOPICS_PER_CHANGE).collect();
     let outcomes =
-        cx.change_topics(missing, |topics| Command::CreateTopics { topics, validate_only: false }).await;
+        cx.mutate_topics(missing, false, |topics| Command::CreateTopics { topics, validate_only: false }).await;
+    create_topics::audit(cx, &outcomes);
     let failures = outcomes.into_iter().filter_map(|(name, outcome)| match outcome.err()?.error {
         ResponseError::TopicAlreadyExists => None,
         // Every client asks again after this one.
@@ -114,7 +131,11 @@ fn answer(
     version: i16,
 ) -> MetadataResponseTopic {
     let failed = |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
+    let is_hidden = |name: &str| !cx.rights.allows(Operation::Describe, ResourceType::Topic, name);
     match wanted {
+        Wanted::Name(name) if is_hidden(&name) => {
+            failed(ResponseError::TopicAuthorizationFailed).with_name(Some(name))
+        }
         Wanted::Name(name) => match image.topic_by_name(&name) {
             Some(topic) => describe(image, cx.listener, topic),
             None => {
@@ -126,6 +147,9 @@ fn answer(
             .with_name(Some(TopicName::default()))
             .with_topic_id(id.into()),
         Wanted::Id(id) => match image.topic_by_id(id) {
+            Some(topic) if is_hidden(&topic.name) => {
+                failed(ResponseError::TopicAuthorizationFailed).with_name(None).with_topic_id(id.into())
+            }
             Some(topic) => describe(image, cx.listener, topic),
             None => failed(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id.into()),
         },

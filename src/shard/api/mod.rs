@@ -23,9 +23,11 @@ pub(super) mod layout;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
+mod mutations;
 mod offset_for_leader_epoch;
 pub(super) mod produce;
 mod remove_raft_voter;
+mod security;
 mod txn;
 mod unregister_broker;
 mod write_txn_markers;
@@ -36,12 +38,14 @@ use kafka_protocol::messages::ApiKey;
 use super::Shard;
 use super::input::SMALL_BYTES;
 use super::link::{Link, Use};
+use crate::auth::quota::Kind;
 use crate::env::Env;
 use crate::protocol::{self, Malformed, Output, Request};
 use admin::Admin;
 pub(super) use admin::ProducerIds;
 pub(super) use describe_log_dirs::holdings;
 pub(super) use groups::offset_commit;
+use mutations::Mutations;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -64,6 +68,7 @@ fn is_heavy(request: &Request<'_>) -> bool {
     match request.api {
         AlterConfigs | CreatePartitions | CreateTopics | DeleteTopics | IncrementalAlterConfigs => true,
         AlterPartitionReassignments | DescribeProducers | ElectLeaders => true,
+        AlterClientQuotas | AlterUserScramCredentials | CreateAcls | DeleteAcls => true,
         WriteTxnMarkers => request.body.len() > SMALL_BYTES,
         DeleteRecords | ListOffsets | Metadata | OffsetForLeaderEpoch => request.body.len() > SMALL_BYTES,
         _ => false,
@@ -82,43 +87,58 @@ async fn handle_rare<E: Env>(
     link: &Link,
     request: Request<'_>,
 ) -> Result<BytesMut, Malformed> {
-    let version = request.version;
+    let (version, rights) = (request.version, shard.rights(link));
+    let quota =
+        mutations::is_refusable(&request).and_then(|_| shard.metered(link, Kind::Mutations, request.client_id));
     let admin = &Admin {
+        mutations: Mutations::new(quota.as_ref(), &request),
         config: &shard.config_in_force(),
         cluster_id: &shard.cluster_id,
         listener: &link.listener,
         mailbox: &shard.mailbox,
         producer_ids: &shard.producer_ids,
+        rights,
     };
     macro_rules! reply {
+        (throttled $response:expr) => {
+            reply!($response.with_throttle_time_ms(admin.mutations.settle(quota.as_ref())))
+        };
         ($response:expr) => {
             protocol::encode_response(request.correlation_id, version, &$response)
         };
     }
     match request.api {
         ApiKey::AlterConfigs => reply!(alter_configs::handle(admin, request.decode()?).await),
-        ApiKey::AlterReplicaLogDirs => reply!(alter_replica_log_dirs::handle(shard, request.decode()?)),
+        ApiKey::AlterReplicaLogDirs => {
+            reply!(alter_replica_log_dirs::handle(shard, rights, request.decode()?))
+        }
         ApiKey::ApiVersions => protocol::api_versions(&request),
         ApiKey::CreatePartitions => {
-            reply!(create_partitions::handle(admin, request.decode()?, version).await)
+            reply!(throttled create_partitions::handle(admin, request.decode()?, version).await)
         }
-        ApiKey::CreateTopics => reply!(create_topics::handle(admin, request.decode()?, version).await),
-        ApiKey::DeleteRecords => reply!(delete_records::handle(shard, request.decode()?).await),
-        ApiKey::DeleteTopics => reply!(delete_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::CreateTopics => reply!(throttled create_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::DeleteRecords => reply!(delete_records::handle(shard, rights, request.decode()?).await),
+        ApiKey::DeleteTopics => reply!(throttled delete_topics::handle(admin, request.decode()?, version).await),
         ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
         ApiKey::DescribeLogDirs => reply!(describe_log_dirs::handle(shard, link, request.decode()?).await),
-        ApiKey::DescribeProducers => reply!(describe_producers::handle(shard, request.decode()?).await),
+        ApiKey::DescribeProducers => {
+            reply!(describe_producers::handle(shard, rights, request.decode()?).await)
+        }
         ApiKey::DescribeTopicPartitions => {
             reply!(describe_topic_partitions::handle(admin, request.decode()?, version))
         }
         ApiKey::IncrementalAlterConfigs => {
             reply!(alter_configs::handle_incremental(admin, request.decode()?).await)
         }
-        ApiKey::ListOffsets => reply!(list_offsets::handle(shard, request.decode()?, version).await),
-        ApiKey::Metadata => reply!(metadata::handle(admin, request.decode()?, version).await),
+        ApiKey::ListOffsets => reply!(list_offsets::handle(shard, rights, request.decode()?, version).await),
+        ApiKey::Metadata => {
+            let response = metadata::handle(admin, request.decode()?, version).await;
+            admin.mutations.charge(quota.as_ref());
+            reply!(response)
+        }
         ApiKey::OffsetForLeaderEpoch => {
-            reply!(offset_for_leader_epoch::handle(shard, request.decode()?).await)
+            reply!(offset_for_leader_epoch::handle(shard, rights, request.decode()?).await)
         }
         ApiKey::ElectLeaders => reply!(elect_leaders::handle(admin, request.decode()?, version).await),
         ApiKey::AlterPartitionReassignments => {
@@ -132,7 +152,15 @@ async fn handle_rare<E: Env>(
             reply!(unregister_broker::handle(admin, request.decode()?, version).await)
         }
         ApiKey::RemoveRaftVoter => reply!(remove_raft_voter::handle(admin, request.decode()?, version).await),
-        ApiKey::WriteTxnMarkers => reply!(write_txn_markers::handle(shard, request.decode()?).await),
+        ApiKey::SaslAuthenticate | ApiKey::SaslHandshake => super::login::refuse_out_of_turn(&request),
+        ApiKey::WriteTxnMarkers => reply!(write_txn_markers::handle(shard, rights, request.decode()?).await),
+        ApiKey::CreateAcls => reply!(security::acls::create(admin, request.decode()?).await),
+        ApiKey::DeleteAcls => reply!(security::acls::delete(admin, request.decode()?).await),
+        ApiKey::DescribeAcls => reply!(security::acls::describe(admin, request.decode()?)),
+        ApiKey::AlterUserScramCredentials => reply!(security::users::alter(admin, request.decode()?).await),
+        ApiKey::DescribeUserScramCredentials => reply!(security::users::describe(admin, request.decode()?)),
+        ApiKey::AlterClientQuotas => reply!(security::quotas::alter(admin, request.decode()?).await),
+        ApiKey::DescribeClientQuotas => reply!(security::quotas::describe(admin, request.decode()?)),
         ApiKey::AddOffsetsToTxn
         | ApiKey::AddPartitionsToTxn
         | ApiKey::DescribeTransactions

@@ -8,21 +8,29 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 };
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::protocol::TopicRef;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 use crate::types::LeaderEpoch;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let mut response = OffsetForLeaderEpochResponse::default();
+    let is_broker = rights.has_on_cluster(Operation::ClusterAction);
     for topic in request.topics {
+        let allowed = if is_broker { Ok(()) } else { rights.topic(Operation::Describe, &topic.topic) };
         let topic_ref = TopicRef::Name(topic.topic.as_str().into());
         let mut partitions = Vec::with_capacity(topic.partitions.len());
         for asked in &topic.partitions {
-            let found = find(shard, &topic_ref, asked).await;
+            let found = match allowed {
+                Ok(()) => find(shard, &topic_ref, asked).await,
+                Err(error) => Err(error),
+            };
             let answer =
                 found.unwrap_or_else(|error| EpochEndOffset::default().with_error_code(error.code()));
             partitions.push(answer.with_partition(asked.partition));

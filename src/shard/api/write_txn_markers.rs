@@ -6,17 +6,24 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::protocol::TopicRef;
 use crate::record::Marker;
+use crate::shard::rights::Rights;
 use crate::shard::routes::Led;
 use crate::shard::{Shard, courier};
 use crate::types::ProducerId;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
+    let allowed = match rights.has_on_cluster(Operation::ClusterAction) {
+        true => Ok(()),
+        false => rights.cluster(Operation::Alter),
+    };
     let mut waits = Vec::new();
     for asked in &request.markers {
         let marker = Marker {
@@ -28,6 +35,10 @@ pub(super) async fn handle<E: Env>(
         for topic in &asked.topics {
             let name = TopicRef::Name(topic.name.as_str().into());
             for &index in &topic.partition_indexes {
+                if let Err(error) = allowed {
+                    waits.push(Err(error));
+                    continue;
+                }
                 if let Ok(led) = shard.look_up(&name, index) {
                     led.store.room().await;
                 }
@@ -43,6 +54,12 @@ pub(super) async fn handle<E: Env>(
         for topic in asked.topics {
             let partitions =
                 topic.partition_indexes.iter().zip(outcomes.by_ref()).map(|(&index, outcome)| {
+                    if outcome.is_ok() {
+                        let (id, name) = (asked.producer_id.0, topic.name.as_str());
+                        rights.audit_change(format_args!(
+                            "aborted producer {id} on partition {index} of {name:?}"
+                        ));
+                    }
                     let code = outcome.err().map_or(0, |error| error.code());
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(index)

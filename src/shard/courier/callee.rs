@@ -35,14 +35,14 @@ pub(in crate::shard) async fn serve<E: Env>(
     wire.drive(async {
         let from = match greeted {
             Ok(hello) => (hello.from, hello.detail),
-            Err(cause) => return tracing::warn!("refusing transactions of {}: {cause}", client.peer),
+            Err(cause) => return shard.warn_of(client, format_args!("refusing its transactions: {cause}")),
         };
         let callers = &shard.courier.callers;
         // The caller has given up the calls of its last connection, which may still be on their way.
         if let Some(last) = callers.borrow_mut().insert(from, wire.link.clone()) {
             last.advance(Phase::Closed);
         }
-        answer_all(shard, wire, rest).await;
+        greeting::while_trusted(shard, client, wire, answer_all(shard, wire, rest)).await;
         callers.borrow_mut().retain(|_, link| !Rc::ptr_eq(link, &wire.link));
     })
     .await;

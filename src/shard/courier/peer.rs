@@ -20,7 +20,7 @@ use crate::protocol::courier::{Answer, Call, PROTOCOL, Ticket};
 use crate::protocol::peer;
 use crate::shard::link::{Link, Phase};
 use crate::shard::wire::Wire;
-use crate::shard::{Shard, greeting};
+use crate::shard::{Shard, dial, greeting};
 use crate::types::BrokerEpoch;
 
 /// Longer than a coordinator or a leader waits before it answers with an error.
@@ -162,11 +162,11 @@ impl Peer {
 
     /// Fails if the other shard does not take the connection.
     async fn converse<E: Env>(&self, shard: &Shard<E>) -> Result<(), String> {
-        let wire = &Wire::new(self.link.clone(), greeting::connect(shard, self.to, self.ended()).await?);
+        let wire = &Wire::new(self.link.clone(), dial::connect(shard, self.to, self.ended()).await?);
         let talk = async {
             // A list of producers is as long as the other shard's memory allows.
             let mut input = wire.input(shard, i32::MAX as usize, BytesMut::new());
-            greeting::introduce(shard, wire, &mut input, PROTOCOL, self.to.0, shard.index).await?;
+            greeting::introduce(shard, wire, &mut input, PROTOCOL, self.to, shard.index).await?;
             let send = async {
                 while let Some(call) = self.next_unsent().await {
                     wire.send(&call);

@@ -98,7 +98,7 @@ pub(in crate::shard) async fn serve<E: Env>(
     wire.drive(async {
         let (follower, run) = match greeted {
             Ok(hello) => (hello.from, hello.detail),
-            Err(cause) => return tracing::warn!("refusing to replicate to {}: {cause}", client.peer),
+            Err(cause) => return shard.warn_of(client, format_args!("refusing to replicate: {cause}")),
         };
         let feed = Feed {
             shard,
@@ -115,7 +115,8 @@ pub(in crate::shard) async fn serve<E: Env>(
             changed: Signal::default(),
         };
         let lanes = join(feed.catch_up(Lane::Cold), feed.catch_up(Lane::Throttled));
-        join5(feed.listen(rest), feed.admit(), feed.send_records(), feed.send_marks(), lanes).await;
+        let all = join5(feed.listen(rest), feed.admit(), feed.send_records(), feed.send_marks(), lanes);
+        greeting::while_trusted(shard, client, wire, all).await;
     })
     .await;
 }

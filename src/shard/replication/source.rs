@@ -13,7 +13,7 @@ use crate::metadata;
 use crate::protocol::replication::PROTOCOL;
 use crate::shard::replica::Term;
 use crate::shard::wire::Wire;
-use crate::shard::{Shard, greeting};
+use crate::shard::{Shard, dial, greeting};
 use crate::types::PartitionId;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -54,7 +54,7 @@ impl Source {
         let is_over = || shard.replication.is_stopping() || self.followers.borrow().is_empty();
         let (mut retry, mut quiet_until) = (FIRST_RETRY, env.now() + WARNING_INTERVAL);
         while !is_over() {
-            let outcome = match greeting::connect(shard, leader, self.changed.wait_until(is_over)).await {
+            let outcome = match dial::connect(shard, leader, self.changed.wait_until(is_over)).await {
                 Ok(stream) => {
                     let wire = Wire::new(shard.replication.links.add_shard(env.now()), stream);
                     self.copy(shard, leader, &wire, is_over).await
@@ -83,13 +83,13 @@ impl Source {
         &self,
         shard: &Shard<E>,
         leader: metadata::Replica,
-        wire: &Wire<E::Stream>,
+        wire: &Wire<dial::Dialled<E>>,
         is_over: impl Fn() -> bool,
     ) -> Result<(), String> {
         let copy = async {
             // The leader's limit on a batch need not be this broker's.
             let mut input = wire.input(shard, i32::MAX as usize, BytesMut::new());
-            greeting::introduce(shard, wire, &mut input, PROTOCOL, leader.0, shard.replication.run).await?;
+            greeting::introduce(shard, wire, &mut input, PROTOCOL, leader, shard.replication.run).await?;
             self.fresh.replace(self.followers.borrow().clone());
             Subscriptions::new(shard, self, wire).run(input).await;
             Ok(())

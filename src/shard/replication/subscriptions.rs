@@ -24,6 +24,7 @@ use crate::protocol::replication::{Follow, Records, Ticket, ToFollower, ToLeader
 use crate::record::{self, sieve};
 use crate::replica::Bucket;
 use crate::shard::Shard;
+use crate::shard::dial::Dialled;
 use crate::shard::input::Input;
 use crate::shard::replica::Term;
 use crate::shard::wire::Wire;
@@ -35,7 +36,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(4);
 pub(super) struct Subscriptions<'a, E: Env> {
     shard: &'a Shard<E>,
     source: &'a Source,
-    wire: &'a Wire<E::Stream>,
+    wire: &'a Wire<Dialled<E>>,
     slots: RefCell<HashMap<Ticket, Rc<Slot>>>,
     next_ticket: Cell<Ticket>,
     watcher: Rc<Watcher>,
@@ -69,7 +70,7 @@ enum Setback {
 }
 
 impl<'a, E: Env> Subscriptions<'a, E> {
-    pub(super) fn new(shard: &'a Shard<E>, source: &'a Source, wire: &'a Wire<E::Stream>) -> Self {
+    pub(super) fn new(shard: &'a Shard<E>, source: &'a Source, wire: &'a Wire<Dialled<E>>) -> Self {
         Self {
             shard,
             source,
@@ -85,7 +86,7 @@ impl<'a, E: Env> Subscriptions<'a, E> {
     }
 
     /// Returns when the connection has ended, and the jobs under way have.
-    pub(super) async fn run(&self, input: Input<'_, E, E::Stream>) {
+    pub(super) async fn run(&self, input: Input<'_, E, Dialled<E>>) {
         let link = &self.wire.link;
         let timed = link.while_open(join3(self.ping(), self.retry(), self.pay()));
         join4(self.listen(input), self.do_jobs(), self.report(), timed).await;
@@ -171,7 +172,7 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         self.slots.borrow().get(&ticket).filter(|slot| slot.term.holds()).cloned()
     }
 
-    async fn listen(&self, mut input: Input<'_, E, E::Stream>) {
+    async fn listen(&self, mut input: Input<'_, E, Dialled<E>>) {
         while let Some(mut frame) = self.wire.receive(&mut input).await
             && let Some((message, message_bytes)) = peer::decode(&frame.bytes)
         {

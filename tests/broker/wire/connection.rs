@@ -2,15 +2,20 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use rustls::{ClientConfig, ClientConnection};
 
+use super::login::acting;
 use crate::common::PATIENCE;
 
+/// Its own `Read` and `Write` go through TLS, if it has that.
 pub(crate) struct Connection {
     pub(crate) stream: TcpStream,
+    pub(crate) tls: Option<Box<ClientConnection>>,
     sent: i32,
     received: i32,
 }
@@ -39,12 +44,33 @@ impl Connection {
         Connection::try_open(address).unwrap()
     }
 
+    /// As the client that acts on this thread, if one does.
     pub(crate) fn try_open(address: &str) -> io::Result<Connection> {
+        let Some(client) = acting() else { return Connection::plain(address) };
+        client.try_connect(address).map_err(|refusal| io::Error::other(format!("{refusal:?}")))
+    }
+
+    /// Only TCP, whoever acts.
+    pub(crate) fn plain(address: &str) -> io::Result<Connection> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Ok(Connection { stream, sent: 0, received: 0 })
+        Ok(Connection { stream, tls: None, sent: 0, received: 0 })
+    }
+
+    pub(crate) fn start_tls(&mut self, config: ClientConfig) -> io::Result<()> {
+        let mut tls = ClientConnection::new(Arc::new(config), self.stream.peer_addr()?.ip().into()).unwrap();
+        while tls.is_handshaking() || tls.wants_write() {
+            tls.complete_io(&mut self.stream)?;
+        }
+        self.tls = Some(Box::new(tls));
+        Ok(())
+    }
+
+    /// The certificate that the server showed.
+    pub(crate) fn server_certificate(&self) -> &[u8] {
+        &self.tls.as_ref().expect("a connection with TLS").peer_certificates().unwrap()[0]
     }
 
     #[track_caller]
@@ -60,12 +86,12 @@ impl Connection {
 
     pub(crate) fn try_send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<()> {
         self.sent += 1;
-        self.stream.write_all(&request_bytes(version, self.sent, request))
+        self.write_all(&request_bytes(version, self.sent, request))
     }
 
     /// Sends a request that must get no reply.
     pub(crate) fn send_one_way<R: Request>(&mut self, version: i16, request: &R) {
-        self.stream.write_all(&request_bytes(version, -1, request)).unwrap();
+        self.write_all(&request_bytes(version, -1, request)).unwrap();
     }
 
     /// The next reply, which must answer the oldest open request.
@@ -86,17 +112,45 @@ impl Connection {
 
     pub(crate) fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];
-        self.stream.read_exact(&mut length)?;
+        self.read_exact(&mut length)?;
         let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut bytes)?;
+        self.read_exact(&mut bytes)?;
         Ok(bytes.into())
     }
 
     /// Waits until the server replies or closes the connection, and says which.
     pub(crate) fn closes_without_reply(&mut self) -> bool {
-        match self.stream.read(&mut [0]) {
+        match self.read(&mut [0]) {
             Ok(count) => count == 0,
-            Err(error) => error.kind() == ErrorKind::ConnectionReset,
+            Err(error) => {
+                // The last two are how TLS reports an end without a goodbye, and an alert.
+                [ErrorKind::ConnectionReset, ErrorKind::UnexpectedEof, ErrorKind::InvalidData]
+                    .contains(&error.kind())
+            }
         }
+    }
+}
+
+impl Read for Connection {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(&mut **tls, &mut self.stream).read(bytes),
+            None => self.stream.read(bytes),
+        }
+    }
+}
+
+impl Write for Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else { return self.stream.write(bytes) };
+        let count = tls.writer().write(bytes)?;
+        while tls.wants_write() {
+            tls.write_tls(&mut self.stream)?;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod cluster;
 mod connection;
 mod group;
 mod isolation;
+pub(crate) mod login;
 mod topic;
 mod txn;
 

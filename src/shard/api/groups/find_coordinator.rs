@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
+use crate::auth::acl::{Operation, ResourceType};
 use crate::controller::{Command, Layout, NewTopic, Outcome, Refusal};
 use crate::metadata::name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, partition_for};
 use crate::shard::api::admin::{Admin, invalid_request, status, text};
@@ -21,7 +22,19 @@ pub(crate) async fn handle(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
+    let kind = match request.key_type {
+        GROUP => Some(ResourceType::Group),
+        TRANSACTION => Some(ResourceType::TransactionalId),
+        _ => None,
+    };
+    let keys = if version >= FIRST_WITH_MANY_KEYS { request.coordinator_keys } else { vec![request.key] };
+    let may_find = |key: &str| kind.map_or(Ok(()), |kind| cx.rights.require(Operation::Describe, kind, key));
+    let allowed = Vec::from_iter(keys.iter().map(|key| may_find(key)));
     let topic = match request.key_type {
+        // A request that is refused throughout creates no topic.
+        _ if !allowed.is_empty() && allowed.iter().all(Result::is_err) => {
+            Err(allowed[0].clone().unwrap_err())
+        }
         GROUP => offsets_topic(cx).await,
         TRANSACTION => transactions_topic(cx).await,
         _ => Err(invalid_request("corelog coordinates only consumer groups and transactions.")),
@@ -31,7 +44,11 @@ pub(crate) async fn handle(
     let missing = Coordinator::default().with_node_id((-1).into()).with_port(-1);
     let missing = missing.with_error_code(error_code).with_error_message(message);
     let image = cx.mailbox.image();
-    let find = |key: &str| {
+    let find = |key: &str, allowed: &Result<(), Refusal>| {
+        if allowed.is_err() {
+            let (error_code, message) = status(allowed);
+            return missing.clone().with_error_code(error_code).with_error_message(message);
+        }
         let Ok(topic) = &topic else { return missing.clone() };
         let index = partition_for(key, topic.partitions.len());
         let unavailable = |cause: &str| {
@@ -50,10 +67,10 @@ pub(crate) async fn handle(
         found.with_host(text(&endpoint.host)).with_port(endpoint.ports[usize::from(shard.0)].into())
     };
     if version >= FIRST_WITH_MANY_KEYS {
-        let keys = request.coordinator_keys.into_iter();
-        return response.with_coordinators(keys.map(|key| find(&key).with_key(key)).collect());
+        let found = keys.into_iter().zip(&allowed).map(|(key, allowed)| find(&key, allowed).with_key(key));
+        return response.with_coordinators(found.collect());
     }
-    let found = find(&request.key);
+    let found = find(&keys[0], &allowed[0]);
     let response = response.with_error_code(found.error_code).with_error_message(found.error_message);
     response.with_node_id(found.node_id).with_host(found.host).with_port(found.port)
 }

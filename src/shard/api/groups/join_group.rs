@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::group::{Answer, Client, refused_join};
 use crate::shard::Shard;
@@ -17,6 +18,7 @@ pub(super) async fn handle<E: Env>(
 ) -> JoinGroupResponse {
     let (group, member) = (request.group_id.clone(), request.member_id.clone());
     let answer = async {
+        shard.rights(link).group(Operation::Read, &group)?;
         let host = shard.host_of(&group).await?;
         host.ask(link, |groups, cx, ticket| groups.join(cx, ticket, request, version, client)).await
     };

@@ -5,14 +5,17 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{GroupId, LeaveGroupRequest, LeaveGroupResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::group::error_code;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 
 const FIRST_WITH_MANY_MEMBERS: i16 = 3;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: LeaveGroupRequest,
     version: i16,
 ) -> LeaveGroupResponse {
@@ -23,7 +26,7 @@ pub(super) async fn handle<E: Env>(
         vec![MemberIdentity::default().with_member_id(request.member_id)]
     };
     let response = LeaveGroupResponse::default();
-    match leave(shard, &request.group_id, members).await {
+    match leave(shard, rights, &request.group_id, members).await {
         Err(error) => response.with_error_code(error.code()),
         Ok(members) if is_list => response.with_members(members),
         Ok(members) => response.with_error_code(members[0].error_code),
@@ -32,9 +35,11 @@ pub(super) async fn handle<E: Env>(
 
 async fn leave<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     group: &GroupId,
     members: Vec<MemberIdentity>,
 ) -> Result<Vec<MemberResponse>, ResponseError> {
+    rights.group(Operation::Read, group)?;
     let (host, mut responses) = (shard.host_of(group).await?, Vec::new());
     for MemberIdentity { member_id, group_instance_id, .. } in members {
         let (left, _) =

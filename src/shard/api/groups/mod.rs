@@ -26,16 +26,13 @@ use crate::protocol::{self, Malformed, Request};
 use crate::shard::Shard;
 use crate::shard::link::Link;
 
-/// Kafka's ACL operation codes for read, delete and describe. With no authorizer, all are allowed.
-const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
-
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     link: &Link,
     admin: &Admin<'_>,
     request: Request<'_>,
 ) -> Result<BytesMut, Malformed> {
-    let version = request.version;
+    let (version, rights) = (request.version, admin.rights);
     // What these two bring goes to the group, and counts there. The others keep it while they wait for the disk.
     if !matches!(request.api, ApiKey::JoinGroup | ApiKey::SyncGroup) {
         super::hold_decoded(link, &request);
@@ -43,6 +40,7 @@ pub(super) async fn handle<E: Env>(
     let client = || Client {
         id: client_id(request.client_id).into(),
         host: format!("/{}", link.peer.ip().to_canonical()).into(),
+        viewer: None,
     };
     macro_rules! reply {
         ($response:expr) => {
@@ -50,21 +48,25 @@ pub(super) async fn handle<E: Env>(
         };
     }
     match request.api {
-        ApiKey::ConsumerGroupDescribe => reply!(consumer_group_describe::handle(shard, request.decode()?)),
-        ApiKey::ConsumerGroupHeartbeat => {
-            reply!(consumer_group_heartbeat::handle(shard, request.decode()?, version, client()))
+        ApiKey::ConsumerGroupDescribe => {
+            reply!(consumer_group_describe::handle(shard, rights, request.decode()?))
         }
-        ApiKey::DeleteGroups => reply!(delete_groups::handle(shard, request.decode()?)),
-        ApiKey::DescribeGroups => reply!(describe_groups::handle(shard, request.decode()?, version)),
+        ApiKey::ConsumerGroupHeartbeat => {
+            reply!(consumer_group_heartbeat::handle(shard, rights, request.decode()?, version, client()))
+        }
+        ApiKey::DeleteGroups => reply!(delete_groups::handle(shard, rights, request.decode()?)),
+        ApiKey::DescribeGroups => reply!(describe_groups::handle(shard, rights, request.decode()?, version)),
         ApiKey::FindCoordinator => reply!(find_coordinator::handle(admin, request.decode()?, version)),
-        ApiKey::Heartbeat => reply!(heartbeat::handle(shard, request.decode()?)),
+        ApiKey::Heartbeat => reply!(heartbeat::handle(shard, rights, request.decode()?)),
         ApiKey::JoinGroup => reply!(join_group::handle(shard, link, request.decode()?, version, client())),
-        ApiKey::LeaveGroup => reply!(leave_group::handle(shard, request.decode()?, version)),
-        ApiKey::ListGroups => reply!(list_groups::handle(shard, request.decode()?)),
-        ApiKey::OffsetDelete => reply!(offset_delete::handle(shard, request.decode()?)),
-        ApiKey::OffsetFetch => reply!(offset_fetch::handle(shard, request.decode()?, version)),
+        ApiKey::LeaveGroup => reply!(leave_group::handle(shard, rights, request.decode()?, version)),
+        ApiKey::ListGroups => reply!(list_groups::handle(shard, rights, request.decode()?)),
+        ApiKey::OffsetDelete => reply!(offset_delete::handle(shard, rights, request.decode()?)),
+        ApiKey::OffsetFetch => reply!(offset_fetch::handle(shard, rights, request.decode()?, version)),
         ApiKey::SyncGroup => reply!(sync_group::handle(shard, link, request.decode()?)),
-        ApiKey::TxnOffsetCommit => reply!(txn_offset_commit::handle(shard, request.decode()?, version)),
+        ApiKey::TxnOffsetCommit => {
+            reply!(txn_offset_commit::handle(shard, rights, request.decode()?, version))
+        }
         other => Err(Malformed::Api(other as i16)),
     }
 }

@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::group::{Answer, refused_sync};
 use crate::shard::Shard;
@@ -15,6 +16,7 @@ pub(super) async fn handle<E: Env>(
 ) -> SyncGroupResponse {
     let group = request.group_id.clone();
     let answer = async {
+        shard.rights(link).group(Operation::Read, &group)?;
         shard
             .host_of(&group)
             .await?

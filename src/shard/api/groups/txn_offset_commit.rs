@@ -13,12 +13,14 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
-use super::offset_commit::warn_if_too_large;
+use super::offset_commit::{screen, warn_if_too_large};
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::group::{Commit, refused_commit};
 use crate::metadata::name::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::shard::courier::{Admission, Enlistment};
+use crate::shard::rights::Rights;
 use crate::types::ProducerId;
 
 const FIRST_WITH_LOAD_IN_PROGRESS: i16 = 2;
@@ -27,18 +29,23 @@ const FIRST_THAT_ADDS: i16 = 5;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: TxnOffsetCommitRequest,
     version: i16,
 ) -> TxnOffsetCommitResponse {
     let (producer, epoch) = (ProducerId(request.producer_id.0), request.producer_epoch);
     let (transactional_id, is_v2) = (request.transactional_id.to_string(), version >= FIRST_THAT_ADDS);
-    let commit = OffsetCommitRequest::default()
+    let mut commit = OffsetCommitRequest::default()
         .with_group_id(request.group_id)
         .with_generation_id_or_member_epoch(request.generation_id)
         .with_member_id(request.member_id)
         .with_group_instance_id(request.group_instance_id)
         .with_topics(request.topics.into_iter().map(plain_topic).collect());
+    let mut refused = Vec::new();
+    let allowed = rights.transaction(Operation::Write, &transactional_id);
+    let allowed = allowed.and_then(|()| screen(rights, &mut commit, &mut refused));
     let committed = async {
+        allowed?;
         let host = shard.host_of(&commit.group_id).await?;
         if producer.0 < 0 {
             return Err(InvalidProducerIdMapping);
@@ -58,8 +65,9 @@ pub(super) async fn handle<E: Env>(
         let (response, written) = proposed.await?;
         written.committed().await.map(|()| response)
     };
-    let response = committed.await.unwrap_or_else(|error| refused_commit(&commit, error));
+    let mut response = committed.await.unwrap_or_else(|error| refused_commit(&commit, error));
     warn_if_too_large(shard, &commit.group_id, &response);
+    response.topics.append(&mut refused);
     transactional_response(response)
 }
 

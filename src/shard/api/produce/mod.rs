@@ -11,6 +11,7 @@ use bytes::{Buf, BytesMut};
 use kafka_protocol::ResponseError;
 use smallvec::SmallVec;
 
+use crate::auth::quota::Kind;
 use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::log::{Batch, Refusal};
@@ -18,7 +19,7 @@ use crate::protocol::produce::{self, Outcome};
 use crate::protocol::{Request, TopicRef};
 use crate::record::{self, Codec, Header, Recompression, Rejection, Rules};
 use crate::shard::Shard;
-use crate::shard::connection::End;
+use crate::shard::end::End;
 use crate::shard::input::Frame;
 use crate::shard::link::{Link, Phase};
 use crate::shard::replica::Wait;
@@ -33,6 +34,7 @@ const ACKS: RangeInclusive<i16> = ALL..=1;
 pub(in crate::shard) struct Reply {
     correlation_id: i32,
     version: i16,
+    throttle_ms: i32,
     topics: SmallVec<[(TopicRef, usize); 1]>,
     outcomes: SmallVec<[Outcome; 1]>,
     /// Which outcomes wait for which offsets.
@@ -51,13 +53,19 @@ pub(in crate::shard) async fn handle<E: Env>(
     let (correlation_id, version, body_start) =
         (request.correlation_id, request.version, frame.bytes.len() - request.body.len());
     let produce = produce::decode(&request)?;
+    let throttle_ms = shard
+        .metered(link, Kind::ProducedBytes, request.client_id)
+        .map_or(0, |quota| quota.throttle(frame.bytes.len()));
     frame.bytes.advance(body_start);
     let count = produce.partitions.len();
     frame.owns_buffer &= count == 1;
-    let mut admissions = Admissions::default();
-    if produce.transactional_id.is_some() && ACKS.contains(&produce.acks) {
-        let obtain = Box::pin(Admissions::obtain(shard, link, &produce, &frame.bytes, version));
-        admissions = obtain.await.ok_or(End::Closed)?;
+    let (rights, mut allowed, mut admissions) = (shard.rights(link), Ok(()), Admissions::default());
+    if produce.transactional_id.is_some() {
+        allowed = transactional::authorize(rights, &produce, &frame.bytes);
+        if allowed.is_ok() && ACKS.contains(&produce.acks) {
+            let obtain = Box::pin(Admissions::obtain(shard, link, &produce, &frame.bytes, version));
+            admissions = obtain.await.ok_or(End::Closed)?;
+        }
     }
 
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
@@ -68,9 +76,10 @@ pub(in crate::shard) async fn handle<E: Env>(
     // A batch that need not wait passes through no future, which would cost more than appending a small one.
     for (topic, (index, range)) in topics.zip(&produce.partitions) {
         let index = *index;
-        let mut led = match ACKS.contains(&produce.acks) {
-            true => shard.look_up(topic, index),
-            false => Err(ResponseError::InvalidRequiredAcks),
+        let mut led = match allowed.and_then(|()| rights.write(topic)) {
+            Ok(()) if ACKS.contains(&produce.acks) => shard.look_up(topic, index),
+            Ok(()) => Err(ResponseError::InvalidRequiredAcks),
+            Err(error) => Err(error),
         };
         if let Ok(found) = &led
             && !(found.partition.is_open() && found.store.has_room())
@@ -127,7 +136,7 @@ pub(in crate::shard) async fn handle<E: Env>(
         let error = outcomes.iter().find_map(|outcome: &Outcome| outcome.error);
         return error.map_or(Ok(None), |error| Err(End::Unacknowledged(error)));
     }
-    Ok(Some(Reply { correlation_id, version, topics: produce.topics, outcomes, waits }))
+    Ok(Some(Reply { correlation_id, version, throttle_ms, topics: produce.topics, outcomes, waits }))
 }
 
 fn topic_of_each(topics: &[(TopicRef, usize)]) -> impl Iterator<Item = &TopicRef> {
@@ -269,6 +278,13 @@ impl Reply {
     }
 
     pub(in crate::shard) fn encode(&self, out: &mut BytesMut) {
-        produce::encode(out, self.correlation_id, self.version, &self.topics, &self.outcomes);
+        produce::encode(
+            out,
+            self.correlation_id,
+            self.version,
+            &self.topics,
+            &self.outcomes,
+            self.throttle_ms,
+        );
     }
 }

@@ -4,6 +4,7 @@
 use kafka_protocol::ResponseError::{self, *};
 
 use super::{Failure, refused, topic_of_each};
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::log::Refusal;
 use crate::protocol::produce::Produce;
@@ -12,6 +13,7 @@ use crate::shard::Shard;
 use crate::shard::courier::{Admission, Enlistment};
 use crate::shard::link::Link;
 use crate::shard::replica::Term;
+use crate::shard::rights::Rights;
 use crate::shard::routes::Led;
 use crate::types::ProducerId;
 
@@ -49,6 +51,10 @@ impl Admissions {
         {
             if writer.is_none() {
                 verdicts.push(None);
+                continue;
+            }
+            if let Err(error) = shard.rights(link).write(topic) {
+                verdicts.push(Some(Err((error, None))));
                 continue;
             }
             let admitted = shard.route(topic, *index).await.and_then(|led| {
@@ -109,6 +115,16 @@ impl Admissions {
         }
         Ok(())
     }
+}
+
+/// Whether the caller may use the request's transactional id. Without a transactional batch, it goes unused.
+pub(super) fn authorize(rights: Rights<'_>, produce: &Produce, body: &[u8]) -> Result<(), ResponseError> {
+    let mut batches = produce.partitions.iter().map(|(_, range)| &body[range.clone()]);
+    if !rights.is_enforced() || batches.all(|batch| writer_of(batch).is_none()) {
+        return Ok(());
+    }
+    let id = &body[produce.transactional_id.clone().unwrap_or_default()];
+    rights.transaction(Operation::Write, &String::from_utf8_lossy(id))
 }
 
 fn writer_of(batch: &[u8]) -> Option<(ProducerId, i16)> {

@@ -5,6 +5,7 @@ use std::iter::once;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
 use super::{for_version, producer};
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::metadata::name::{OFFSETS_TOPIC, partition_for};
 use crate::shard::Shard;
@@ -22,6 +23,8 @@ pub(super) async fn handle<E: Env>(
     let (id, producer) =
         (request.transactional_id.as_str(), producer(request.producer_id, request.producer_epoch));
     let added = async {
+        admin.rights.transaction(Operation::Write, id)?;
+        admin.rights.group(Operation::Read, &request.group_id)?;
         // A producer sends this before it looks for the group's coordinator.
         let topic = offsets_topic(admin).await.map_err(|refusal| refusal.error)?;
         let partition = (OFFSETS_TOPIC, partition_for(&request.group_id, topic.partitions.len()));

@@ -13,8 +13,11 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{for_version, producer};
+use crate::auth::acl::Operation;
 use crate::env::Env;
+use crate::metadata::name::is_internal;
 use crate::shard::Shard;
+use crate::shard::rights::Rights;
 
 const FIRST_WITH_FENCED: i16 = 2;
 const FIRST_WITH_MANY: i16 = 4;
@@ -26,6 +29,7 @@ type Errors = Vec<Option<ResponseError>>;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    rights: Rights<'_>,
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
@@ -36,12 +40,19 @@ pub(super) async fn handle<E: Env>(
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        return response.with_results_by_topic_v3_and_below(results(&only, add(shard, &only, version).await));
+        let errors = match rights.transaction(Operation::Write, &only.transactional_id) {
+            Ok(()) => add(shard, &only, version, |topic| may_write(rights, topic)).await,
+            Err(error) => for_all(&only, Some(error)),
+        };
+        return response.with_results_by_topic_v3_and_below(results(&only, errors));
+    }
+    if let Err(error) = rights.cluster(Operation::ClusterAction) {
+        return response.with_error_code(error.code());
     }
     let deadline = shard.env.now() + LONGEST_REQUEST;
     for transaction in request.transactions {
         let errors = match shard.env.now() < deadline {
-            true => add(shard, &transaction, version).await,
+            true => add(shard, &transaction, version, |_| Ok(())).await,
             false => for_all(&transaction, Some(ResponseError::CoordinatorNotAvailable)),
         };
         let result = AddPartitionsToTxnResult::default().with_topic_results(results(&transaction, errors));
@@ -51,14 +62,28 @@ pub(super) async fn handle<E: Env>(
     response
 }
 
-async fn add<E: Env>(shard: &Shard<E>, transaction: &Transaction, version: i16) -> Errors {
+/// No ACL lets a producer write to an internal topic.
+fn may_write(rights: Rights<'_>, topic: &str) -> Result<(), ResponseError> {
+    match rights.is_enforced() && is_internal(topic) {
+        true => Err(ResponseError::TopicAuthorizationFailed),
+        false => rights.topic(Operation::Write, topic),
+    }
+}
+
+async fn add<E: Env>(
+    shard: &Shard<E>,
+    transaction: &Transaction,
+    version: i16,
+    may_write: impl Fn(&str) -> Result<(), ResponseError>,
+) -> Errors {
     let (id, image) = (transaction.transactional_id.as_str(), shard.mailbox.image());
-    let exists = |(topic, index): (&str, i32)| {
-        image.topic_by_name(topic).is_some_and(|topic| topic.partition(index).is_some())
+    let fault = |(topic, index): (&str, i32)| {
+        let exists = image.topic_by_name(topic).is_some_and(|topic| topic.partition(index).is_some());
+        may_write(topic).err().or((!exists).then_some(UnknownTopicOrPartition))
     };
-    if !partitions(transaction).all(exists) {
-        let error = |one| Some(if exists(one) { OperationNotAttempted } else { UnknownTopicOrPartition });
-        return partitions(transaction).map(error).collect();
+    let faults: Errors = partitions(transaction).map(fault).collect();
+    if faults.iter().any(Option::is_some) {
+        return faults.into_iter().map(|fault| fault.or(Some(OperationNotAttempted))).collect();
     }
     let producer = producer(transaction.producer_id, transaction.producer_epoch);
     let outcome = if transaction.verify_only {

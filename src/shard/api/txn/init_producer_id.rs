@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::for_version;
+use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::shard::Shard;
 use crate::shard::api::admin::Admin;
@@ -22,6 +23,7 @@ pub(super) async fn handle<E: Env>(
         return idempotent::handle(admin, request, version).await;
     };
     let granted = async {
+        admin.rights.transaction(Operation::Write, id)?;
         let (claimed, timeout_ms) = (claimed(&request)?, request.transaction_timeout_ms);
         txn::check_id(id)?;
         if !(1..=shard.config.transactions.max_timeout_ms).contains(&timeout_ms) {

@@ -25,7 +25,7 @@ pub(super) async fn handle<E: Env>(
     admin: &Admin<'_>,
     request: Request<'_>,
 ) -> Result<BytesMut, Malformed> {
-    let version = request.version;
+    let (version, rights) = (request.version, admin.rights);
     super::hold_decoded(link, &request);
     macro_rules! reply {
         ($response:expr) => {
@@ -37,12 +37,14 @@ pub(super) async fn handle<E: Env>(
             reply!(add_offsets_to_txn::handle(shard, admin, request.decode()?, version))
         }
         ApiKey::AddPartitionsToTxn => {
-            reply!(add_partitions_to_txn::handle(shard, request.decode()?, version))
+            reply!(add_partitions_to_txn::handle(shard, rights, request.decode()?, version))
         }
-        ApiKey::DescribeTransactions => reply!(describe_transactions::handle(shard, request.decode()?)),
-        ApiKey::EndTxn => reply!(end_txn::handle(shard, request.decode()?, version)),
+        ApiKey::DescribeTransactions => {
+            reply!(describe_transactions::handle(shard, rights, request.decode()?))
+        }
+        ApiKey::EndTxn => reply!(end_txn::handle(shard, rights, request.decode()?, version)),
         ApiKey::InitProducerId => reply!(init_producer_id::handle(shard, admin, request.decode()?, version)),
-        ApiKey::ListTransactions => reply!(list_transactions::handle(shard, request.decode()?)),
+        ApiKey::ListTransactions => reply!(list_transactions::handle(shard, rights, request.decode()?)),
         other => Err(Malformed::Api(other as i16)),
     }
 }

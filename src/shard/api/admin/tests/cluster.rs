@@ -22,6 +22,8 @@ struct Cluster {
     mailbox: Mailbox,
     control: RefCell<ControlEnd>,
     producer_ids: ProducerIds,
+    audit: Audit,
+    link: Rc<Link>,
     /// The reply to every command, in place of the controller's.
     canned: Option<Reply>,
 }
@@ -32,7 +34,9 @@ impl Cluster {
         let (config, _) = BrokerConfig::load(None, &["node.id=1".to_owned()]).unwrap();
         let (control, mut mailboxes) = mailbox::with_bells(vec![Box::new(|| ())]);
         let (mailbox, producer_ids) = (mailboxes.remove(0), ProducerIds::default());
-        let cluster = Self { config, mailbox, control: control.into(), producer_ids, canned: None };
+        let (audit, link) = (Audit::default(), Rc::new(Links::unlimited()).add_shard(Duration::ZERO));
+        let control = control.into();
+        let cluster = Self { config, mailbox, control, producer_ids, audit, link, canned: None };
         for id in 1..=3 {
             let registration = Registration { id: types::BrokerId(id), ..registration(2) };
             cluster.run(cluster.mailbox.call(Command::Register { registration, clean_stop: None }));
@@ -67,8 +71,10 @@ impl Cluster {
     }
 
     fn admin(&self) -> Admin<'_> {
-        let Self { config, mailbox, producer_ids, .. } = self;
-        Admin { config, cluster_id: "cluster", listener: "PLAINTEXT", mailbox, producer_ids }
+        let Self { config, mailbox, producer_ids, audit, link, .. } = self;
+        let rights = Rights { config: &config.security, mailbox, audit, link };
+        let (cluster_id, listener, mutations) = ("cluster", "PLAINTEXT", Default::default());
+        Admin { config, cluster_id, listener, mailbox, producer_ids, rights, mutations }
     }
 
     handlers! {

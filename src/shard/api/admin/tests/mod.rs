@@ -4,6 +4,9 @@ mod changes;
 mod cluster;
 mod descriptions;
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use bytes::BytesMut;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::*;
@@ -13,14 +16,19 @@ use uuid::Uuid;
 
 use super::{Admin, ProducerIds, text, topic_name};
 use crate::config::BrokerConfig;
+use crate::guard::audit::Audit;
 use crate::quorum::testing::{TestQuorum, registration};
 use crate::shard::api;
+use crate::shard::link::{Link, Links};
+use crate::shard::rights::Rights;
 
 struct Broker {
     quorum: TestQuorum,
     config: BrokerConfig,
     listener: &'static str,
     producer_ids: ProducerIds,
+    audit: Audit,
+    link: Rc<Link>,
     directory: TempDir,
 }
 
@@ -51,7 +59,16 @@ impl Broker {
 
     fn open(config: BrokerConfig, directory: TempDir) -> Self {
         let quorum = TestQuorum::start(directory.path(), registration(2)).unwrap();
-        Self { quorum, config, listener: "PLAINTEXT", producer_ids: ProducerIds::default(), directory }
+        let (audit, link) = (Audit::default(), Rc::new(Links::unlimited()).add_shard(Duration::ZERO));
+        Self {
+            quorum,
+            config,
+            listener: "PLAINTEXT",
+            producer_ids: ProducerIds::default(),
+            audit,
+            link,
+            directory,
+        }
     }
 
     fn restart(self) -> Self {
@@ -70,6 +87,13 @@ impl Broker {
             listener: self.listener,
             mailbox: &self.quorum.shard.mailbox,
             producer_ids: &self.producer_ids,
+            mutations: Default::default(),
+            rights: Rights {
+                config: &self.config.security,
+                mailbox: &self.quorum.shard.mailbox,
+                audit: &self.audit,
+                link: &self.link,
+            },
         }
     }
 

@@ -7,19 +7,17 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::ConfigError;
-
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Property {
-    pub(super) key: String,
-    pub(super) value: String,
-    pub(super) line: usize,
+#[cfg_attr(test, derive(Debug, PartialEq))]
+pub(crate) struct Property {
+    pub(crate) key: String,
+    pub(crate) value: String,
+    pub(crate) line: usize,
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
-    let fault = |cause: &str| ConfigError(format!("cannot read the settings file {path:?}: {cause}"));
+pub(crate) fn read(path: &Path) -> Result<Vec<Property>, String> {
+    let fault = |cause: &str| format!("cannot read the settings file {path:?}: {cause}");
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -29,15 +27,15 @@ pub(super) fn read(path: &Path) -> Result<Vec<Property>, ConfigError> {
     }
     let text = decode(&bytes).ok_or_else(|| fault("it is not text in a known encoding: save it as UTF-8"))?;
     parse(&text).map_err(|line| {
-        ConfigError(format!(
+        format!(
             "{}: \\u must be followed by the four hex digits of a character: write \\\\ for a backslash",
             place(path, line)
-        ))
+        )
     })
 }
 
 /// How messages name a line of a file.
-pub(super) fn place(path: &Path, line: usize) -> String {
+pub(crate) fn place(path: &Path, line: usize) -> String {
     format!("{}:{line}", path.to_string_lossy().escape_debug())
 }
 

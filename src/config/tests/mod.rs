@@ -1,3 +1,5 @@
+mod security;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
@@ -40,7 +42,7 @@ fn no_arguments_give_a_durable_broker_on_loopback() {
 
 #[test]
 fn kafkas_stock_files_load_with_one_warning() {
-    let (config, warnings) = load(include_str!("../../tests/fixtures/kafka-4.properties"), &[]).unwrap();
+    let (config, warnings) = load(include_str!("../../../tests/fixtures/kafka-4.properties"), &[]).unwrap();
     assert_eq!(addresses(&config), ["PLAINTEXT  9092 as localhost 9092"]);
     assert_eq!(config.socket_receive_buffer_bytes, Some(102_400));
     assert_eq!(config.cluster.controller_listener.unwrap().advertised_host, "localhost");
@@ -50,7 +52,7 @@ fn kafkas_stock_files_load_with_one_warning() {
     }
     assert!(!warning.contains("log.segment.bytes"), "{warning}");
 
-    let (config, warnings) = load(include_str!("../../tests/fixtures/kafka-3.properties"), &[]).unwrap();
+    let (config, warnings) = load(include_str!("../../../tests/fixtures/kafka-3.properties"), &[]).unwrap();
     assert_eq!(config.node_id, BrokerId(0));
     assert!(matches!(&warnings[..], [warning] if warning.contains("zookeeper.connect")), "{warnings:?}");
 }
@@ -138,10 +140,7 @@ fn a_bad_value_names_its_place_and_its_range() {
 #[test]
 fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
     for (file, cause) in [
-        ("listeners=SSL://:9093", "neither TLS nor SASL"),
-        ("listeners=A://:1\nlistener.security.protocol.map=a:SASL_PLAINTEXT", "asks for SASL_PLAINTEXT"),
-        ("listeners=PLAINTEXT://:1\nlistener.security.protocol.map=PLAINTEXT:SSL", "asks for SSL"),
-        ("listeners=INSIDE://:1", "add INSIDE:PLAINTEXT"),
+        ("listeners=INSIDE://:1", "add INSIDE:PROTOCOL"),
         ("listeners=CONTROLLER://:9093", "none is for clients"),
         ("listeners=localhost:9092", "NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://::1:9092", "[::1]"),
@@ -154,10 +153,6 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
         ),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect"),
         ("advertised.listeners=OTHER://a:9092", "no listener named OTHER"),
-        (
-            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "no access control",
-        ),
         ("controller.quorum.voters=1@a:1,2@b:1", "such as CONTROLLER://"),
         ("controller.quorum.voters=2@a:1", "add 1@HOST:PORT"),
         ("controller.quorum.voters=a:1", "is not ID@HOST:PORT"),
@@ -168,10 +163,6 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
         ("process.roles=broker", "needs its controllers"),
         ("process.roles=controller", "such as CONTROLLER://"),
         ("listeners=PLAINTEXT://:1,CONTROLLER://:101\nshards=2", "both need port 101"),
-        (
-            "listeners=PLAINTEXT://:1,CONTROLLER://:2\nlistener.security.protocol.map=CONTROLLER:SSL",
-            "for SSL",
-        ),
         ("inter.broker.listener.name=INSIDE", "a client listener"),
         ("broker.heartbeat.interval.ms=2000", "at least twice"),
         ("memory=64M\nshards=2\nlog.dirs=/a,/b", "with 2 log.dirs need at least 96M"),
@@ -285,7 +276,8 @@ fn a_described_value_says_where_it_comes_from() {
     let (config, _) = load("log.segment.bytes=8M\nlog.retention.hours=-1\nshards=3", &[]).unwrap();
     let topic = config.describe_topic(&overrides(&[("segment.bytes", "2M")]));
     let broker = config.describe_broker();
-    let find = |all: &[Described], name| all.iter().find(|one| one.name == name).unwrap().clone();
+    let find =
+        |all: &[Described], name: &str| all.iter().find(|one| one.name.as_str() == name).unwrap().clone();
     let summary =
         |one: Described| format!("{} from {} as {}", one.value.unwrap(), one.source, one.config_type);
     let synonym = |key: &str, value: &str, source| (key.to_owned(), Some(value.to_owned()), source);
@@ -323,14 +315,19 @@ fn the_reference_page_has_the_tables_of_the_code() {
     let values =
         |setting: &Setting| format!("{} | {}", setting.kind, code(setting.default.unwrap_or_default()));
     let topics = |effect| table::TOPIC.iter().filter(move |setting| setting.effect == effect);
-    let tables: [String; 3] = [
-        table::BROKER.iter().map(|s| format!("| {} | {} | {} |\n", keys(s), values(s), s.help)).collect(),
+    let own = |all: &[Setting]| -> String {
+        all.iter().map(|s| format!("| {} | {} | {} |\n", keys(s), values(s), s.help)).collect()
+    };
+    let tables: [String; 5] = [
+        own(table::BROKER),
+        own(security_table::SECURITY),
+        own(security_table::PER_LISTENER),
         topics(Effect::Honoured)
             .map(|s| format!("| `{}` | {} | {} | {} |\n", s.name, keys(s), values(s), s.help))
             .collect(),
         topics(Effect::None).map(|s| format!("| `{}` | {} | {} |\n", s.name, keys(s), values(s))).collect(),
     ];
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../../docs/configuration.md");
     let is_on_page = |rows: &String| page.contains(&format!("---|\n{rows}\n"));
     assert!(
         tables.iter().all(is_on_page),

@@ -1,0 +1,90 @@
+//! The part of the table of settings that is about security.
+
+use super::kind::Kind::{Boolean, Integer, List, Secret, Size, Text};
+use super::table::{INT, LONG, Setting, broker};
+
+#[rustfmt::skip]
+pub(super) static SECURITY: &[Setting] = &[
+    broker(&[("authorizer.class.name", 1)], Text, None,
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer, or the older \
+         kafka.security.authorizer.AclAuthorizer, turns ACLs on. Without it every client may do anything."),
+    broker(&[("super.users", 1)], Text, None,
+        "Principals that may do anything and may act as nodes, separated by semicolons: User:admin;User:node."),
+    broker(&[("allow.everyone.if.no.acl.found", 1)], Boolean, Some("false"),
+        "Whether everyone may use a resource that no ACL covers."),
+    broker(&[("audit.log.file", 1)], Text, None,
+        "The file for refusals and admin changes, which SIGHUP opens anew. By default they go to the log."),
+    broker(&[("initial.user", 1)], Text, None,
+        "A user to create for both SCRAM mechanisms, if the cluster has never had one."),
+    broker(&[("initial.user.password", 1)], Secret, None, "Its password."),
+    broker(&[("initial.user.password.file", 1)], Text, None,
+        "A file of up to 4 KiB with its password, in place of initial.user.password."),
+    broker(&[("security.inter.broker.protocol", 1)], Text, None,
+        "Chooses the listener that is named after this protocol, in place of inter.broker.listener.name."),
+    broker(&[("sasl.mechanism.inter.broker.protocol", 1)], Text, None,
+        "How this node logs in on the inter-broker listener: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512. By default \
+         the first enabled one whose JAAS line has a username."),
+    broker(&[("sasl.mechanism.controller.protocol", 1)], Text, None, "The same for the controller listener."),
+    broker(&[("max.connections.per.ip", 1)], Integer(0, INT), None,
+        "Connections from one address to all shards together. A client needs one for each shard. By default \
+         there is no limit."),
+    broker(&[("max.connections.per.ip.overrides", 1)], List, None,
+        "HOST:COUNT for addresses with a limit of their own. Names are resolved at the start."),
+    broker(&[("connections.max.handshake.ms", 1)], Integer(1, INT), Some("10000"),
+        "How long a connection has to finish TLS and SASL. Kafka has no such setting."),
+    broker(&[("sasl.server.max.receive.size", 1)], Size(1, INT), Some("524288"),
+        "The largest request before a connection has logged in."),
+    broker(&[("connection.failed.authentication.delay.ms", 1)], Integer(0, INT), Some("100"),
+        "How long a failed login waits for its reply."),
+];
+
+/// A listener can have its own value for each of these. `secure` and `auth::sasl` check and apply them.
+#[rustfmt::skip]
+pub(super) static PER_LISTENER: &[Setting] = &[
+    broker(&[("ssl.keystore.location", 1)], Text, None,
+        "A PEM file or a PKCS#12 store with the node's key and its certificate chain."),
+    broker(&[("ssl.keystore.type", 1)], Text, None, "PEM, PKCS12 or JKS. The file's content decides."),
+    broker(&[("ssl.keystore.password", 1)], Secret, None, "The password of a PKCS#12 key store."),
+    broker(&[("ssl.key.password", 1)], Secret, None, "The password of an encrypted key."),
+    broker(&[("ssl.keystore.key", 1)], Secret, None,
+        "The key in PEM, or a path that begins with / or ./, in place of ssl.keystore.location."),
+    broker(&[("ssl.keystore.certificate.chain", 1)], Secret, None, "Its certificate chain, likewise."),
+    broker(&[("ssl.truststore.location", 1)], Text, None,
+        "A PEM file or a PKCS#12 store with the authorities of clients' and other nodes' certificates."),
+    broker(&[("ssl.truststore.type", 1)], Text, None, "PEM, PKCS12 or JKS. The file's content decides."),
+    broker(&[("ssl.truststore.password", 1)], Secret, None, "The password of a PKCS#12 trust store."),
+    broker(&[("ssl.truststore.certificates", 1)], Secret, None,
+        "The authorities in PEM, or a path, in place of ssl.truststore.location."),
+    broker(&[("ssl.client.auth", 1)], Text, Some("none"),
+        "Whether a client's certificate is required, requested or none. As in Kafka, a SASL_SSL listener heeds \
+         only its own listener.name.NAME.ssl.client.auth."),
+    broker(&[("ssl.principal.mapping.rules", 1)], Text, Some("DEFAULT"),
+        "How a certificate's subject becomes a user's name."),
+    broker(&[("ssl.enabled.protocols", 1)], List, Some("TLSv1.2,TLSv1.3"), "The versions of TLS."),
+    broker(&[("ssl.cipher.suites", 1)], List, None,
+        "The cipher suites by their standard names. By default all that corelog has."),
+    broker(&[("ssl.endpoint.identification.algorithm", 1)], Text, Some("https"),
+        "If it is empty, this node does not check that another's certificate names the host that it dialled."),
+    broker(&[("sasl.enabled.mechanisms", 1)], List, Some("SCRAM-SHA-256,SCRAM-SHA-512"),
+        "Any of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER."),
+    broker(&[("sasl.jaas.config", 1)], Secret, None,
+        "A JAAS line. Its username and password are this node's login, and each user_NAME is a user of PLAIN."),
+    broker(&[("connections.max.reauth.ms", 1)], Integer(0, LONG), Some("0"),
+        "How long a login lasts before the client must log in again. With 0 it lasts as long as its connection."),
+    broker(&[("sasl.server.callback.handler.class", 1)], Text, None,
+        "Kafka's own classes are accepted, and need not be named. Any other is refused."),
+    broker(&[("sasl.oauthbearer.jwt.validator.class", 1)], Text, None, "The same."),
+    broker(&[("sasl.oauthbearer.jwks.endpoint.url", 1)], Secret, None,
+        "The file:, http: or https: URL of the keys that sign tokens."),
+    broker(&[("sasl.oauthbearer.jwks.endpoint.refresh.ms", 1)], Integer(100, 365 * 86_400_000), Some("3600000"),
+        "How often the keys are read again."),
+    broker(&[("sasl.oauthbearer.expected.audience", 1)], List, None, "A token must be for one of these."),
+    broker(&[("sasl.oauthbearer.expected.issuer", 1)], Text, None, "A token must be from this issuer."),
+    broker(&[("sasl.oauthbearer.allow.unverified.audience", 1)], Boolean, Some("false"),
+        "Whether OAUTHBEARER may go without an expected audience."),
+    broker(&[("sasl.oauthbearer.allow.unverified.issuer", 1)], Boolean, Some("false"),
+        "Whether it may go without an expected issuer."),
+    broker(&[("sasl.oauthbearer.sub.claim.name", 1)], Text, Some("sub"), "The claim with the user's name."),
+    broker(&[("sasl.oauthbearer.clock.skew.seconds", 1)], Integer(0, 86_400), Some("30"),
+        "How far the issuer's clock may be from the broker's."),
+];

@@ -1,0 +1,16 @@
+//! TLS, SASL, ACLs and quotas.
+
+mod acls;
+mod cli;
+mod clients;
+mod cluster;
+mod limits;
+mod matrix;
+mod quotas;
+mod reload;
+mod rig;
+mod sasl;
+mod settings;
+mod state;
+mod tls;
+mod tokens;
