@@ -3,7 +3,6 @@
 import datetime
 import json
 import resource
-import shlex
 import shutil
 import signal
 import subprocess
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from . import FAILURES, ROOT, SuiteError, brokers, machine, results
 from .model import Part, Run
-from .options import PROGRAM, Options, parse
+from .options import Options, command_line, parse
 from .parts import PARTS
 from .readme import readme, verdict_table
 from .results import Record
@@ -119,7 +118,7 @@ def measure(rig: Rig, part: Part, setting: str, out: Path) -> Record:
     seconds = round(time.monotonic() - start, 1)
     print(f"{part.name} took {seconds:.0f} s", flush=True)
     today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    return Record(today, shlex.join([PROGRAM, *sys.argv[1:]]), setting, seconds, runs, files, failure)
+    return Record(today, command_line(), setting, seconds, runs, files, failure)
 
 
 def stage_files(rig: Rig, part: Part, runs: list[Run], staged: Path) -> None:

@@ -2,6 +2,9 @@
 
 import argparse
 import math
+import re
+import shlex
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +36,11 @@ class Options:
 
     def scaled(self, size: float, least: int = 1) -> int:
         return max(least, round(size * self.scale))
+
+
+def command_line() -> str:
+    """As the results show it, without the directories of one machine."""
+    return re.sub(r" --(?:data-dir|out)[ =](?:'[^']*'|\S+)", "", shlex.join([PROGRAM, *sys.argv[1:]]))
 
 
 def some_of(names: Sequence[str]) -> Callable[[str], list[str]]:
