@@ -50,6 +50,12 @@ impl Remarks {
         if self.unknown_keys > MAX_UNKNOWN_KEYS {
             return;
         }
+        // It may be a password that has slipped on to a line of its own.
+        if entry.text.is_empty() {
+            return self
+                .warnings
+                .push(format!("{}: an unknown setting without a value is ignored", entry.place));
+        }
         // A topic setting's own name is a common slip for its broker-wide key.
         let nearest = match table::TOPIC.iter().find(|setting| setting.name == entry.key) {
             Some(Setting { keys: [(key, _), ..], .. }) => key,

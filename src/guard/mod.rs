@@ -32,6 +32,7 @@ pub(crate) const INNER_LISTENER: &str = "(inner)";
 pub(crate) struct Guards {
     pub(crate) audit: Audit,
     hashing: Hashing,
+    own_hashing: Hashing,
     listeners: Vec<Guard>,
     /// Stands for the inner ports, and for the controller or inter-broker listener of a node that has none.
     plain: Guard,
@@ -69,6 +70,9 @@ impl Guards {
             guards.hashing = Hashing::start()?;
         }
         let protocol = guards.inter_broker().protocol;
+        if protocol.has_sasl() {
+            guards.own_hashing = Hashing::start()?;
+        }
         let is_guarded = guards.has_authorizer || protocol.has_tls() || protocol.has_sasl();
         guards.inner_token = (config.cluster.is_broker && is_guarded).then(scram::random);
         Ok(Arc::new(guards))
@@ -94,6 +98,11 @@ impl Guards {
 
     pub(crate) fn hashing(&self) -> &Hashing {
         &self.hashing
+    }
+
+    /// For the node's own logins, which strangers' passwords must not hold up.
+    pub(crate) fn own_hashing(&self) -> &Hashing {
+        &self.own_hashing
     }
 
     /// Whether `principal` may act as a node of the cluster. ACLs count only if there is an `image`, and
@@ -122,6 +131,12 @@ impl Guards {
         is_own
             || self.super_users.contains(principal)
             || (self.has_authorizer && image.is_some_and(is_granted))
+    }
+
+    /// Whether `principal` counts as a node on the inter-broker listener whatever the ACLs say.
+    pub(crate) fn is_node_user(&self, principal: &Principal) -> bool {
+        self.super_users.contains(principal)
+            || self.inter_broker().own_principal().as_ref() == Some(principal)
     }
 
     /// What a shard shows on another's inner port. None if the shards use the inter-broker listener instead.

@@ -1,13 +1,13 @@
 //! The controller listener: it serves the other voters' Raft messages and, on the leader, the brokers.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{self, IpAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::door::Door;
@@ -19,6 +19,7 @@ use super::wire::{Connection, invalid};
 const MAX_CONNECTIONS: usize = 4096;
 /// Of those that are not yet known to be a node's, so that one host cannot take every place.
 const MAX_STRANGERS_PER_ADDRESS: usize = 128;
+const MAX_STRANGERS: usize = 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A peer that is refused tries again at once.
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,17 +34,17 @@ pub(super) async fn serve(voter: &Arc<Voter>, listener: Option<net::TcpListener>
     loop {
         let warning = tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, from)) => match strangers.add(from.ip()) {
-                    Some(place) => {
-                        let (voter, door) = (voter.clone(), door.clone());
-                        connections.spawn(async move { (from, converse(voter, &door, stream, place).await) });
+                Ok((stream, from)) => {
+                    let (voter, door) = (voter.clone(), door.clone());
+                    let task = |place| async move { (from, converse(voter, &door, stream, place).await) };
+                    if strangers.add(from.ip(), |place| connections.spawn(task(place))) {
                         continue;
                     }
-                    None => format!(
+                    format!(
                         "closed the connection from {from}: {MAX_STRANGERS_PER_ADDRESS} others from there have \
                          yet to say who they are"
-                    ),
-                },
+                    )
+                }
                 Err(error) => {
                     sleep(ACCEPT_PAUSE).await;
                     format!("cannot accept a connection: {error}")
@@ -63,15 +64,26 @@ pub(super) async fn serve(voter: &Arc<Voter>, listener: Option<net::TcpListener>
     }
 }
 
-/// Each connection that has yet to be admitted holds a clone of its address.
+/// The connections that have yet to be admitted, oldest first. Each holds its address until then.
 #[derive(Default)]
-struct Strangers(HashMap<IpAddr, Arc<IpAddr>>);
+struct Strangers(VecDeque<(Weak<IpAddr>, AbortHandle)>);
 
 impl Strangers {
-    fn add(&mut self, address: IpAddr) -> Option<Arc<IpAddr>> {
-        self.0.retain(|_, places| Arc::strong_count(places) > 1);
-        let places = self.0.entry(address).or_insert_with(|| Arc::new(address.to_canonical()));
-        (Arc::strong_count(places) <= MAX_STRANGERS_PER_ADDRESS).then(|| places.clone())
+    /// False if `address` has too many. With too many in all the oldest goes, since a node is quick to greet.
+    fn add(&mut self, address: IpAddr, spawn: impl FnOnce(Arc<IpAddr>) -> AbortHandle) -> bool {
+        let place = Arc::new(address.to_canonical());
+        self.0.retain(|(other, _)| other.strong_count() > 0);
+        let alike = self.0.iter().filter(|(other, _)| other.upgrade().is_some_and(|other| other == place));
+        if alike.count() >= MAX_STRANGERS_PER_ADDRESS {
+            return false;
+        }
+        if self.0.len() >= MAX_STRANGERS
+            && let Some((_, oldest)) = self.0.pop_front()
+        {
+            oldest.abort();
+        }
+        self.0.push_back((Arc::downgrade(&place), spawn(place)));
+        true
     }
 }
 
@@ -143,5 +155,29 @@ async fn greet(
             "it belongs to cluster {theirs:?}, and this node to {ours:?}: check its settings"
         ))),
         _ => Ok((connection, is_for_raft)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn strangers_are_bounded_by_address_and_the_oldest_makes_room() {
+        let (mut strangers, mut tasks) = (Strangers::default(), JoinSet::new());
+        let mut add = |host: usize| {
+            strangers.add([127, 0, 0, host as u8].into(), |place| {
+                tasks.spawn(async move {
+                    let _place = place;
+                    std::future::pending::<()>().await
+                })
+            })
+        };
+        assert!((0..MAX_STRANGERS).all(|number| add(number / MAX_STRANGERS_PER_ADDRESS)));
+        assert_eq!([add(0), add(200), add(0), add(2)], [false, true, true, false]);
+        for _ in 0..2 {
+            assert!(tasks.join_next().await.unwrap().unwrap_err().is_cancelled());
+        }
+        assert_eq!(tasks.len(), MAX_STRANGERS);
     }
 }

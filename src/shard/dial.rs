@@ -86,7 +86,7 @@ async fn log_in<E: Env>(shard: &Shard<E>, stream: &mut impl Stream, login: &Sasl
     loop {
         let reply = call(stream, &frame).await.map_err(|error| error.to_string())?;
         if let Some(hashing) = exchange.hashing(&reply) {
-            let hashed = shard.guards.hashing().run(&shard.mailbox, move || hashing.run()).await;
+            let hashed = shard.guards.own_hashing().run(&shard.mailbox, move || hashing.run()).await;
             hashed.ok_or("too many passwords wait to be hashed")?;
         }
         match exchange.step(&reply)? {

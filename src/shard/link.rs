@@ -362,14 +362,15 @@ impl Link {
     }
 
     fn evict(&self, why: &str) {
-        if self.phase.get() != Phase::Closed {
+        // Strangers could fill the log.
+        if self.phase.get() != Phase::Closed && !self.is_stranger() {
             tracing::warn!(
                 "closing {}, which holds {} bytes that others wait for: {why}",
                 self.peer,
                 self.held_bytes()
             );
-            self.advance(Phase::Closed);
         }
+        self.advance(Phase::Closed);
     }
 
     pub(super) fn remove(&self) {

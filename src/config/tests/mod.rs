@@ -113,10 +113,9 @@ fn an_unknown_key_gets_the_nearest_known_one() {
 
 #[test]
 fn warnings_never_show_an_ignored_value() {
-    let file =
-        "ssl.key.password=hush\nssl.key.password=hush2\nlistener.name.a.sasl.jaas.config=hush\npasword=hush";
+    let file = "ssl.key.password=hush\nssl.key.password=hush2\nlistener.name.a.sasl.jaas.config=hush\npasword=hush\nhush";
     let (_, warnings) = load(file, &[]).unwrap();
-    assert!(warnings.len() == 3 && !warnings.concat().contains("hush"), "{warnings:?}");
+    assert!(warnings.len() == 4 && !warnings.concat().contains("hush"), "{warnings:?}");
 }
 
 #[test]

@@ -111,8 +111,9 @@ async fn create_missing(cx: &Admin<'_>, wanted: &LinkedHashSet<Wanted>) -> Failu
         _ => None,
     });
     let missing = missing.take(MAX_TOPICS_PER_CHANGE).collect();
-    let outcomes =
-        cx.mutate_topics(missing, false, |topics| Command::CreateTopics { topics, validate_only: false }).await;
+    let outcomes = cx
+        .mutate_topics(missing, false, |topics| Command::CreateTopics { topics, validate_only: false })
+        .await;
     create_topics::audit(cx, &outcomes);
     let failures = outcomes.into_iter().filter_map(|(name, outcome)| match outcome.err()?.error {
         ResponseError::TopicAlreadyExists => None,

@@ -88,8 +88,8 @@ async fn handle_rare<E: Env>(
     request: Request<'_>,
 ) -> Result<BytesMut, Malformed> {
     let (version, rights) = (request.version, shard.rights(link));
-    let quota =
-        mutations::is_refusable(&request).and_then(|_| shard.metered(link, Kind::Mutations, request.client_id));
+    let quota = mutations::is_refusable(&request)
+        .and_then(|_| shard.metered(link, Kind::Mutations, request.client_id));
     let admin = &Admin {
         mutations: Mutations::new(quota.as_ref(), &request),
         config: &shard.config_in_force(),
@@ -116,9 +116,13 @@ async fn handle_rare<E: Env>(
         ApiKey::CreatePartitions => {
             reply!(throttled create_partitions::handle(admin, request.decode()?, version).await)
         }
-        ApiKey::CreateTopics => reply!(throttled create_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::CreateTopics => {
+            reply!(throttled create_topics::handle(admin, request.decode()?, version).await)
+        }
         ApiKey::DeleteRecords => reply!(delete_records::handle(shard, rights, request.decode()?).await),
-        ApiKey::DeleteTopics => reply!(throttled delete_topics::handle(admin, request.decode()?, version).await),
+        ApiKey::DeleteTopics => {
+            reply!(throttled delete_topics::handle(admin, request.decode()?, version).await)
+        }
         ApiKey::DescribeCluster => reply!(describe_cluster::handle(admin, request.decode()?, version)),
         ApiKey::DescribeConfigs => reply!(describe_configs::handle(admin, request.decode()?, version)),
         ApiKey::DescribeLogDirs => reply!(describe_log_dirs::handle(shard, link, request.decode()?).await),
@@ -157,7 +161,9 @@ async fn handle_rare<E: Env>(
         ApiKey::CreateAcls => reply!(security::acls::create(admin, request.decode()?).await),
         ApiKey::DeleteAcls => reply!(security::acls::delete(admin, request.decode()?).await),
         ApiKey::DescribeAcls => reply!(security::acls::describe(admin, request.decode()?)),
-        ApiKey::AlterUserScramCredentials => reply!(security::users::alter(admin, request.decode()?).await),
+        ApiKey::AlterUserScramCredentials => {
+            reply!(security::users::alter(admin, &shard.guards, request.decode()?).await)
+        }
         ApiKey::DescribeUserScramCredentials => reply!(security::users::describe(admin, request.decode()?)),
         ApiKey::AlterClientQuotas => reply!(security::quotas::alter(admin, request.decode()?).await),
         ApiKey::DescribeClientQuotas => reply!(security::quotas::describe(admin, request.decode()?)),

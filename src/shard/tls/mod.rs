@@ -21,6 +21,8 @@ use session::Session;
 const RECORD_BYTES: usize = 16 << 10;
 const SEALED_RECORD_BYTES: usize = RECORD_BYTES + 2048 + 5;
 const READ_BYTES: usize = 256 << 10;
+/// After this many reads without plaintext other tasks run, since a peer can send such records for ever.
+const MAX_EMPTY_READS: usize = 2;
 const WRITE_BYTES: usize = 128 << 10;
 /// For the headers and tags of one write's records, and a change of keys among them.
 const OVERHEAD_BYTES: usize = 4096;
@@ -119,8 +121,15 @@ impl<S: Stream> Tls<S> {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut) -> Poll<io::Result<usize>> {
         let before_bytes = buffer.len();
         self.session.take_unread(buffer);
-        while buffer.len() == before_bytes && !self.session.has_ended {
+        for _ in 0..MAX_EMPTY_READS {
+            if buffer.len() > before_bytes || self.session.has_ended {
+                break;
+            }
             ready!(self.poll_receive(cx, buffer))?;
+        }
+        if buffer.len() == before_bytes && !self.session.has_ended {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         Poll::Ready(Ok(buffer.len() - before_bytes))
     }

@@ -146,6 +146,19 @@ fn users_acls_and_quotas_survive_a_crash_and_a_restart() {
 }
 
 #[test]
+fn without_an_authorizer_a_user_cannot_take_over_the_nodes_login() {
+    let broker = Secured::start(SASL_PLAINTEXT, &[]);
+    let address = broker.address();
+    let mut admin = broker.admin().connect(&address);
+    admin.create_user("dave");
+    let mut dave =
+        broker.site.stranger().with_login(SCRAM_SHA_256, "dave", &password("dave")).connect(&address);
+    let changes = ["admin", "dave"].map(|user| credential(user, SCRAM_SHA_256, "another"));
+    assert_eq!(alter_users(&mut dave, &[], &changes), [ClusterAuthorizationFailed.code(), OK]);
+    assert_eq!(alter_users(&mut admin, &[], &changes), [OK, OK]);
+}
+
+#[test]
 fn a_broker_that_joins_later_gets_them_all() {
     let nodes = [Node::combined(1)];
     let mut cluster = Secured::cluster_of(Site::new(SASL_PLAINTEXT), nodes, &[AUTHORIZER]);

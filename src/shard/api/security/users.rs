@@ -14,9 +14,11 @@ use kafka_protocol::messages::{
 };
 
 use super::change;
+use crate::auth::Principal;
 use crate::auth::acl::Operation;
 use crate::auth::users::{self, Credential, User};
 use crate::controller::{Command, Refusal, Reply, UserChange};
+use crate::guard::Guards;
 use crate::secure::scram::{Hash, MAX_ITERATIONS, MIN_ITERATIONS};
 use crate::shard::api::admin::{Admin, status, text};
 
@@ -27,6 +29,7 @@ type Edit<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
 
 pub(crate) async fn alter(
     cx: &Admin<'_>,
+    guards: &Guards,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let mut by_user = BTreeMap::<&str, Vec<Edit<'_>>>::new();
@@ -37,7 +40,9 @@ pub(crate) async fn alter(
         by_user.entry(upsertion.name.as_str()).or_default().push((upsertion.mechanism, Some(upsertion)));
     }
     let permitted = cx.rights.require_cluster(Operation::Alter);
-    let changes = by_user.iter().map(|(name, edits)| user_change(name, edits));
+    let changes = by_user
+        .iter()
+        .map(|(name, edits)| protect_nodes(cx, guards, name).and_then(|()| user_change(name, edits)));
     let outcomes = change(cx, permitted, changes, Command::AlterUsers, Reply::into_outcomes, "users").await;
     let results = by_user.keys().zip(&outcomes).map(|(name, outcome)| {
         for (hash, credential) in outcome.iter().flat_map(|(change, ())| &change.credentials) {
@@ -49,6 +54,17 @@ pub(crate) async fn alter(
         result.with_error_code(code).with_error_message(message)
     });
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
+}
+
+/// Without an authorizer every user may set passwords, and must not become a node that way.
+fn protect_nodes(cx: &Admin<'_>, guards: &Guards, name: &str) -> Result<(), Refusal> {
+    let caller = cx.rights.principal();
+    let is_trusted = cx.rights.is_enforced() || caller.is_anonymous() || guards.is_node_user(&caller);
+    if is_trusted || !guards.is_node_user(&Principal::user(name)) {
+        return Ok(());
+    }
+    let message = "Only the nodes' own user or a super user may change the password of such a user.";
+    Err(Refusal::new(ResponseError::ClusterAuthorizationFailed, message))
 }
 
 fn user_change(name: &str, edits: &[Edit<'_>]) -> Result<UserChange, Refusal> {
