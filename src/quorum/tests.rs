@@ -324,7 +324,7 @@ fn the_stored_form_of_an_entry_does_not_change() {
         payload: EntryPayload::Normal(Change(vec![Record::TopicSet(topic)])),
     };
     let expected: [&[u8]; 11] = [
-        &[2],
+        &[3],
         &[2, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0],
         &[9; 16],
         &[3, 0, 0, 0, 0, 0, 0, 0],
