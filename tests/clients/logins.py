@@ -52,7 +52,11 @@ def librdkafka(authority, server, topic, mechanism, secret):
     errors = []
     settings = {"bootstrap.servers": server, "ssl.ca.location": authority, "error_cb": errors.append}
     if mechanism == "SSL":
-        settings |= {"security.protocol": "SSL", "ssl.certificate.location": secret, "ssl.key.location": secret}
+        settings |= {
+            "security.protocol": "SSL",
+            "ssl.certificate.location": secret,
+            "ssl.key.location": secret,
+        }
     else:
         settings |= {"security.protocol": "SASL_SSL", "sasl.mechanism": mechanism}
         if mechanism == "OAUTHBEARER":
