@@ -90,7 +90,8 @@ fn a_ratio_is_taken_within_each_round_and_a_missing_side_is_said_to_be_so() {
     let ratios = suite.judged("ack p50, to the limit");
     assert!(ratios.len() == 2 && is_near(ratios[0], first) && is_near(ratios[1], second), "{ratios:?}");
     let readme = fs::read_to_string(suite.path("README.md")).unwrap();
-    assert!(readme.contains("to synced Kafka's | - | at most 0.5x: not measured"), "{readme}");
+    // No run of this row was made, so no missed rate can count against it.
+    assert!(readme.contains("with durability=write | - |  | at most 0.5x: not measured"), "{readme}");
     assert!(suite.path("quiet.html").exists() && suite.path("quiet/corelog/ack.hlog").exists());
 }
 
