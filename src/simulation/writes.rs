@@ -145,8 +145,13 @@ impl Session {
                     }
                     Some(OutOfOrderSequenceNumber) if place > 0 => {}
                     Some(OutOfOrderSequenceNumber) => {
-                        let is_excused =
-                            ledger.may_forget_producers() || self.cluster.verdicts.is_forfeit.get();
+                        // A leader that has yet to hear of its successor lacks the batches that went there.
+                        let image = self.cluster.quorum.image();
+                        let partition = image.topic_by_id(id.topic).and_then(|it| it.partition(id.index));
+                        let leader = partition.and_then(|it| it.leader_broker);
+                        let is_excused = leader != Some(connection.node(&self.cluster).id)
+                            || ledger.may_forget_producers()
+                            || self.cluster.verdicts.is_forfeit.get();
                         assert!(is_excused, "{name}: the oldest batch of {} is out of order", self.id);
                         return None;
                     }
