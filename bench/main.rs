@@ -21,9 +21,11 @@ mod sweep;
 mod target;
 mod wire;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
 
 use crate::settings::Misuse;
 
@@ -46,6 +48,16 @@ enum Command {
     /// Show runs side by side, as tables, charts and a page, and fail on a regression
     #[command(after_help = report::compare::EXIT_STATUS_HELP)]
     Compare(Box<report::compare::Args>),
+    /// Print the script that lets a shell complete these commands
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    Man {
+        /// Where to write them. It is made if it is missing
+        directory: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -56,6 +68,8 @@ fn main() -> ExitCode {
         Command::Check(flags) => flags.print().map(|()| ExitCode::SUCCESS),
         Command::Workloads(args) => settings::built_in::list(&args).map(|()| ExitCode::SUCCESS),
         Command::Compare(args) => report::compare::compare(&args),
+        Command::Completions { shell } => completions(shell).map(|()| ExitCode::SUCCESS),
+        Command::Man { directory } => man_pages(&directory).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| match interrupt::exit_code() {
         Some(code) => {
@@ -67,4 +81,16 @@ fn main() -> ExitCode {
             if error.is::<Misuse>() { Misuse::STATUS.into() } else { ExitCode::FAILURE }
         }
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "corelog-bench", &mut script);
+    report::print(&String::from_utf8(script)?)
+}
+
+fn man_pages(directory: &Path) -> Result<()> {
+    std::fs::create_dir_all(directory)
+        .and_then(|()| clap_mangen::generate_to(Command::command(), directory))
+        .with_context(|| format!("cannot write the manual pages to {directory:?}"))
 }

@@ -67,6 +67,8 @@ impl OwnBroker {
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let ours =
             ["listeners=PLAINTEXT://127.0.0.1:0".into(), format!("log.dirs={}", directory.path().display())];
+        // First, so that an override can switch it on.
+        command.args(["--override", "http.listener=off"]);
         for setting in flags.overrides().iter().chain(&ours) {
             command.args(["--override", setting]);
         }

@@ -11,6 +11,7 @@ mod types;
 mod auth;
 mod config;
 mod metadata;
+mod metrics;
 mod protocol;
 mod record;
 
@@ -28,6 +29,8 @@ mod log;
 mod mailbox;
 
 // Layer 4
+mod admin;
+mod http;
 mod io;
 mod quorum;
 mod shard;

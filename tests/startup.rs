@@ -35,7 +35,8 @@ impl Start {
     fn under(wrapper: &[&str], dir: &Path, arguments: &[&str]) -> Start {
         let output = temp_dir();
         let line = [wrapper, &[env!("CARGO_BIN_EXE_corelog"), "serve"]].concat();
-        let base = ["listeners=PLAINTEXT://127.0.0.1:0", "shards=2", "memory=64M"];
+        let base =
+            ["listeners=PLAINTEXT://127.0.0.1:0", "http.listener=127.0.0.1:0", "shards=2", "memory=64M"];
         let mut command = programs::command(line[0]);
         command.args(&line[1..]).args(base.map(|pair| format!("--override={pair}"))).args(arguments);
         command.current_dir(dir).env_remove("CORELOG_LOG");

@@ -174,6 +174,15 @@ fn the_counters_of_every_shard_are_summed() {
 }
 
 #[test]
+fn latency_is_measured_with_and_without_a_scraper() {
+    let suite = Suite::new();
+    suite.measure("--only monitoring");
+    let ratio = suite.figure("monitoring", 1, "ack_p99_ms") / suite.figure("monitoring", 0, "ack_p99_ms");
+    assert!(is_near(suite.judged("ack p99, to no HTTP")[0], ratio));
+    assert!(suite.figure("monitoring", 1, "scrapes") >= 1.0);
+}
+
+#[test]
 fn tls_and_acls_are_measured_on_secured_listeners() {
     let suite = Suite::new();
     suite.measure("--only tls,acls");

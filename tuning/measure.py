@@ -78,7 +78,7 @@ def storm(binaries: Path, scratch: str) -> dict[str, float]:
     """Opens many connections at once, and times them until the last is established."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     command = [str(binaries / "corelog"), "serve", "--override=shards=1", f"--override=log.dirs={scratch}"]
-    command.append("--override=listeners=PLAINTEXT://127.0.0.1:0")
+    command += ["--override=listeners=PLAINTEXT://127.0.0.1:0", "--override=http.listener=off"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as broker:
         try:
             assert broker.stdout

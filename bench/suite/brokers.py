@@ -124,6 +124,7 @@ class Corelog(Broker):
             "shard.port.stride=1",
             f"memory={self.memory_bytes * len(self.cpus)}",
             f"durability={self.durability}",
+            "http.listener=off",
             *self.overrides,
         ]
         return [str(self.program), "serve", *(word for pair in settings for word in ("--override", pair))]

@@ -7,10 +7,11 @@ use serde_json::json;
 use super::confirm::Confirm;
 use super::moves::{self, Goal};
 use super::options::Common;
-use super::output::{comma_list, counted};
-use crate::client::{Client, Error};
-use crate::protocol::layout::{Broker, Layout, State};
-use crate::types::{BrokerId, WireNodeId};
+use super::output::counted;
+use crate::admin::cluster::find_broker;
+use crate::client::Client;
+use crate::protocol::layout::State;
+use crate::types::BrokerId;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -42,24 +43,9 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     }
 }
 
-pub(super) fn find(layout: &Layout, id: BrokerId) -> Result<&Broker, Error> {
-    layout.broker(id).ok_or_else(|| {
-        let host = WireNodeId::split(id.0).and_then(|(broker, shard)| {
-            layout.broker(broker).filter(|host| shard.0 < host.shards).map(|_| (broker, shard))
-        });
-        let ids = Vec::from_iter(layout.brokers.iter().map(|broker| broker.id));
-        Error::Missing(match host {
-            Some((broker, shard)) => {
-                format!("there is no broker {id}: that is shard {shard} of broker {broker}")
-            }
-            None => format!("there is no broker {id}: the cluster has {}", comma_list(&ids)),
-        })
-    })
-}
-
 fn remove(client: &mut Client, id: BrokerId, confirm: &Confirm, common: &Common) -> Result<()> {
     let layout = client.layout(None)?;
-    let broker = find(&layout, id)?;
+    let broker = find_broker(&layout, id)?;
     let replicas = layout.partitions().filter(|(_, partition)| partition.is_on(id)).count();
     if replicas > 0 {
         bail!("broker {id} has {}: run `corelog broker drain {id}` first", counted(replicas, "replica"));

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::options::{Common, key_and_value};
 use super::output::{Table, escape, or_dash};
-use crate::client::{Client, Error, Resource, Setting, Source};
-use crate::config::nearest;
+use crate::admin::configs::{Changes, find};
+use crate::client::{Client, Resource, Setting, Source};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -83,7 +83,7 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     let changes = Changes { set: &set, unset: &unset };
     changes.validate(client, &resource)?;
     changes.apply(client, &resource)?;
-    common.report(&changes.json(), || changes.text(&resource))
+    common.report(&json(&changes), || text(&changes, &resource))
 }
 
 fn get(client: &mut Client, resource: &Resource, keys: &[String], all: bool, common: &Common) -> Result<()> {
@@ -111,50 +111,13 @@ fn get(client: &mut Client, resource: &Resource, keys: &[String], all: bool, com
     })
 }
 
-fn find<'a>(settings: &'a [Setting], key: &str, resource: &Resource) -> Result<&'a Setting, Error> {
-    settings.iter().find(|setting| setting.name == key).ok_or_else(|| {
-        let hint = match nearest(key, settings.iter().map(|setting| setting.name.as_str())) {
-            "" => "it has none".into(),
-            name => format!("did you mean {name}? `corelog config get --all` lists those that it has"),
-        };
-        Error::Missing(format!("{resource} has no setting {key:?}: {hint}"))
-    })
+/// Values are left out of both reports, because they may be secrets.
+pub(super) fn json(changes: &Changes) -> Value {
+    json!({ "set": Vec::from_iter(changes.set.iter().map(|(key, _)| key)), "unset": changes.unset })
 }
 
-/// Settings to change in one step. There may be none.
-pub(super) struct Changes<'a> {
-    pub(super) set: &'a [(String, String)],
-    pub(super) unset: &'a [String],
-}
-
-impl Changes<'_> {
-    pub(super) fn validate(&self, client: &mut Client, resource: &Resource) -> Result<(), Error> {
-        // Kafka takes back any name without a word, a mistyped one too. The cluster lists only what is set.
-        if !self.unset.is_empty() && !matches!(resource, Resource::Cluster) {
-            let settings = client.settings(resource)?;
-            self.unset.iter().try_for_each(|key| find(&settings, key, resource).map(drop))?;
-        }
-        self.send(client, resource, true)
-    }
-
-    pub(super) fn apply(&self, client: &mut Client, resource: &Resource) -> Result<(), Error> {
-        self.send(client, resource, false)
-    }
-
-    fn send(&self, client: &mut Client, resource: &Resource, validate_only: bool) -> Result<(), Error> {
-        let set = self.set.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
-        let changes: Vec<_> = set.chain(self.unset.iter().map(|key| (key.as_str(), None))).collect();
-        if changes.is_empty() { Ok(()) } else { client.change_settings(resource, &changes, validate_only) }
-    }
-
-    /// Values are left out of both reports, because they may be secrets.
-    pub(super) fn json(&self) -> Value {
-        json!({ "set": Vec::from_iter(self.set.iter().map(|(key, _)| key)), "unset": self.unset })
-    }
-
-    pub(super) fn text(&self, resource: &Resource) -> String {
-        let set = self.set.iter().map(|(key, _)| ("Set", key));
-        let changes = set.chain(self.unset.iter().map(|key| ("Unset", key)));
-        changes.map(|(verb, key)| format!("{verb} {} for {resource}.\n", escape(key))).collect()
-    }
+pub(super) fn text(changes: &Changes, resource: &Resource) -> String {
+    let set = changes.set.iter().map(|(key, _)| ("Set", key));
+    let changes = set.chain(changes.unset.iter().map(|key| ("Unset", key)));
+    changes.map(|(verb, key)| format!("{verb} {} for {resource}.\n", escape(key))).collect()
 }

@@ -1,4 +1,4 @@
-//! Sends the log to standard error, at the levels that `CORELOG_LOG` gives.
+//! Sends the log to standard error, as text or JSON, at the levels that `CORELOG_LOG` gives.
 
 use anyhow::{Context, Result};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -8,7 +8,7 @@ const VARIABLE: &str = "CORELOG_LOG";
 /// Their warnings are about their own internals, which an operator cannot act on.
 const QUIET: [&str; 1] = ["openraft"];
 
-pub(super) fn start() -> Result<()> {
+pub(super) fn start(as_json: bool) -> Result<()> {
     let text = std::env::var_os(VARIABLE).unwrap_or_default();
     let filter = text.to_str().and_then(filter).with_context(|| {
         format!(
@@ -18,6 +18,10 @@ pub(super) fn start() -> Result<()> {
     })?;
     // Reporting a failed write would panic once standard error is closed.
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = match as_json {
+        true => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        false => lines.boxed(),
+    };
     Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
 }
 

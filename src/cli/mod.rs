@@ -14,6 +14,7 @@ mod consume;
 mod dev;
 mod doctor;
 mod group;
+mod log;
 mod logging;
 mod moves;
 mod options;
@@ -22,18 +23,19 @@ mod password;
 mod produce;
 mod quota;
 mod record_json;
-mod time;
 mod topic;
 mod tune;
 mod txn;
 mod user;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use options::{Common, Settings};
 
+use crate::admin::{self, time};
 use crate::client;
 use crate::config::settings_help;
 use crate::node;
@@ -60,7 +62,7 @@ const OVERVIEW: &str = concat!(
   2  The arguments are wrong
   3  The topic, partition, group, transactional id, broker, setting, user or ACL does not exist
   4  No broker answers, or --timeout ran out
-  5  `cluster status --check` or `doctor` found a problem"
+  5  `cluster status --check`, `doctor` or `log` found a problem"
 );
 
 /// Arguments that parse but do not go together.
@@ -209,6 +211,12 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Check and print the files of a stopped broker, and give up damaged records
+    #[command(after_help = examples!["log verify /var/lib/corelog", "log dump /var/lib/corelog"])]
+    Log {
+        #[command(subcommand)]
+        command: log::Command,
+    },
     /// Print the script that lets a shell complete these commands
     #[command(after_help = examples![
         "completions bash > ~/.local/share/bash-completion/completions/corelog",
@@ -218,6 +226,12 @@ enum Command {
     Completions {
         /// The shell to write it for
         shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    #[command(after_help = examples!["man ~/.local/share/man/man1"])]
+    Man {
+        /// Where to write them. It is made if it is missing
+        directory: PathBuf,
     },
 }
 
@@ -241,7 +255,9 @@ pub fn main() -> ExitCode {
         Command::Quota { command, common } => quota::run(command, &common),
         Command::Cluster { command, common } => cluster::run(command, &common),
         Command::Broker { command, common } => broker::run(command, &common),
+        Command::Log { command } => log::run(command),
         Command::Completions { shell } => completions(shell),
+        Command::Man { directory } => man_pages(&directory),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Not through the log, which may be off.
@@ -251,11 +267,12 @@ pub fn main() -> ExitCode {
 
 fn exit_status(error: &anyhow::Error) -> u8 {
     use client::Error::{Closed, Missing, Silent, TimedOut, Unreachable};
-    match error.downcast_ref() {
+    match error.downcast_ref().or_else(|| error.downcast_ref().and_then(admin::Error::client)) {
         Some(Missing(_)) => NOT_FOUND,
         Some(Unreachable { .. } | Silent { .. } | Closed { .. } | TimedOut { .. }) => UNAVAILABLE,
         _ if error.is::<Usage>() => BAD_USAGE,
         _ if error.is::<cluster::Unhealthy>() || error.is::<doctor::Unfit>() => UNHEALTHY,
+        _ if error.is::<log::Damaged>() => UNHEALTHY,
         _ => FAILED,
     }
 }
@@ -266,9 +283,15 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     output::print(script)
 }
 
+fn man_pages(directory: &Path) -> Result<()> {
+    std::fs::create_dir_all(directory)
+        .and_then(|()| clap_mangen::generate_to(Arguments::command(), directory))
+        .with_context(|| format!("cannot write the manual pages to {directory:?}"))
+}
+
 fn serve(settings: &Settings) -> Result<()> {
-    logging::start()?;
     let (config, warnings) = settings.load()?;
+    logging::start(config.logs_json)?;
     for warning in warnings {
         tracing::warn!("{warning}");
     }
@@ -307,5 +330,8 @@ mod tests {
     fn the_examples_in_the_manual_parse() {
         assert!(check_examples(include_str!("../../docs/command-line.md")) > 10);
         assert!(check_examples(include_str!("../../docs/cluster.md")) > 5);
+        assert!(check_examples(include_str!("../../docs/getting-started.md")) > 5);
+        assert!(check_examples(include_str!("../../docs/operating.md")) > 2);
+        assert!(check_examples(include_str!("../../docs/from-kafka.md")) > 5);
     }
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+pub(super) use crate::admin::counted;
+
 /// Control characters, line separators, and the marks that reverse the direction of text.
 fn is_unsafe(c: char) -> bool {
     c.is_control()
@@ -98,11 +100,6 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
 
 pub(super) fn comma_list(items: &[impl Display]) -> String {
     or_dash(Some(items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")))
-}
-
-/// "1 record", "2 records".
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

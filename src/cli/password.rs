@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 
+use crate::admin::users::{self, MAX_PASSWORD_BYTES as MAX_BYTES};
 use crate::secure::Secret;
 
-const MAX_BYTES: u64 = 4096;
 const CTRL_C: u8 = 3;
 
 #[derive(Args)]
@@ -67,8 +67,7 @@ fn parse(bytes: &[u8]) -> Result<Secret> {
     let Ok(text) = str::from_utf8(bytes) else { bail!("the password is not UTF-8") };
     let password = text.trim_start_matches('\u{feff}').trim();
     ensure!(!password.is_empty(), "the password is empty: give it on standard input or with --password-file");
-    ensure!(!password.contains(char::is_control), "the password must be one line without control characters");
-    Ok(Secret::new(password))
+    Ok(users::password(password)?)
 }
 
 #[cfg(test)]

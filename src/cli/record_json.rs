@@ -67,7 +67,7 @@ fn decode(name: &str, text: Text, base64: Option<String>) -> Result<Option<Vec<u
 
 pub(super) fn write(partition: &TopicPartition, record: &Record) -> String {
     let ((key, key_base64), (value, value_base64)) = (encode(record.key), encode(record.value));
-    let headers = record.headers.iter().map(|&(key, value)| {
+    let headers = record.headers.iter().map(|(key, value)| {
         let (value, value_base64) = encode(value);
         Header { key: String::from_utf8_lossy(key), value, value_base64 }
     });

@@ -12,8 +12,9 @@ use serde_json::json;
 use super::options::{Common, TopicName, key_and_value};
 use super::output::{Table, comma_list, counted, escape, or_dash};
 use super::{config, moves, time};
-use crate::client::{Client, Error, NewTopic, Reassigning, Resource, Source, Topic, TopicPartition};
-use crate::protocol::explain::Explained;
+use crate::admin::configs::Changes;
+use crate::admin::topics::{Retention, replication_factor};
+use crate::client::{Client, Error, NewTopic, Resource, Source, TopicPartition};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -126,27 +127,34 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     }
 }
 
-/// That of the first partition, once any move of it has ended.
-fn replication_factor(topic: &Topic, moves: &BTreeMap<TopicPartition, Reassigning>) -> usize {
-    let removing = moves.get(&TopicPartition::new(&topic.name, 0)).map_or(&[][..], |moving| &moving.removing);
-    topic.partitions[0].replicas.iter().filter(|broker| !removing.contains(broker)).count()
-}
-
 fn create(client: &mut Client, arguments: &Create, common: &Common) -> Result<()> {
     let Create { partitions, replication_factor: factor, .. } = *arguments;
     let name = arguments.topic.get();
-    let new = NewTopic { name, partitions, replication_factor: factor, settings: &arguments.settings };
-    let (topic, created) = match client.create_topic(&new) {
+    let new = NewTopic {
+        name,
+        partitions,
+        replication_factor: factor,
+        settings: &arguments.settings,
+        ..NewTopic::default()
+    };
+    let (shape, created) = match client.create_topic(&new) {
         Err(error) if arguments.if_not_exists && error.code() == Some(ResponseError::TopicAlreadyExists) => {
-            (client.topic(name)?, false)
+            match client.topic(name) {
+                Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => (None, false),
+                topic => {
+                    let (topic, moves) = (topic?, client.reassignments()?);
+                    (Some((topic.partitions.len(), replication_factor(&topic, &moves))), false)
+                }
+            }
         }
         outcome => (outcome?, true),
     };
-    let moves = if created { BTreeMap::new() } else { client.reassignments()? };
-    let (partitions, factor) = (topic.partitions.len(), replication_factor(&topic, &moves));
+    let (partitions, factor) = shape.unzip();
     let json =
         json!({ "topic": name, "created": created, "partitions": partitions, "replication_factor": factor });
-    let shape = format!("{} and replication factor {factor}", counted(partitions, "partition"));
+    let shape = shape.map_or("partitions that the ACLs hide".into(), |(partitions, factor)| {
+        format!("{} and replication factor {factor}", counted(partitions, "partition"))
+    });
     common.report(&json, || match created {
         true => format!("Created topic {name:?} with {shape}.\n"),
         false => format!("Topic {name:?} exists already, with {shape}.\n"),
@@ -258,7 +266,7 @@ impl Described<'_> {
 fn alter(client: &mut Client, arguments: &Alter, common: &Common) -> Result<()> {
     let name = arguments.topic.get();
     let resource = Resource::Topic(name.into());
-    let changes = config::Changes { set: &arguments.set, unset: &arguments.unset };
+    let changes = Changes { set: &arguments.set, unset: &arguments.unset };
     // Two requests cannot be one step, but a bad setting at least stops both.
     changes.validate(client, &resource)?;
     let topic = match arguments.partitions {
@@ -266,11 +274,11 @@ fn alter(client: &mut Client, arguments: &Alter, common: &Common) -> Result<()> 
         None => client.topic(name)?,
     };
     changes.apply(client, &resource)?;
-    let mut json = changes.json();
+    let mut json = config::json(&changes);
     json["topic"] = name.into();
     json["partitions"] = topic.partitions.len().into();
     let grown = arguments.partitions.map(|count| format!("Topic {name:?} now has {count} partitions.\n"));
-    common.report(&json, || grown.unwrap_or_default() + &changes.text(&resource))
+    common.report(&json, || grown.unwrap_or_default() + &config::text(&changes, &resource))
 }
 
 fn delete(client: &mut Client, name: &str, if_exists: bool, common: &Common) -> Result<()> {
@@ -286,45 +294,24 @@ fn delete(client: &mut Client, name: &str, if_exists: bool, common: &Common) -> 
 
 fn explain(client: &mut Client, name: &str, indexes: &[i32], common: &Common) -> Result<()> {
     let partitions = client.topic(name)?.select(indexes)?;
-    let explained = client.explain(&partitions)?;
-    let as_json = |row: &Explained| {
-        json!({
-            "partition": row.index,
-            "start_offset": row.start_offset,
-            "end_offset": row.end_offset,
-            "size_bytes": row.size_bytes,
-            "segments": row.segments,
-            "expires_at_ms": row.goes_at_ms,
-            "reason": row.reason,
-            "trouble": row.trouble,
-        })
-    };
-    common.report(
-        &json!({ "topic": name, "partitions": Vec::from_iter(explained.iter().map(as_json)) }),
-        || {
-            let mut table = Table::new(&[
-                "PARTITION",
-                "START-OFFSET",
-                "END-OFFSET",
-                "BYTES",
-                "SEGMENTS",
-                "OLDEST-EXPIRES",
+    let explained = Vec::from_iter(client.explain(&partitions)?.into_iter().map(Retention::from));
+    common.report(&json!({ "topic": name, "partitions": explained }), || {
+        let mut table =
+            Table::new(&["PARTITION", "START-OFFSET", "END-OFFSET", "BYTES", "SEGMENTS", "OLDEST-EXPIRES"]);
+        let mut reasons = String::new();
+        for row in &explained {
+            let expires = or_dash(row.expires_at_ms.map(time::format));
+            table.row(&[
+                &row.partition,
+                &row.start_offset,
+                &row.end_offset,
+                &row.size_bytes,
+                &row.segments,
+                &expires,
             ]);
-            let mut reasons = String::new();
-            for row in &explained {
-                let expires = or_dash(row.goes_at_ms.map(time::format));
-                table.row(&[
-                    &row.index,
-                    &row.start_offset,
-                    &row.end_offset,
-                    &row.size_bytes,
-                    &row.segments,
-                    &expires,
-                ]);
-                reasons += &format!("Partition {}: {}\n", row.index, escape(&row.reason));
-                reasons.extend(row.trouble.iter().map(|trouble| format!("  Trouble: {}\n", escape(trouble))));
-            }
-            format!("{table}\n{reasons}")
-        },
-    )
+            reasons += &format!("Partition {}: {}\n", row.partition, escape(&row.reason));
+            reasons.extend(row.trouble.iter().map(|trouble| format!("  Trouble: {}\n", escape(trouble))));
+        }
+        format!("{table}\n{reasons}")
+    })
 }

@@ -1,16 +1,14 @@
 //! `corelog user`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Subcommand, value_parser};
-use serde_json::{Value, json};
 
 use super::options::Common;
 use super::output::{Table, comma_list};
 use super::password::Password;
-use crate::auth::users::MECHANISMS;
-use crate::client::{Client, Error, User};
-use crate::secure::Mechanism;
+use crate::admin::users::{self, UserRow};
+use crate::client::Client;
 use crate::secure::scram::{Hash, MAX_ITERATIONS, MIN_ITERATIONS};
 
 #[derive(Subcommand)]
@@ -25,12 +23,12 @@ pub(super) enum Command {
     ])]
     Create {
         /// The user's name, without "User:"
-        #[arg(value_parser = new_name)]
+        #[arg(value_parser = users::new_name)]
         name: String,
         #[command(flatten)]
         password: Password,
         /// SCRAM-SHA-256 or SCRAM-SHA-512 [default: both]
-        #[arg(long, value_parser = mechanism)]
+        #[arg(long, value_parser = users::mechanism)]
         mechanism: Option<Hash>,
         /// How often the password is hashed
         #[arg(long, value_name = "N", default_value_t = MIN_ITERATIONS)]
@@ -55,71 +53,26 @@ pub(super) enum Command {
     },
 }
 
-/// A stored user named `User:alice` would be `User:User:alice`, whom no ACL means.
-fn new_name(text: &str) -> Result<String, &'static str> {
-    match text {
-        "" => Err("it cannot be empty"),
-        _ if text.starts_with("User:") => Err("write the name without \"User:\""),
-        _ => Ok(text.into()),
-    }
-}
-
-fn mechanism(text: &str) -> Result<Hash, &'static str> {
-    let hash = Mechanism::parse(&text.to_uppercase()).and_then(|mechanism| mechanism.scram());
-    hash.ok_or("write SCRAM-SHA-256 or SCRAM-SHA-512")
-}
-
 pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     let client = &mut common.client()?;
     let (user, done) = match command {
         Command::List => return list(client, common),
         Command::Create { name, password, mechanism, iterations } => {
-            if !client.users(Some(&name))?.is_empty() {
-                bail!("user {name:?} exists already: `corelog user set-password` changes its password");
-            }
-            let hashes = MECHANISMS.into_iter().map(|(_, hash)| hash);
-            let hashes = hashes.filter(|hash| mechanism.is_none_or(|only| only == *hash));
-            let user = User { name, credentials: hashes.map(|hash| (hash, iterations)).collect() };
-            (store(client, user, &password)?, "Created")
+            let user = users::draft(client, name, mechanism, iterations)?;
+            (users::store(client, user, &password.read()?)?, "Created")
         }
         Command::SetPassword { name, password } => {
-            let user = find(client, &name)?;
-            (store(client, user, &password)?, "Changed the password of")
+            let user = users::find(client, &name)?;
+            (users::store(client, user, &password.read()?)?, "Changed the password of")
         }
-        Command::Delete { name } => {
-            let user = find(client, &name)?;
-            user.credentials.iter().try_for_each(|&(hash, _)| client.delete_credential(&name, hash))?;
-            (user, "Deleted")
-        }
+        Command::Delete { name } => (users::delete(client, &name)?, "Deleted"),
     };
-    common.report(&as_json(&user), || format!("{done} user {:?}.\n", user.name))
-}
-
-fn find(client: &mut Client, name: &str) -> Result<User, Error> {
-    client.users(Some(name))?.pop().ok_or_else(|| {
-        Error::Missing(format!(
-            "there is no stored user {name:?}: `corelog user list` shows those that exist"
-        ))
-    })
-}
-
-fn store(client: &mut Client, user: User, password: &Password) -> Result<User> {
-    let password = password.read()?;
-    for (done, &credential) in user.credentials.iter().enumerate() {
-        let stored = client.set_credential(&user.name, credential, &password);
-        match stored {
-            Err(_) if done > 0 => {
-                stored.context("only one mechanism has the new password, so set it again")?
-            }
-            _ => stored?,
-        }
-    }
-    Ok(user)
+    common.report(&UserRow::from(&user), || format!("{done} user {:?}.\n", user.name))
 }
 
 fn list(client: &mut Client, common: &Common) -> Result<()> {
     let users = client.users(None)?;
-    common.report(&Vec::from_iter(users.iter().map(as_json)), || {
+    common.report(&Vec::from_iter(users.iter().map(UserRow::from)), || {
         let mut table = Table::new(&["USER", "MECHANISMS", "ITERATIONS"]);
         for user in &users {
             let (mechanisms, iterations): (Vec<_>, Vec<_>) =
@@ -128,11 +81,4 @@ fn list(client: &mut Client, common: &Common) -> Result<()> {
         }
         table.to_string()
     })
-}
-
-fn as_json(user: &User) -> Value {
-    let credentials = user.credentials.iter();
-    let credentials = credentials
-        .map(|&(hash, iterations)| json!({ "mechanism": hash.mechanism().name(), "iterations": iterations }));
-    json!({ "user": user.name, "credentials": Vec::from_iter(credentials) })
 }

@@ -7,7 +7,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::error::check;
 use super::{Client, Error, Result};
-use crate::auth::acl::{ANY, Acl, MATCH, Operation, PatternType, Permission, ResourceType};
+use crate::auth::acl::{
+    ANY, Acl, Filter, MATCH, Operation, PatternFilter, PatternType, Permission, ResourceType,
+};
 
 /// Well under what a broker takes in one request.
 const DELETIONS_PER_REQUEST: usize = 500;
@@ -29,20 +31,20 @@ fn read(codes: [i8; 4], [name, principal, host]: [&StrBytes; 3]) -> Result<Acl> 
 }
 
 impl Client {
-    /// In order of resource. Those of a resource include the wildcards and prefixes that cover it.
-    pub(crate) fn acls(
-        &mut self,
-        resource: Option<(ResourceType, &str)>,
-        principal: Option<&str>,
-    ) -> Result<Vec<Acl>> {
+    /// In order of resource.
+    pub(crate) fn acls(&mut self, filter: &Filter) -> Result<Vec<Acl>> {
         let request = DescribeAclsRequest::default()
-            .with_resource_type_filter(resource.map_or(ANY, |(kind, _)| kind.code()))
-            .with_resource_name_filter(resource.map(|(_, name)| text(name)))
-            .with_pattern_type_filter(if resource.is_some() { MATCH } else { ANY })
-            .with_principal_filter(principal.map(text))
-            .with_host_filter(None)
-            .with_operation(ANY)
-            .with_permission_type(ANY);
+            .with_resource_type_filter(filter.resource_type.map_or(ANY, ResourceType::code))
+            .with_resource_name_filter(filter.name.as_deref().map(text))
+            .with_pattern_type_filter(match filter.pattern_type {
+                PatternFilter::Any => ANY,
+                PatternFilter::Match => MATCH,
+                PatternFilter::Only(only) => only.code(),
+            })
+            .with_principal_filter(filter.principal.as_deref().map(text))
+            .with_host_filter(filter.host.as_deref().map(text))
+            .with_operation(filter.operation.map_or(ANY, Operation::code))
+            .with_permission_type(filter.permission.map_or(ANY, Permission::code));
         let resources = self.retry(|client| {
             let reply = client.call_any(&request)?;
             check(reply.error_code, reply.error_message.as_deref(), "list ACLs")?;

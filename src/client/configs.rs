@@ -3,6 +3,7 @@
 use std::fmt;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsSynonym;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use kafka_protocol::protocol::StrBytes;
@@ -30,6 +31,8 @@ pub(crate) struct Setting {
     pub(crate) source: Source,
     pub(crate) read_only: bool,
     pub(crate) sensitive: bool,
+    /// The name, value and source of each place that gives it a value, the one in force first.
+    pub(crate) synonyms: Vec<(String, Option<String>, Source)>,
 }
 
 /// Where a value was given. Each beats those after it.
@@ -96,8 +99,16 @@ impl Client {
     pub(crate) fn settings(&mut self, resource: &Resource) -> Result<Vec<Setting>> {
         let (kind, name) = resource.on_the_wire();
         let wanted = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name);
-        let request =
-            DescribeConfigsRequest::default().with_resources(vec![wanted.with_configuration_keys(None)]);
+        let request = DescribeConfigsRequest::default()
+            .with_resources(vec![wanted.with_configuration_keys(None)])
+            .with_include_synonyms(true);
+        let synonym = |other: DescribeConfigsSynonym| {
+            (
+                other.name.to_string(),
+                other.value.map(|value| value.to_string()),
+                Source::from_code(other.source),
+            )
+        };
         let mut settings = Vec::new();
         let results = self.retry(|client| {
             let address = client.keeper_of(resource)?;
@@ -111,6 +122,7 @@ impl Client {
                 source: Source::from_code(setting.config_source),
                 read_only: setting.read_only,
                 sensitive: setting.is_sensitive,
+                synonyms: setting.synonyms.into_iter().map(synonym).collect(),
             }));
         }
         settings.sort_by(|a, b| a.name.cmp(&b.name));

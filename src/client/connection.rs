@@ -4,6 +4,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,12 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 
 use super::apis::Spoken;
 use super::{CLIENT_ID, Error, Result};
+use crate::protocol::{Malformed, Request, delegation};
 use crate::secure::{Channel, Credentials, Refusal};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -36,15 +40,47 @@ impl Patience<'_> {
     }
 }
 
+/// Leads a client to the nodes by other ways than the addresses that they advertise.
+pub(crate) trait Dial: Send {
+    fn way_to(&self, advertised: &str) -> Result<Way, String>;
+}
+
+pub(crate) struct Way {
+    pub(crate) address: String,
+    pub(crate) credentials: Credentials,
+    /// A whole frame of `delegation`, which follows the login.
+    pub(crate) greeting: Vec<u8>,
+    /// Held for as long as the connection is open.
+    pub(crate) seat: Arc<()>,
+}
+
 pub(super) struct Connection {
     address: String,
     channel: Channel,
     served: Vec<ApiVersion>,
     correlation_id: i32,
+    /// Only if it was opened by a `Way`.
+    seat: Option<Arc<()>>,
 }
 
 impl Connection {
     pub(super) fn open(address: &str, credentials: &Credentials, patience: Patience) -> Result<Connection> {
+        Connection::log_in(address, credentials, patience)?.learn_versions(credentials, patience)
+    }
+
+    pub(super) fn open_by(dialer: &dyn Dial, address: &str, patience: Patience) -> Result<Connection> {
+        let way =
+            dialer.way_to(address).map_err(|cause| Error::Unreachable { address: address.into(), cause })?;
+        let mut connection = Connection::log_in(&way.address, &way.credentials, patience)?;
+        (connection.address, connection.seat) = (address.into(), Some(way.seat));
+        connection.send_frame(&way.greeting, patience)?;
+        let verdict = delegation::decode_verdict(&connection.receive_frame(patience)?);
+        let verdict = verdict.ok_or_else(|| connection.garbled("it is no answer to the greeting"))?;
+        verdict.map_err(|cause| Error::Denied { address: address.into(), cause })?;
+        connection.learn_versions(&way.credentials, patience)
+    }
+
+    fn log_in(address: &str, credentials: &Credentials, patience: Patience) -> Result<Connection> {
         let unreachable = |cause: String| Error::Unreachable { address: address.into(), cause };
         let stream = connect(address, patience.deadline).map_err(|error| match error.kind() {
             ErrorKind::TimedOut => Error::Silent { address: address.into() },
@@ -57,15 +93,20 @@ impl Connection {
                 Refusal::Denied(cause) => Error::Denied { address: address.into(), cause },
                 Refusal::Io(error) => error.downcast().unwrap_or_else(|error| unreachable(error.to_string())),
             })?;
-        let mut connection =
-            Connection { address: address.into(), channel, served: Vec::new(), correlation_id: 0 };
-        let sent = connection.send_version(&ApiVersionsRequest::default(), 0, patience);
-        match sent.and_then(|()| connection.receive_version::<ApiVersionsRequest>(0, patience)) {
-            Ok(reply) => Ok(Connection { served: reply.api_keys, ..connection }),
-            Err(Error::Closed { .. } | Error::Protocol(_)) => Err(unreachable(format!(
-                "it does not answer as a Kafka listener with {} does: --command-config can set security.protocol",
-                credentials.protocol
-            ))),
+        Ok(Connection { address: address.into(), channel, served: Vec::new(), correlation_id: 0, seat: None })
+    }
+
+    fn learn_versions(mut self, credentials: &Credentials, patience: Patience) -> Result<Connection> {
+        let sent = self.send_version(&ApiVersionsRequest::default(), 0, patience);
+        match sent.and_then(|()| self.receive_version::<ApiVersionsRequest>(0, patience)) {
+            Ok(reply) => Ok(Connection { served: reply.api_keys, ..self }),
+            Err(Error::Closed { .. } | Error::Protocol(_)) => {
+                let cause = format!(
+                    "it does not answer as a Kafka listener with {} does: --command-config can set security.protocol",
+                    credentials.protocol
+                );
+                Err(Error::Unreachable { address: self.address, cause })
+            }
             Err(other) => Err(other),
         }
     }
@@ -73,6 +114,12 @@ impl Connection {
     /// Whether the broker is about to end its session.
     pub(super) fn is_expiring(&self) -> bool {
         self.channel.is_expiring()
+    }
+
+    /// With no request under way, anything to read is the broker's farewell.
+    pub(super) fn is_open(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        matches!(recv(self.channel.socket(), &mut [0; 1], flags), Err(Errno::AGAIN))
     }
 
     /// The newest version that both sides speak.
@@ -106,9 +153,15 @@ impl Connection {
             .with_client_id(Some(CLIENT_ID.into()));
         let mut frame = vec![0; 4];
         let encoded = header.encode(&mut frame, R::header_version(version));
-        let unfit =
-            |error| Error::Protocol(format!("a name or value does not fit in a {}: {error}", R::NAME));
+        let unfit = |error| Error::Unfit(format!("a name or value does not fit in a {}: {error}", R::NAME));
         encoded.and_then(|()| request.encode(&mut frame, version)).map_err(unfit)?;
+        // A shard hangs up on what is beyond its limits, which would look like a failure worth another attempt.
+        if self.seat.is_some()
+            && let Err(cause) = Request::parse(&frame[4..]).and_then(|request| request.check_shape())
+            && !matches!(cause, Malformed::Api(_))
+        {
+            return Err(Error::Unfit(cause.to_string()));
+        }
         let size_bytes = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&size_bytes.to_be_bytes());
         self.send_frame(&frame, patience)

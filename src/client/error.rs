@@ -7,6 +7,8 @@ use kafka_protocol::ResponseError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+const NO_TOPIC: &str = "there is no topic";
+
 /// The text may quote a broker or another client, so it can hold control characters.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -20,7 +22,7 @@ pub(crate) enum Error {
     /// TLS or SASL failed in a way that another attempt would too.
     #[error("cannot connect to the broker at {address}: {cause}")]
     Denied { address: String, cause: String },
-    #[error("cannot {action}: {cause} ({})", upper_snake_case(*.error))]
+    #[error("cannot {action}: {cause} ({})", name_of(*.error))]
     Refused { action: String, cause: String, error: ResponseError },
     /// A topic, partition, group, transactional id, broker, user or ACL does not exist.
     #[error("{0}")]
@@ -28,6 +30,9 @@ pub(crate) enum Error {
     /// The broker lacks a request or a version, or sent something that cannot be read.
     #[error("{0}")]
     Protocol(String),
+    /// A name or a value is too long for its request.
+    #[error("{0}")]
+    Unfit(String),
     #[error("gave up after {} (--timeout): {last}", humantime::format_duration(*.timeout))]
     TimedOut { timeout: Duration, last: Box<Error> },
     #[error("interrupted")]
@@ -41,7 +46,11 @@ impl Error {
     }
 
     pub(crate) fn missing_topic(name: &str) -> Error {
-        Error::Missing(format!("there is no topic {name:?}: `corelog topic list` shows those that exist"))
+        Error::Missing(format!("{NO_TOPIC} {name:?}: `corelog topic list` shows those that exist"))
+    }
+
+    pub(crate) fn is_missing_topic(&self) -> bool {
+        matches!(self, Error::Missing(message) if message.starts_with(NO_TOPIC))
     }
 
     pub(crate) fn missing_group(name: &str) -> Error {
@@ -111,12 +120,17 @@ fn usual_cause(error: ResponseError) -> &'static str {
 }
 
 /// The name under which Kafka's documentation lists an error.
-fn upper_snake_case(error: ResponseError) -> String {
+fn name_of(error: ResponseError) -> String {
     if let ResponseError::Unknown(code) = error {
         return format!("error code {code}");
     }
+    upper_snake_case(&error.to_string())
+}
+
+/// `DescribeConfigs` as `DESCRIBE_CONFIGS`.
+pub(crate) fn upper_snake_case(camel_case: &str) -> String {
     let mut name = String::new();
-    for letter in error.to_string().chars() {
+    for letter in camel_case.chars() {
         if letter.is_ascii_uppercase() && !name.is_empty() {
             name.push('_');
         }

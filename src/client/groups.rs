@@ -23,6 +23,8 @@ pub(crate) struct ListedGroup {
 pub(crate) struct Group {
     pub(crate) state: String,
     pub(crate) kind: &'static str,
+    /// It only stores offsets, and has never had a member.
+    pub(crate) is_simple: bool,
     pub(crate) assignor: Option<String>,
     /// A node id: see [`Client::broker_of`].
     pub(crate) coordinator: i32,
@@ -40,8 +42,14 @@ pub(crate) struct GroupMember {
 impl Client {
     /// In order of name. Each node lists only the groups that it coordinates, so all must answer.
     pub(crate) fn list_groups(&mut self) -> Result<Vec<ListedGroup>> {
+        self.list_groups_of(&|_| true)
+    }
+
+    /// Asks only the nodes whose ids are wanted.
+    pub(crate) fn list_groups_of(&mut self, is_wanted: &dyn Fn(i32) -> bool) -> Result<Vec<ListedGroup>> {
         self.retry(|client| {
-            let nodes = client.nodes()?;
+            let mut nodes = client.nodes()?;
+            nodes.retain(|&node, _| is_wanted(node));
             let requests =
                 Vec::from_iter(nodes.values().map(|address| (address.clone(), ListGroupsRequest::default())));
             let mut groups = Vec::new();
@@ -98,6 +106,7 @@ impl Client {
         Ok(Some(Group {
             state: group.group_state.to_string(),
             kind: "consumer",
+            is_simple: false,
             assignor: unless_empty(&group.assignor_name),
             coordinator,
             members: members.collect(),
@@ -121,6 +130,7 @@ impl Client {
         Ok((group.group_state.as_str() != "Dead").then(|| Group {
             state: group.group_state.to_string(),
             kind: "classic",
+            is_simple: group.protocol_type.is_empty(),
             assignor: unless_empty(&group.protocol_data),
             coordinator,
             members: members.collect(),

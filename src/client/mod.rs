@@ -8,6 +8,7 @@ mod aborted;
 mod acls;
 mod apis;
 mod assignment;
+mod cluster;
 mod configs;
 mod connection;
 mod error;
@@ -23,6 +24,7 @@ mod partitioner;
 mod producer;
 mod quorum;
 mod quotas;
+mod receipts;
 mod routing;
 mod topics;
 mod transactions;
@@ -36,11 +38,13 @@ use std::time::{Duration, Instant};
 
 pub(crate) use aborted::Aborted;
 use apis::Spoken;
+pub(crate) use cluster::Endpoint;
 pub(crate) use configs::{Resource, Setting, Source};
 use connection::{Connection, Patience};
-pub(crate) use error::{Error, Result};
+pub(crate) use connection::{Dial, Way};
+pub(crate) use error::{Error, Result, upper_snake_case};
 pub(crate) use fetcher::{Fetched, Fetcher};
-pub(crate) use groups::Group;
+pub(crate) use groups::{Group, GroupMember};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{GroupId, SaslHandshakeRequest, TopicName};
 pub(crate) use layout::{Reassigning, Sizes};
@@ -50,8 +54,9 @@ pub(crate) use open_writes::OpenWrite;
 pub(crate) use producer::{Outgoing, Producer};
 pub(crate) use quorum::{Peer, Quorum};
 pub(crate) use quotas::Entity;
+pub(crate) use receipts::Receipt;
 use routing::Routes;
-pub(crate) use routing::Topic;
+pub(crate) use routing::{Partition, Topic};
 pub(crate) use topics::NewTopic;
 pub(crate) use transactions::{Fate, Transaction};
 pub(crate) use users::User;
@@ -89,6 +94,8 @@ pub(crate) type Offsets = BTreeMap<TopicPartition, i64>;
 pub(crate) struct Client {
     bootstrap: Vec<String>,
     credentials: Credentials,
+    /// It takes the place of the credentials.
+    dialer: Option<Box<dyn Dial>>,
     timeout: Duration,
     /// The end of the operation under way.
     deadline: Option<Instant>,
@@ -106,6 +113,8 @@ pub(crate) struct Client {
     layout_version: u64,
     routes: Routes,
     reads_committed: bool,
+    /// For [`Client::write`], which would fill the brokers with producers if each call were a new one.
+    sequences: Option<producer::Sequences>,
 }
 
 impl Client {
@@ -114,6 +123,7 @@ impl Client {
         Client {
             bootstrap,
             credentials,
+            dialer: None,
             timeout,
             deadline: None,
             silence: FIRST_SILENCE,
@@ -125,7 +135,20 @@ impl Client {
             layout_version: 0,
             routes: Routes::default(),
             reads_committed: false,
+            sequences: None,
         }
+    }
+
+    /// For a corelog node's own use. It has no timeout until `reset`.
+    pub(crate) fn dialling(bootstrap: String, dialer: Box<dyn Dial>) -> Client {
+        let client = Client::new(vec![bootstrap], Credentials::default(), Duration::ZERO);
+        Client { dialer: Some(dialer), is_admitted: true, is_corelog: true, ..client }
+    }
+
+    /// Readies it for other work. It keeps its connections, but for those that their broker has closed.
+    pub(crate) fn reset(&mut self, timeout: Duration) {
+        self.connections.retain(|_, connection| connection.is_open());
+        (self.timeout, self.routes, self.reads_committed) = (timeout, Routes::default(), false);
     }
 
     /// While `flag` is set, an operation that has to wait ends with [`Error::Interrupted`].
@@ -219,7 +242,10 @@ impl Client {
         let connection = match self.connections.remove(address).filter(|open| !open.is_expiring()) {
             Some(connection) => connection,
             None => {
-                let opened = Connection::open(address, &self.credentials, self.patience());
+                let opened = match &self.dialer {
+                    Some(dialer) => Connection::open_by(&**dialer, address, self.patience()),
+                    None => Connection::open(address, &self.credentials, self.patience()),
+                };
                 self.heed(opened)?
             }
         };

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::error::{check, worst};
@@ -18,7 +19,7 @@ use crate::record::{self, Builder, Codec, HEADER_BYTES, Recompression};
 use crate::types::ProducerId;
 
 /// How much is gathered, over all partitions, before it is sent.
-const ROUND_BYTES: usize = 1_000_000;
+pub(super) const ROUND_BYTES: usize = 1_000_000;
 /// The most that lengths and deltas add to a record, and to each of its headers.
 const RECORD_OVERHEAD_BYTES: usize = 36;
 const HEADER_OVERHEAD_BYTES: usize = 10;
@@ -38,11 +39,56 @@ pub(crate) struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    fn max_size_bytes(&self) -> usize {
+    pub(super) fn max_size_bytes(&self) -> usize {
         let size = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
         let headers =
             self.headers.iter().map(|&(name, value)| HEADER_OVERHEAD_BYTES + name.len() + size(value));
         RECORD_OVERHEAD_BYTES + size(self.key) + size(self.value) + headers.sum::<usize>()
+    }
+
+    pub(super) fn partition_in(&self, topic: &Topic, round: usize) -> Result<i32> {
+        let count = topic.partitions.len();
+        Ok(match (self.partition, self.key) {
+            (Some(index), _) if (0..count as i32).contains(&index) => index,
+            (Some(index), _) => topic.partition(index)?.index,
+            (None, Some(key)) => partition_of(key, count) as i32,
+            (None, None) => {
+                let mut turns = (0..count).map(|skip| &topic.partitions[(round + skip) % count]);
+                turns.find(|partition| partition.leader.is_some()).map_or(0, |partition| partition.index)
+            }
+        })
+    }
+}
+
+/// A producer's id, and the next sequence number for each partition.
+pub(super) struct Sequences {
+    id: ProducerId,
+    epoch: i16,
+    /// By name, as batches are addressed. If a topic is made anew under a batch, starting again at 0 could make
+    /// the next one pass for its duplicate.
+    next: BTreeMap<TopicPartition, i32>,
+}
+
+impl Sequences {
+    pub(super) fn start(client: &mut Client) -> Result<Sequences> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        client.retry(|client| {
+            let (_, address) = client.controller()?;
+            let reply = client.call(&address, &request)?;
+            check(reply.error_code, None, "get a producer id")?;
+            Ok(Sequences {
+                id: ProducerId(reply.producer_id.0),
+                epoch: reply.producer_epoch,
+                next: BTreeMap::new(),
+            })
+        })
+    }
+
+    pub(super) fn stamp(&mut self, mut batch: BytesMut, topic: &Topic, index: i32, count: i32) -> Bytes {
+        let sequence = self.next.entry(TopicPartition::new(&topic.name, index)).or_default();
+        record::stamp_producer(&mut batch, self.id, self.epoch, *sequence);
+        *sequence = sequence.wrapping_add(count) & i32::MAX;
+        batch.freeze()
     }
 }
 
@@ -50,43 +96,32 @@ pub(crate) struct Producer<'a> {
     client: &'a mut Client,
     topic: Topic,
     topic_seen: Instant,
-    /// The topic's `max.message.bytes`, if the broker tells.
     max_batch_bytes: Option<usize>,
     codec: Option<Codec>,
-    id: ProducerId,
-    epoch: i16,
+    sequences: Sequences,
     /// Each with its number of records, by partition.
     gathered: BTreeMap<i32, (Builder, i32)>,
     gathered_bytes: usize,
-    next_sequences: BTreeMap<i32, i32>,
     round: usize,
     acknowledged: u64,
 }
 
 /// Sealed batches, each with its number of records.
-type Unacknowledged = BTreeMap<TopicPartition, (Bytes, i32)>;
+pub(super) type Unacknowledged = BTreeMap<TopicPartition, (Bytes, i32)>;
 
 impl<'a> Producer<'a> {
     pub(crate) fn start(client: &'a mut Client, topic: Topic, codec: Option<Codec>) -> Result<Self> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let identity = client.retry(|client| {
-            let (_, address) = client.controller()?;
-            let reply = client.call(&address, &request)?;
-            check(reply.error_code, None, "get a producer id").map(|()| reply)
-        })?;
-        let settings = client.settings(&Resource::Topic(topic.name.clone())).unwrap_or_default();
-        let limit = settings.into_iter().find(|setting| setting.name == "max.message.bytes");
+        let sequences = Sequences::start(client)?;
+        let max_batch_bytes = max_batch_bytes(client, &topic);
         Ok(Producer {
             client,
             topic,
             topic_seen: Instant::now(),
-            max_batch_bytes: limit.and_then(|limit| limit.value?.parse().ok()),
+            max_batch_bytes,
             codec,
-            id: ProducerId(identity.producer_id.0),
-            epoch: identity.producer_epoch,
+            sequences,
             gathered: BTreeMap::new(),
             gathered_bytes: 0,
-            next_sequences: BTreeMap::new(),
             round: fastrand::u32(..) as usize,
             acknowledged: 0,
         })
@@ -103,11 +138,11 @@ impl<'a> Producer<'a> {
         if self.topic_seen.elapsed() > METADATA_MAX_AGE {
             (self.topic, self.topic_seen) = (self.client.topic(&self.topic.name)?, Instant::now());
         }
-        let mut index = self.partition_for(record)?;
+        let mut index = record.partition_in(&self.topic, self.round)?;
         let batch_bytes = self.gathered.get(&index).map_or(0, |(batch, _)| batch.records_bytes());
         if batch_bytes + size_bytes > limit_bytes || self.gathered_bytes + size_bytes > ROUND_BYTES {
             self.flush()?;
-            index = self.partition_for(record)?;
+            index = record.partition_in(&self.topic, self.round)?;
         }
         let (batch, count) = self.gathered.entry(index).or_insert_with(|| (Builder::new(None), 0));
         batch.push(record.timestamp_ms, record.key, record.value, record.headers);
@@ -115,19 +150,6 @@ impl<'a> Producer<'a> {
         self.gathered_bytes += size_bytes;
         // A record that may be too large goes alone, so that no later one is written without it.
         if size_bytes > limit_bytes { self.flush() } else { Ok(()) }
-    }
-
-    fn partition_for(&self, record: &Outgoing) -> Result<i32> {
-        let count = self.topic.partitions.len();
-        Ok(match (record.partition, record.key) {
-            (Some(index), _) if (0..count as i32).contains(&index) => index,
-            (Some(index), _) => self.topic.partition(index)?.index,
-            (None, Some(key)) => partition_of(key, count) as i32,
-            (None, None) => {
-                let mut turns = (0..count).map(|skip| &self.topic.partitions[(self.round + skip) % count]);
-                turns.find(|partition| partition.leader.is_some()).map_or(0, |partition| partition.index)
-            }
-        })
     }
 
     /// Returns once everything sent so far is acknowledged.
@@ -143,7 +165,8 @@ impl<'a> Producer<'a> {
             );
         }
         (self.gathered_bytes, self.round) = (0, self.round + 1);
-        self.client.retry(|client| deliver(client, &mut batches, &mut self.acknowledged))
+        let mut count = |records: i32, _: &PartitionProduceResponse| self.acknowledged += records as u64;
+        self.client.retry(|client| deliver(client, &mut batches, &mut count))
     }
 
     fn seal(&mut self, index: i32, batch: Builder, count: i32) -> Result<Bytes> {
@@ -151,21 +174,30 @@ impl<'a> Producer<'a> {
         if let Some(smaller) = self.codec.and_then(|codec| compress(&batch, codec)) {
             batch = smaller;
         }
-        // A broker would not always say so: it hangs up on a request that is larger still.
-        if let Some(limit) = self.max_batch_bytes.filter(|limit| batch.len() > *limit) {
-            let (topic, size) = (&self.topic.name, batch.len());
-            let cause = format!(
-                "a record takes {size} bytes, and max.message.bytes is {limit}: \
-                 `corelog config set --topic {topic} max.message.bytes={size}` raises it"
-            );
-            let action = format!("write to topic {topic:?}");
-            return Err(Error::refused(action, ResponseError::MessageTooLarge, Some(&cause)));
-        }
-        let sequence = self.next_sequences.entry(index).or_default();
-        record::stamp_producer(&mut batch, self.id, self.epoch, *sequence);
-        *sequence = sequence.wrapping_add(count) & i32::MAX;
-        Ok(batch.freeze())
+        check_size(&self.topic, batch.len(), self.max_batch_bytes)?;
+        Ok(self.sequences.stamp(batch, &self.topic, index, count))
     }
+}
+
+/// The topic's `max.message.bytes`, if the broker tells.
+pub(super) fn max_batch_bytes(client: &mut Client, topic: &Topic) -> Option<usize> {
+    let settings = client.settings(&Resource::Topic(topic.name.clone())).ok()?;
+    settings.into_iter().find(|setting| setting.name == "max.message.bytes")?.value?.parse().ok()
+}
+
+/// A broker would not always say so: it hangs up on a request that is larger still.
+pub(super) fn check_size(topic: &Topic, size: usize, limit: Option<usize>) -> Result<()> {
+    let Some(limit) = limit.filter(|limit| size > *limit) else { return Ok(()) };
+    let topic = &topic.name;
+    let cause = format!(
+        "a record takes {size} bytes, and max.message.bytes is {limit}: \
+         `corelog config set --topic {topic} max.message.bytes={size}` raises it"
+    );
+    Err(Error::refused(
+        format_args!("write to topic {topic:?}"),
+        ResponseError::MessageTooLarge,
+        Some(&cause),
+    ))
 }
 
 /// Gives nothing if the batch would grow, or expand to more than a broker accepts.
@@ -176,8 +208,12 @@ fn compress(batch: &[u8], codec: Codec) -> Option<BytesMut> {
     work.finish().ok()
 }
 
-/// One attempt. It takes the acknowledged batches out of `batches`.
-fn deliver(client: &mut Client, batches: &mut Unacknowledged, acknowledged: &mut u64) -> Result<()> {
+/// One attempt. It takes the acknowledged batches out of `batches`, and tells of each with its number of records.
+pub(super) fn deliver(
+    client: &mut Client,
+    batches: &mut Unacknowledged,
+    acknowledged: &mut dyn FnMut(i32, &PartitionProduceResponse),
+) -> Result<()> {
     let parts = batches.iter().map(|(partition, (bytes, _))| {
         (
             partition,
@@ -202,7 +238,11 @@ fn deliver(client: &mut Client, batches: &mut Unacknowledged, acknowledged: &mut
                     Err(error) if error.code() != Some(ResponseError::DuplicateSequenceNumber) => {
                         failures.push(error)
                     }
-                    _ => *acknowledged += batches.remove(&partition).map_or(0, |(_, count)| count as u64),
+                    _ => {
+                        if let Some((_, count)) = batches.remove(&partition) {
+                            acknowledged(count, &result);
+                        }
+                    }
                 }
             }
         }

@@ -281,9 +281,7 @@ impl Client {
         if !self.serves::<DescribeClusterRequest>(&address)? {
             return Ok(Vec::new());
         }
-        let reply = self.call(&address, &DescribeClusterRequest::default())?;
-        check(reply.error_code, reply.error_message.as_deref(), "list the brokers")?;
-        Ok(reply.brokers.iter().map(|broker| broker.broker_id.0).collect())
+        Ok(self.cluster()?.brokers.iter().map(|broker| broker.id).collect())
     }
 }
 

@@ -1,23 +1,56 @@
 //! Creates, grows and deletes topics. New partitions are in Metadata by the time a call returns.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
+};
 
 use super::error::check;
 use super::{Client, Error, Resource, Result, Topic, topic_name};
+use crate::auth::acl::Operation;
 
 /// What is absent takes the broker's default.
+#[derive(Default)]
 pub(crate) struct NewTopic<'a> {
     pub(crate) name: &'a str,
     pub(crate) partitions: Option<i32>,
     pub(crate) replication_factor: Option<i16>,
+    /// The brokers of each partition, instead of the two counts.
+    pub(crate) assignments: BTreeMap<i32, Vec<i32>>,
     pub(crate) settings: &'a [(String, String)],
 }
 
 impl Client {
-    pub(crate) fn create_topic(&mut self, new: &NewTopic) -> Result<Topic> {
+    /// Gives the number of partitions and the replication factor, if the caller may see them: the right to
+    /// create a topic is none to describe it.
+    pub(crate) fn create_topic(&mut self, new: &NewTopic) -> Result<Option<(usize, usize)>> {
+        let shape = self.submit_topic(new, false)?;
+        match self.await_topic(new.name, 1, false) {
+            Ok(topic) => Ok(Some((topic.partitions.len(), topic.partitions[0].replicas.len()))),
+            Err(error) if error.code() == Some(ResponseError::TopicAuthorizationFailed) => Ok(shape),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Creates nothing. Gives the number of partitions and the replication factor that the topic would have,
+    /// if the caller may see its settings.
+    pub(crate) fn validate_topic(&mut self, new: &NewTopic) -> Result<Option<(usize, usize)>> {
+        self.submit_topic(new, true)
+    }
+
+    fn submit_topic(&mut self, new: &NewTopic, validate_only: bool) -> Result<Option<(usize, usize)>> {
+        let assignments = new.assignments.iter().map(|(&index, brokers)| {
+            CreatableReplicaAssignment::default()
+                .with_partition_index(index)
+                .with_broker_ids(brokers.iter().map(|&id| id.into()).collect())
+        });
         let settings = new.settings.iter().map(|(name, value)| {
             CreatableTopicConfig::default()
                 .with_name(name.clone().into())
@@ -27,20 +60,33 @@ impl Client {
             .with_name(topic_name(new.name))
             .with_num_partitions(new.partitions.unwrap_or(-1))
             .with_replication_factor(new.replication_factor.unwrap_or(-1))
+            .with_assignments(assignments.collect())
             .with_configs(settings.collect());
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.timeout_ms());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic])
+            .with_validate_only(validate_only)
+            .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
             let (_, controller) = client.controller()?;
-            client.call(&controller, &request)?.topics.iter().try_for_each(|result| {
-                check(
-                    result.error_code,
-                    result.error_message.as_deref(),
-                    format_args!("create topic {:?}", new.name),
-                )
-            })
-        })?;
-        self.await_topic(new.name, 1, false)
+            let Some(result) = client.call(&controller, &request)?.topics.pop() else { return Ok(None) };
+            let action = format_args!("create topic {:?}", new.name);
+            check(result.error_code, result.error_message.as_deref(), action)?;
+            Ok(result.num_partitions.try_into().ok().zip(result.replication_factor.try_into().ok()))
+        })
+    }
+
+    /// What the ACLs let this client do with a topic.
+    pub(crate) fn topic_operations(&mut self, name: &str) -> Result<Vec<Operation>> {
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(topic_name(name)))]))
+            .with_allow_auto_topic_creation(false)
+            .with_include_topic_authorized_operations(true);
+        let topic = self.retry(|client| client.call_any(&request))?.topics.pop();
+        let topic = topic.ok_or_else(|| Error::missing_topic(name))?;
+        check_topic(topic.error_code, None, "use", name)?;
+        let is_allowed =
+            |operation: &Operation| topic.topic_authorized_operations >> operation.code() & 1 == 1;
+        Ok(Operation::ALL.iter().copied().filter(is_allowed).collect())
     }
 
     /// Raises the number of partitions to `count`.

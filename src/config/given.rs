@@ -116,8 +116,7 @@ impl Given {
         if let Some(remedy) = entry.foreign_syntax() {
             return Err(entry.error(remedy));
         }
-        // `http.listener` is not Kafka's, and has a warning of its own.
-        if setting.effect == Effect::None && setting.name != "http.listener" {
+        if setting.effect == Effect::None {
             remarks.without_effect.insert(entry.key.clone());
         }
         let mut value = Value { setting, normal, entry: entry.clone(), rank };

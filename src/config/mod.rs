@@ -9,6 +9,7 @@ mod dynamic;
 mod entry;
 mod given;
 mod group;
+mod http;
 mod kind;
 mod listener_security;
 mod listeners;
@@ -33,6 +34,7 @@ pub(crate) use self::{
     describe::{Described, settings_help},
     dynamic::{check_broker_setting, default_broker_list},
     group::{Assignor, GroupConfig},
+    http::HttpConfig,
     kind::{items, parse_size},
     listener_security::ListenerSecurity,
     listeners::ListenerConfig,
@@ -90,7 +92,11 @@ pub(crate) struct BrokerConfig {
     pub(crate) producer_id_expiration_ms: i64,
     pub(crate) max_request_partition_size_limit: i32,
     pub(crate) rack: Option<String>,
+    pub(crate) logs_json: bool,
     pub(crate) retention_check_interval: Duration,
+    /// For the whole broker. Zero turns the scrub off.
+    pub(crate) scrub_bytes_per_second: u64,
+    pub(crate) scrub_interval: Duration,
     pub(crate) cleaner_enable: bool,
     pub(crate) cleaner_backoff: Duration,
     /// For each shard. None leaves the size to the shard's budget.
@@ -100,6 +106,7 @@ pub(crate) struct BrokerConfig {
     pub(crate) follower_throttle: Option<u64>,
     pub(crate) cluster: ClusterConfig,
     pub(crate) security: SecurityConfig,
+    pub(crate) http: HttpConfig,
     pub(crate) policies: Policies,
     pub(crate) groups: GroupConfig,
     pub(crate) transactions: TransactionConfig,
@@ -121,7 +128,6 @@ impl BrokerConfig {
         overrides: &[String],
     ) -> Result<(Self, Vec<String>), ConfigError> {
         let (given, mut remarks) = Given::read(file, overrides)?;
-        check_http_listener(&given, &mut remarks)?;
         let shards = match given.get("shards") {
             Some(_) => given.parsed("shards"),
             None => usable_cpus().len().min(MAX_SHARDS.into()) as u16,
@@ -158,13 +164,17 @@ impl BrokerConfig {
             producer_id_expiration_ms: given.parsed("producer.id.expiration.ms"),
             max_request_partition_size_limit: given.parsed("max.request.partition.size.limit"),
             rack: rack(&given)?,
+            logs_json: given.text("logging.format") == "json",
             groups: GroupConfig::read(&given)?,
             transactions: TransactionConfig::read(&given),
             retention_check_interval: interval(&given, "log.retention.check.interval.ms"),
+            scrub_bytes_per_second: given.parsed("log.scrub.bytes.per.second"),
+            scrub_interval: interval(&given, "log.scrub.interval.ms"),
             cleaner_enable: given.parsed("log.cleaner.enable"),
             given,
             altered: dynamic::Altered::default(),
             // These are derived below.
+            http: HttpConfig::default(),
             max_connections: 0,
             cleaner_backoff: Duration::ZERO,
             cleaner_buffer_bytes: None,
@@ -173,6 +183,7 @@ impl BrokerConfig {
             policies: Policies::default(),
             topic_defaults: TopicConfig::default(),
         };
+        config.http = HttpConfig::read(&config)?;
         config.derive_dynamic();
         config
             .topic_defaults
@@ -220,17 +231,6 @@ fn check_value(setting: &Setting, name: &str, value: &str) -> Result<Effect, Str
 
 fn interval(given: &Given, name: &str) -> Duration {
     Duration::from_millis(given.parsed(name)).min(LONGEST_IDLE)
-}
-
-fn check_http_listener(given: &Given, remarks: &mut Remarks) -> Result<(), ConfigError> {
-    let Some(address) = given.get("http.listener").filter(|text| !text.eq_ignore_ascii_case("off")) else {
-        return Ok(());
-    };
-    if listeners::host_and_port(address).is_none() {
-        return Err(given.error("http.listener", "expected HOST:PORT with a port from 0 to 65535, or off"));
-    }
-    remarks.warnings.push("http.listener has no effect yet: there is no HTTP server".to_owned());
-    Ok(())
 }
 
 fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, ConfigError> {

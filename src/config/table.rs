@@ -98,6 +98,8 @@ pub(super) static BROKER: &[Setting] = &[
         "The budget for caches and buffers, split evenly among shards, which need 32 MiB each and 16 MiB \
          more for each further data directory. By default 1 GiB a shard, up to half of the machine's or the cgroup's memory."),
     broker(&[("broker.rack", 1)], Text, None, "The rack reported to clients."),
+    broker(&[("logging.format", 1)], OneOf(&["text", "json"]), Some("text"),
+        "How the broker's own log is written to standard error. With json, each line is an object."),
     broker(&[("num.partitions", 1)], Integer(1, INT), Some("1"),
         "Partitions of a topic that is created without a count."),
     broker(&[("default.replication.factor", 1)], Integer(1, i16::MAX as i64), Some("1"),
@@ -184,6 +186,10 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("log.cleaner.dedupe.buffer.size", 1)], Size(1, LONG), None,
         "A limit on the memory for the keys of partitions under compaction, split evenly among shards. It can \
          only lower the limit that follows from memory."),
+    broker(&[("log.scrub.bytes.per.second", 1)], Size(0, LONG), Some("8388608"),
+        "How fast the broker reads its segments in the background, to find damage. With 0 it does not."),
+    broker(&[("log.scrub.interval.ms", 1)], Integer(1, LONG), Some("86400000"),
+        "The least time from the start of one round of that scrub to the start of the next."),
     broker(&[("process.roles", 1)], AnyOf(&["broker", "controller"]), Some("broker,controller"),
         "A broker holds partitions. A controller is a voter of the quorum that holds the metadata."),
     broker(&[("controller.listener.names", 1)], List, Some("CONTROLLER"),
@@ -213,8 +219,6 @@ pub(super) static BROKER: &[Setting] = &[
         "Bytes a second that this broker sends to throttled replicas that are not in sync."),
     broker(&[("follower.replication.throttled.rate", 1)], Size(0, LONG), None,
         "Bytes a second that this broker's throttled replicas receive while they are not in sync."),
-    Setting { effect: Effect::None, ..broker(&[("http.listener", 1)], Text, None,
-        "HOST:PORT, or off. Checked, but has no effect yet: there is no HTTP server.") },
 ];
 
 #[rustfmt::skip]
@@ -332,7 +336,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
 
 /// Those that are not defaults for topics.
 pub(super) fn own() -> impl Iterator<Item = &'static Setting> {
-    BROKER.iter().chain(SECURITY).chain(PER_LISTENER)
+    BROKER.iter().chain(super::http::HTTP).chain(SECURITY).chain(PER_LISTENER)
 }
 
 /// The setting that a key of the form `listener.name.NAME[.MECHANISM].KEY` gives a value.

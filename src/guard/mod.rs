@@ -8,6 +8,7 @@ mod listener;
 mod reload;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -17,7 +18,7 @@ use subtle::ConstantTimeEq;
 
 use self::audit::Audit;
 use self::hashing::Hashing;
-pub(crate) use self::{listener::Guard, reload::Reloader};
+pub(crate) use self::{listener::Guard, reload::Reloader, warnings::Warnings};
 use crate::auth::Principal;
 use crate::auth::acl::{Operation, ResourceType};
 use crate::auth::authorizer::{Authorizer, CLUSTER, Caller};

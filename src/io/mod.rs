@@ -25,13 +25,17 @@ use std::time::{Duration, SystemTime};
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::env::{Clock, Env};
+use crate::metrics::Executor;
 pub(crate) use net::{Doorbell, TcpListener};
 pub(crate) use probe::{Support, probe};
 
 /// How long tasks may run before completions and timers are looked at.
 const TIME_SLICE: Duration = Duration::from_micros(250);
+/// Tasks that run for this long instead have stalled the thread.
+const STALL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Uring(Rc<Thread>);
@@ -45,6 +49,8 @@ struct Thread {
     lookups: Arc<()>,
     spawned: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
     slice_end: Cell<Duration>,
+    /// How many there have been, and their length in all.
+    stalls: Cell<(u64, Duration)>,
 }
 
 /// Set when a task can run.
@@ -75,6 +81,7 @@ pub(crate) fn run<T: 'static>(
         lookups: Arc::default(),
         spawned: RefCell::default(),
         slice_end: Cell::default(),
+        stalls: Cell::default(),
     }));
     let output = Rc::new(Cell::new(None));
     let (main_env, main_output) = (env.clone(), output.clone());
@@ -84,22 +91,27 @@ pub(crate) fn run<T: 'static>(
     let waker = Waker::from(runnable.clone());
     let mut tasks = FuturesUnordered::new();
     loop {
-        thread.slice_end.set(env.now() + TIME_SLICE);
-        let is_idle = loop {
+        let began = env.now();
+        thread.timers.wake_due(began);
+        thread.slice_end.set(began + TIME_SLICE);
+        let (is_idle, now) = loop {
             runnable.0.store(false, Ordering::Relaxed);
             tasks.extend(thread.spawned.take());
             let ended =
                 matches!(tasks.poll_next_unpin(&mut Context::from_waker(&waker)), Poll::Ready(Some(())));
             let is_idle = !ended && !runnable.0.load(Ordering::Relaxed) && thread.spawned.borrow().is_empty();
-            if is_idle || env.now() >= thread.slice_end.get() {
-                break is_idle;
+            let now = env.now();
+            if is_idle || now >= thread.slice_end.get() {
+                break (is_idle, now);
             }
         };
+        if now >= began + STALL {
+            thread.stalls.update(|(count, length)| (count + 1, length + (now - began)));
+        }
         if let Some(output) = output.take() {
             return Ok(output);
         }
-        thread.ring.turn(if is_idle { thread.timers.time_to_next() } else { Some(Duration::ZERO) })?;
-        thread.timers.wake_due();
+        thread.ring.turn(if is_idle { thread.timers.time_to_next(now) } else { Some(Duration::ZERO) })?;
     }
 }
 
@@ -107,6 +119,13 @@ impl Uring {
     /// Since the thread started.
     pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.0.ring.counters.named().into_iter()
+    }
+
+    /// The kernel keeps the thread's CPU time anyway, so measuring its load costs nothing until this is called.
+    pub(crate) fn load(&self) -> Executor {
+        let (stalls, stalled) = self.0.stalls.get();
+        let busy = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+        Executor { busy, stalls, stalled }
     }
 }
 

@@ -27,12 +27,12 @@ impl Timers {
         Sleep { timers: self, key: (deadline, self.next_id.replace(self.next_id.get() + 1)) }
     }
 
-    pub(super) fn time_to_next(&self) -> Option<Duration> {
-        Some(self.sleepers.borrow().first_key_value()?.0.0.saturating_sub(self.now()))
+    pub(super) fn time_to_next(&self, now: Duration) -> Option<Duration> {
+        Some(self.sleepers.borrow().first_key_value()?.0.0.saturating_sub(now))
     }
 
-    pub(super) fn wake_due(&self) {
-        let due = ..=(self.now(), u64::MAX);
+    pub(super) fn wake_due(&self, now: Duration) {
+        let due = ..=(now, u64::MAX);
         self.sleepers.borrow_mut().extract_if(due, |_, _| true).for_each(|(_, waker)| waker.wake());
     }
 }

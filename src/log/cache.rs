@@ -79,6 +79,10 @@ impl Cache {
         }
     }
 
+    pub(super) fn used_bytes(&self) -> usize {
+        self.used_bytes.get()
+    }
+
     /// Gives a batch the memory in which it is cached.
     pub(super) fn keep(&self, batch: Batch<'_>) -> Bytes {
         match batch {

@@ -61,6 +61,10 @@ impl<E: Env> Store<E> {
             let _ = Box::pin(self.sweep(partition)).await;
         }
         partition.inner.borrow_mut().troubles[chore as usize] = outcome.as_ref().err().map(|error| {
+            self.count(|it| match chore {
+                Chore::Retention => it.retention_failures += 1,
+                Chore::Compaction => it.compaction_failures += 1,
+            });
             let delay_ms = (FIRST_RETRY_MS << failures.min(16)).min(LONGEST_RETRY_MS);
             let retry_at_ms = self.segments.env.wall_ms() + delay_ms;
             Box::new(Trouble { message: error.to_string(), failures: failures + 1, retry_at_ms })
@@ -134,7 +138,12 @@ impl<'a, E: Env> Pacer<'a, E> {
             }
             self.working_since = env.now();
         }
-        if store.stopping.get() || self.partition.called_off.get() {
+        self.check()
+    }
+
+    /// Fails if the chore should be given up.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.store.stopping.get() || self.partition.called_off.get() {
             return Err(Error::Stopping);
         }
         self.partition.inner.borrow().usable()

@@ -165,6 +165,7 @@ impl<'a, E: Env> Pass<'a, E> {
             }
         }
         self.store.save(self.partition).await?;
+        self.store.count(|it| it.compaction_passes += 1);
         Ok(self.dirty.end)
     }
 
@@ -221,7 +222,10 @@ impl<'a, E: Env> Pass<'a, E> {
             (count, end) = (count + 1, next_end);
         }
         self.open = draft.open.clone();
+        let old_bytes: u64 = self.segments[index..index + count].iter().map(|(old, _)| old.size_bytes).sum();
+        let freed_bytes = old_bytes.saturating_sub(draft.segment.size_bytes);
         draft.commit(first.base..end).await?;
+        self.store.count(|it| it.compacted_bytes += freed_bytes);
         Ok(count)
     }
 

@@ -12,6 +12,8 @@ use super::segments::Segments;
 use super::state::Segment;
 use super::store::Store;
 use super::transactions::Transactions;
+use super::walk::Found;
+use super::ward::Suspect;
 use super::writer::{Cursor, Goal};
 use crate::env::{Access, Env};
 use crate::types::{Offset, PartitionId};
@@ -89,14 +91,14 @@ impl<E: Env> Store<E> {
             open_marks: Vec::new(),
             offset,
         };
-        let (target, closed, segment) = {
+        let (target, closed, (segment, end)) = {
             let state = &partition.inner.borrow().state;
             let target = match cut {
                 Cut::RestartAt(offset) => return Ok(empty(0, offset)),
                 Cut::From(offset) => offset.min(state.next_offset),
             };
             match state.segments.partition_point(|segment| segment.base <= target).checked_sub(1) {
-                Some(closed) => (target, closed, state.segments[closed]),
+                Some(closed) => (target, closed, state.segment_of(target)),
                 None => return Ok(empty(0, target)),
             }
         };
@@ -112,12 +114,23 @@ impl<E: Env> Store<E> {
             marks: marks.len() as u32,
             ..segment
         };
-        let mut scanner = self.chore_scanner(partition, &segment, from).await?;
-        while scanner.offset < target && header(&scanner.peek().await?).next_offset() <= target {
-            marks.extend(open.note(header(&scanner.next().await?)));
+        let (mut walk, mut offset) = (self.walk(partition, segment, end).await, from.offset);
+        walk.go_to(from);
+        while offset < target {
+            match walk.next(None).await? {
+                Found::Batch(batch) if header(&batch).next_offset() > target => break,
+                Found::Batch(batch) => marks.extend(open.note(header(&batch))),
+                // Its offsets before the cut stay: if this replica were elected without them, the others would
+                // drop their good copies. Where they end among its bytes is not known, so those all stay.
+                Found::Gap(gap) => {
+                    self.ward.admit(Suspect { id: partition.id, name: segment.name() }, gap.bytes.start);
+                    (open.size_bytes, open.max_timestamp_ms) = (gap.bytes.end, segment.max_timestamp_ms);
+                }
+            }
+            offset = walk.offset.min(target);
         }
         let open_marks = marks.split_off(marks.len() - marks.len() % MARKS_PER_BLOCK);
-        Ok(End { closed, open, open_marks, offset: scanner.offset })
+        Ok(End { closed, open, open_marks, offset })
     }
 
     /// Opens the transactions again whose markers are cut off, and brings `end.open` into line.
@@ -214,7 +227,8 @@ impl<E: Env> Segments<E> {
             }
         }
         let file = self.file(id, open.name(), Access::Direct).await?;
-        if file.size().await? > open.size_bytes {
+        // One that is damaged may be too short.
+        if file.size().await? != open.size_bytes {
             file.truncate(open.size_bytes).await?;
         }
         file.sync().await?;

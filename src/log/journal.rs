@@ -12,8 +12,8 @@ use std::task::Poll;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::error::{Context, Result};
 use super::files::{self, Handle};
@@ -209,10 +209,12 @@ impl<E: Env> Journal<E> {
                     && in_flight.len() < WRITES_IN_FLIGHT
                     && let Some(write) = self.seal(segments)
                 {
-                    in_flight.push_back(write);
+                    let began = (segments.options.durability == Durability::Sync).then(|| segments.env.now());
+                    in_flight.push_back(write.map(move |written| (began, written)));
                 }
                 match in_flight.poll_next_unpin(cx) {
-                    Poll::Ready(Some(written)) => {
+                    Poll::Ready(Some((began, written))) => {
+                        began.into_iter().for_each(|began| segments.note_sync(began));
                         if let Ok(entries) =
                             segments.report(written).and_then(|done| segments.healthy().map(|()| done))
                         {

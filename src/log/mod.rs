@@ -10,6 +10,8 @@
 //! Open `transactions` hold the stable offset back, and `aborts` finds those that a consumer has to drop.
 //!
 //! `retention` and the `cleaner` take data away again, by the rules in `chores`. See `docs/retention.md`.
+//!
+//! A read that fails, a consumer's or the `scrub`'s, puts its segment in the `ward`, where it waits for `repair`.
 
 mod aborts;
 mod append;
@@ -29,8 +31,10 @@ mod journal;
 mod journal_reader;
 mod key_table;
 mod load;
+mod loans;
 mod lull;
 mod marks;
+mod offline;
 mod options;
 mod outcomes;
 mod partition;
@@ -40,9 +44,11 @@ mod read_ahead;
 mod reader;
 mod recovery;
 mod release;
+mod repair;
 mod retention;
 mod round;
 mod scan;
+mod scrub;
 mod segments;
 mod space;
 mod stable;
@@ -54,6 +60,8 @@ mod tests;
 mod transactions;
 mod usage;
 mod waiting;
+mod walk;
+mod ward;
 mod writer;
 
 pub(crate) use append::{Append, Appended};
@@ -61,11 +69,15 @@ pub(crate) use cache::Batch;
 pub(crate) use cut::Cut;
 pub(crate) use error::{Error, Refusal};
 pub(crate) use files::partitions_dir;
+pub(crate) use loans::Lenders;
+pub(crate) use offline::find_stored;
 pub(crate) use options::Options;
 pub(crate) use partition::{Partition, Replicated};
 pub(crate) use policy::{Compaction, Policy};
 pub(crate) use producers::ProducerState;
 pub(crate) use recovery::{Survey, recover, survey};
+pub(crate) use repair::order_name;
 pub(crate) use stable::Aborted;
 pub(crate) use store::Store;
 pub(crate) use waiting::Watcher;
+pub(crate) use walk::{Found, Gap, UNKNOWN_END};

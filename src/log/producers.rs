@@ -113,7 +113,9 @@ impl Producers {
         let goes_on = epoch == producer.batch_epoch;
         let is_same =
             |stored: &&Stored| (stored.first_sequence, stored.last_sequence) == (got, batch.last_sequence());
-        if let Some(stored) = producer.batches.iter().find(is_same).filter(|_| goes_on) {
+        // After an abort librdkafka may use the sequence of an unanswered batch again, for other records.
+        let is_ended = |stored: &&Stored| batch.is_transactional() && stored.base < producer.last_marker;
+        if let Some(stored) = producer.batches.iter().find(is_same).filter(|it| goes_on && !is_ended(it)) {
             return Ok(Verdict::Duplicate(*stored));
         }
         let expected = if goes_on { producer.next_sequence } else { 0 };

@@ -22,6 +22,8 @@ use super::read_ahead::ReadAhead;
 use super::scan::{Bounds, Scanner};
 use super::state::Segment;
 use super::store::Store;
+use super::walk::is_fault;
+use super::ward::Suspect;
 use crate::env::wait::{Gate, race};
 use crate::env::{Access, Env};
 use crate::record;
@@ -128,11 +130,13 @@ impl<E: Env> Store<E> {
         self.requests.update(|count| count + 1);
         partition.inner.borrow().usable()?;
         if let Some(batches) = partition.read_cached(offsets.clone(), max_bytes) {
+            self.count(|it| it.cache_hits += 1);
             return Ok(batches);
         }
         if offsets.is_empty() {
             return Ok(Vec::new());
         }
+        self.count(|it| it.cache_misses += 1);
         let batches = Box::pin(self.read_cold(partition, offsets.start, max_bytes)).await;
         // Whatever was read, or went wrong, no longer counts if the start has passed it.
         if offsets.start < partition.start_offset() {
@@ -295,6 +299,7 @@ impl<E: Env> Store<E> {
         let (segment, end) = partition.inner.borrow().state.segment_of(offset);
         let end = end.min(partition.inner.borrow().tail_start());
         let mark = self.last_mark(partition, &segment, |mark| mark.offset <= offset).await?;
+        let mark = self.ward.way_to(Suspect { id: partition.id, name: segment.name() }, mark, offset);
         let _pass = self.reader.reads.enter().await;
         let step_bytes = max_bytes + segment.mark_interval_bytes as usize;
         let mut scanner = self.scanner(partition, &segment, mark, step_bytes).await?;
@@ -338,10 +343,16 @@ impl<E: Env> Store<E> {
         step_bytes: usize,
     ) -> Result<Scanner<E>> {
         partition.inner.borrow().usable()?;
-        let file = self.segments.file(partition.id, segment.name(), Access::Read).await?;
+        let suspect = Suspect { id: partition.id, name: segment.name() };
+        let file = self.segments.file(partition.id, segment.name(), Access::Read).await;
+        if file.as_ref().is_err_and(is_fault) {
+            self.ward.admit(suspect, from.position);
+        }
         let largest_batch_bytes = segment.largest_batch_bytes as usize;
         let bounds = Bounds { end_bytes: segment.size_bytes, largest_batch_bytes, step_bytes };
-        Ok(Scanner::new(file, from.position, from.offset, bounds))
+        let mut scanner = Scanner::new(file?, from.position, from.offset, bounds);
+        scanner.ward = Some((self.ward.clone(), suspect));
+        Ok(scanner)
     }
 
     pub(super) fn log(&self, error: &Error) {

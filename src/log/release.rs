@@ -9,6 +9,7 @@ use super::error::{Context, Error, Result};
 use super::files::{self, Handle};
 use super::partition::Partition;
 use super::store::Store;
+use super::ward::Suspect;
 use crate::env::{Access, Env};
 use crate::types::PartitionId;
 
@@ -77,6 +78,7 @@ impl<E: Env> Store<E> {
         for segment in &partition.inner.borrow().state.segments {
             self.segments.close_file(partition.id, segment.name());
             self.reader.indexes.forget(partition.id, segment.name());
+            self.ward.forget(Suspect { id: partition.id, name: segment.name() });
         }
     }
 }

@@ -73,7 +73,9 @@ impl<E: Env> Store<E> {
             if includes_open {
                 self.roll(partition);
             }
+            let old_bytes = partition.size_bytes();
             partition.inner.borrow_mut().replace(offsets, None);
+            self.count(|it| it.expired_bytes += old_bytes - partition.size_bytes());
         }
         if partition.inner.borrow().untidy { self.sweep(partition).await } else { Ok(()) }
     }
@@ -115,6 +117,9 @@ impl<E: Env> Store<E> {
             pacer.step().await?;
         }
         drop(scanner);
-        draft.commit(oldest.base..end).await
+        let freed_bytes = oldest.size_bytes.saturating_sub(draft.segment.size_bytes);
+        draft.commit(oldest.base..end).await?;
+        self.count(|it| it.expired_bytes += freed_bytes);
+        Ok(())
     }
 }

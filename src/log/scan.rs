@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::error::{Error, Result};
 use super::files::{Handle, block_start};
 use super::partition::header;
+use super::ward::{Suspect, Ward};
 use crate::env::{Env, File};
 use crate::record::{self, HEADER_BYTES};
 use crate::types::{LeaderEpoch, Offset};
@@ -19,6 +20,8 @@ pub(super) struct Scanner<E: Env> {
     pub(super) offset: Offset,
     /// The last read, and where it began.
     data: Option<(u64, <E::File as File>::Data)>,
+    /// Who is told of a read that fails.
+    pub(super) ward: Option<(Rc<Ward>, Suspect)>,
 }
 
 pub(super) struct Bounds {
@@ -30,7 +33,7 @@ pub(super) struct Bounds {
 
 impl<E: Env> Scanner<E> {
     pub(super) fn new(file: Rc<Handle<E>>, position: u64, offset: Offset, bounds: Bounds) -> Self {
-        Self { file, bounds, position, offset, data: None }
+        Self { file, bounds, position, offset, data: None, ward: None }
     }
 
     /// The next batch, with its checksum verified.
@@ -77,7 +80,14 @@ impl<E: Env> Scanner<E> {
         self.offset = header(head).next_offset();
     }
 
+    fn raise_alarm(&self) {
+        if let Some((ward, suspect)) = &self.ward {
+            ward.admit(*suspect, self.position);
+        }
+    }
+
     pub(super) fn damaged(&self, what: &str) -> Error {
+        self.raise_alarm();
         let (path, offset, position) = (self.file.path.display(), self.offset, self.position);
         Error::Damaged(format!(
             "{path} is damaged in the batch for offset {offset}, at byte {position}: {what}"
@@ -93,7 +103,8 @@ impl<E: Env> Scanner<E> {
                 let wanted =
                     (self.bounds.end_bytes.saturating_sub(start) as usize).min(self.bounds.step_bytes);
                 self.data = None;
-                self.data = Some((start, self.file.read(start, wanted.max(1)).await?));
+                let data = self.file.read(start, wanted.max(1)).await.inspect_err(|_| self.raise_alarm())?;
+                self.data = Some((start, data));
             }
             let held = self.held(position);
             if held.is_empty() {

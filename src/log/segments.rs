@@ -4,6 +4,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hashlink::LruCache;
@@ -17,6 +18,7 @@ use super::partition::Partition;
 use super::space::Space;
 use crate::env::wait::Signal;
 use crate::env::{Access, Env};
+use crate::metrics::Storage;
 use crate::types::PartitionId;
 
 /// A segment, and whether it is open for writing.
@@ -28,6 +30,7 @@ pub(super) struct Segments<E: Env> {
     pub(super) cache: Cache,
     pub(super) space: Space,
     pub(super) lulls: Lulls,
+    pub(super) counts: RefCell<Storage>,
     /// Notified when batches may have become evictable, or appends have stopped.
     pub(super) progress: Signal,
     open: RefCell<LruCache<FileKey, Rc<Handle<E>>>>,
@@ -42,6 +45,7 @@ impl<E: Env> Segments<E> {
             cache: Cache::new(options.cache_bytes),
             space: Space::default(),
             lulls: Lulls::new(),
+            counts: RefCell::default(),
             progress: Signal::default(),
             open: RefCell::new(LruCache::new(options.max_open_files)),
             failure: OnceCell::new(),
@@ -83,6 +87,10 @@ impl<E: Env> Segments<E> {
         self.cache.add(partition, batch.len());
         self.space.owed_bytes.update(|bytes| bytes + batch.len() as u64);
         partition.inner.borrow_mut().push(batch, journal_entries, now_ms);
+    }
+
+    pub(super) fn note_sync(&self, began: Duration) {
+        self.counts.borrow_mut().syncs.record(self.env.now() - began);
     }
 
     /// Takes in the outcome of a write. Running out of something stops appends for a while, and any other

@@ -122,6 +122,11 @@ impl Segment {
     }
 }
 
+pub(super) fn epoch_at(epochs: &[(LeaderEpoch, Offset)], offset: Offset) -> Option<LeaderEpoch> {
+    let after = epochs.partition_point(|&(_, start)| start <= offset);
+    Some(epochs[after.checked_sub(1)?].0)
+}
+
 impl State {
     pub(super) fn size_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.size_bytes).sum()
@@ -221,8 +226,7 @@ impl State {
     }
 
     pub(super) fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        let after = self.epochs.partition_point(|&(_, start)| start <= offset);
-        Some(self.epochs[after.checked_sub(1)?].0)
+        epoch_at(&self.epochs, offset)
     }
 
     /// The last marks of `segment`: those that are not in its index files yet.

@@ -1,7 +1,7 @@
 //! One shard's storage as a whole: its partitions, its start and stop, and its background tasks.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::partition::{Partition, Status};
 use super::reader::Reader;
 use super::round::Round;
 use super::segments::Segments;
+use super::ward::Ward;
 use super::writer::Goal;
 use crate::env::Env;
 use crate::env::wait::{Gate, Signal};
@@ -34,6 +35,7 @@ pub(crate) struct Store<E: Env> {
     pub(super) reader: Reader,
     pub(super) janitor: Janitor,
     pub(super) round: Round,
+    pub(super) ward: Rc<Ward>,
     /// Retention rewrites one segment at a time, which bounds the memory for that.
     pub(super) rewriting: Gate,
     pub(super) stopping: Cell<bool>,
@@ -45,6 +47,8 @@ pub(crate) struct Store<E: Env> {
     pub(super) appended_bytes: Cell<u64>,
     pub(super) appended_ms: Cell<i64>,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    /// Those that could not be loaded, and may have been restored or deleted since.
+    pub(super) offline: RefCell<BTreeSet<PartitionId>>,
     /// How many partitions have been taken out.
     lives: Cell<u32>,
     lanes: [Queue; 3],
@@ -85,6 +89,7 @@ impl<E: Env> Store<E> {
             schedule: Schedule::default(),
             janitor: Janitor::default(),
             round: Round::default(),
+            ward: Rc::default(),
             rewriting: Gate::new(1),
             stopping: Cell::new(false),
             chores: Gate::new(u32::MAX),
@@ -92,6 +97,7 @@ impl<E: Env> Store<E> {
             appended_bytes: Cell::new(0),
             appended_ms: Cell::new(0),
             partitions: RefCell::default(),
+            offline: RefCell::default(),
             lives: Cell::new(0),
             lanes: Default::default(),
             committing: Cell::new(0),
@@ -197,6 +203,7 @@ impl<E: Env> Store<E> {
                     "{error}: the partition is offline until it is restored or its topic deleted"
                 );
                 partition.inner.borrow_mut().close(error.clone());
+                self.offline.borrow_mut().insert(partition.id);
                 Err(error)
             }
         }

@@ -1,9 +1,11 @@
-//! How much a store holds and how much more it can take, found without loading a partition.
+//! How much a store holds and how much more it can take, found without loading a partition, and what it has done.
 
 use super::files;
+use super::partition::Status;
 use super::state::State;
 use super::store::Store;
 use crate::env::Env;
+use crate::metrics::{Memory, Storage};
 use crate::types::PartitionId;
 
 impl<E: Env> Store<E> {
@@ -26,5 +28,30 @@ impl<E: Env> Store<E> {
     pub(crate) fn spare_bytes(&self) -> u64 {
         let options = &self.segments.options;
         self.segments.env.free_bytes(&options.root).unwrap_or(0).saturating_sub(options.reserve_bytes)
+    }
+
+    pub(crate) fn count(&self, change: impl FnOnce(&mut Storage)) {
+        change(&mut self.segments.counts.borrow_mut());
+    }
+
+    pub(crate) fn cache_memory(&self) -> Memory {
+        Memory {
+            used_bytes: self.segments.cache.used_bytes(),
+            limit_bytes: self.segments.options.cache_bytes,
+        }
+    }
+
+    pub(crate) fn report(&self) -> Storage {
+        let mut offline = self.offline.borrow_mut();
+        offline.retain(|&id| {
+            self.in_memory(id).is_some_and(|it| matches!(it.inner.borrow().status, Status::Gone(_)))
+        });
+        Storage {
+            appended_bytes: self.appended_bytes.get(),
+            damaged_segments: self.ward.damaged_segments() as u64,
+            offline_replicas: offline.len(),
+            refuses_writes: !self.has_space_for(1),
+            ..*self.segments.counts.borrow()
+        }
     }
 }

@@ -252,7 +252,9 @@ impl<E: Env> Segments<E> {
             return Ok(());
         }
         if !file_synced {
-            self.current_file(partition).await?.0.sync().await?;
+            let (file, began) = (self.current_file(partition).await?.0, self.env.now());
+            file.sync().await?;
+            self.note_sync(began);
         }
         if !dir_synced {
             files::sync_dir(&self.env, &self.dir(partition.id)).await?;

@@ -8,6 +8,7 @@
 mod calls;
 mod census;
 mod errand;
+mod images;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -26,6 +27,7 @@ use crate::metadata::Image;
 use calls::{Calls, MAX_IN_FLIGHT, URGENT_PLACES};
 use census::Census;
 pub(crate) use census::Holding;
+pub(crate) use images::Images;
 
 /// Makes a shard call [`Mailbox::deliver`] soon, but not from within this call.
 pub(crate) type Bell = Box<dyn Fn() + Send + Sync>;

@@ -281,7 +281,10 @@ fn read_identity(root: &Path) -> Result<Option<Identity>> {
     let path = root.join(IDENTITY);
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        other => other.with_context(|| format!("cannot read {path:?} (run corelog as its owner)"))?,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            return Err(error).context(format!("cannot read {path:?} (run corelog as its owner)"));
+        }
+        other => other.with_context(|| format!("cannot read {path:?}"))?,
     };
     let damaged =
         || format!("{path:?} is damaged or is not corelog's (restore it from a backup, or {ELSEWHERE})");

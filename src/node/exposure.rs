@@ -26,14 +26,33 @@ pub(super) fn warn(
     Ok(())
 }
 
+pub(super) fn warn_of_http(config: &BrokerConfig, guards: &Guards, socket: &TcpListener) -> io::Result<()> {
+    let (guard, address) = (guards.listener(&config.http.security_listener), socket.local_addr()?.ip());
+    let problem = match guard.protocol {
+        _ if address.to_canonical().is_loopback() => return Ok(()),
+        _ if guard.admits_anonymous() => format!("whoever reaches it {}", rights_of_anonymous(config)),
+        Protocol::SaslPlaintext => "has no TLS, so the network sees the passwords".to_owned(),
+        _ => return Ok(()),
+    };
+    tracing::warn!(
+        "http.listener is open beyond loopback, on {address}, and {problem}: make listener {} SASL_SSL, whose \
+         security it shares",
+        guard.name
+    );
+    Ok(())
+}
+
+fn rights_of_anonymous(config: &BrokerConfig) -> &'static str {
+    if config.security.has_authorizer { "has the rights of User:ANONYMOUS" } else { "can do anything" }
+}
+
 /// Each completes "listener NAME ...".
 fn warnings(config: &BrokerConfig, guards: &Guards, name: &str, address: IpAddr) -> Vec<String> {
     let (security, guard) = (&config.security, guards.listener(name));
     let (is_exposed, is_open) = (!address.to_canonical().is_loopback(), guard.admits_anonymous());
     let mut warnings = Vec::new();
     if is_exposed && is_open {
-        let rights =
-            if security.has_authorizer { "has the rights of User:ANONYMOUS" } else { "can do anything" };
+        let rights = rights_of_anonymous(config);
         warnings.push(format!(
             "is open beyond loopback, on {address}, and whoever reaches it {rights}: make it SASL_SSL, or SSL \
              with ssl.client.auth=required"

@@ -6,6 +6,7 @@
 mod data_dir;
 mod data_dirs;
 mod exposure;
+mod http;
 mod ports;
 pub(crate) mod preflight;
 mod shard_thread;
@@ -22,8 +23,10 @@ use signal_hook::iterator::Signals;
 
 use crate::config::{self, Address, BrokerConfig};
 use crate::guard::{Guards, INNER_LISTENER, Reloader};
+use crate::http::Phase;
 use crate::mailbox::{self, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
+use crate::metrics::{Board, Counts, Post};
 use crate::quorum::{BrokerSetup, Notice, Quorum, Setup, Storage};
 use crate::shard::{Broker, Budget};
 use crate::types::{Durability, ShardIndex};
@@ -58,6 +61,8 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     let (listeners, listener) = (ports::bind(&config)?, ports::bind_controller(&config)?);
     let inner = guards.inner_token().map(|_| ports::bind_inner(&config, INNER_LISTENER)).transpose()?;
     exposure::warn(&config, &guards, &listeners, listener.as_ref().map(|(socket, _)| socket))?;
+    let http_socket = http::bind(&config)?;
+    http_socket.iter().try_for_each(|socket| exposure::warn_of_http(&config, &guards, socket))?;
     let is_controller = config.cluster.is_controller;
     let storage = is_controller.then(|| Storage::open(&data_dirs.metadata_path()?)).transpose()?;
     data_dirs.mark_initialised(is_controller)?;
@@ -71,6 +76,8 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
         None => listener.as_ref().map(|(_, address)| format!("{address} (controller)")),
     };
     let (mailboxes, shard_ends) = mailbox::new(shards)?;
+    let images = mailboxes.images();
+    let (board, (post, posts)) = Board::new(config.clone(), shards)?;
     let broker = config.cluster.is_broker.then(|| BrokerSetup {
         registration: registration(&config, &listeners, &data_dirs),
         clean_stop: data_dirs.clean_stop(),
@@ -89,14 +96,32 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
         storage,
         listener,
         broker,
+        post,
     };
     let notices = events.clone();
     let quorum = Quorum::start(setup, move |notice| drop(notices.send(Event::Quorum(notice))))?;
 
     let budget = Budget::new(&config, limits.open_files);
-    let listeners = listeners.into_iter().chain(inner).collect();
-    let mut unstarted =
-        Some(Shards { config, guards: guards.clone(), budget, roots, listeners, ends: shard_ends, events });
+    let listeners = Vec::from_iter(listeners.into_iter().chain(inner));
+    let http_setup = crate::http::Setup {
+        config: config.clone(),
+        guards: guards.clone(),
+        board,
+        images,
+        shards: http::own_shards(&config, &listeners)?,
+        open_files: limits.open_files,
+    };
+    let http = http_socket.map(|socket| crate::http::start(socket, http_setup)).transpose()?;
+    let mut unstarted = Some(Shards {
+        config,
+        guards: guards.clone(),
+        budget,
+        roots,
+        listeners,
+        ends: shard_ends,
+        posts,
+        events,
+    });
     let (mut keep_running, mut epoch) = (Vec::new(), None);
     let (mut recovering, mut running, mut is_ready, mut has_left) = (shards, 0, false, false);
     while running > 0 || !has_left {
@@ -104,6 +129,7 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
             Event::Quorum(Notice::Registered { epoch: registered, cluster_id }) => {
                 if let Some(unstarted) = unstarted.take() {
                     lock(data_dirs).set_clean_stop(None)?;
+                    http.iter().for_each(|http| http.set_cluster_id(&cluster_id));
                     (keep_running, running, epoch) =
                         (unstarted.start(&cluster_id)?, shards, Some(registered));
                 }
@@ -118,6 +144,7 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
             Event::Reload => reloader.iter().for_each(Reloader::reload),
             Event::Stop => {
                 tracing::info!("stopping");
+                http.iter().for_each(|http| http.enter(Phase::Stopping));
                 unstarted = None;
                 quorum.leave();
             }
@@ -132,6 +159,7 @@ pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
             }
         }
         if let Some(address) = announcement.take_if(|_| is_ready && recovering == 0) {
+            http.iter().for_each(|http| http.enter(Phase::Serving));
             // Nobody has to be listening.
             let _ = writeln!(std::io::stdout(), "corelog ready on {address}");
         }
@@ -165,28 +193,39 @@ struct Shards {
     roots: Vec<PathBuf>,
     listeners: Vec<BoundListener>,
     ends: Vec<ShardEnd>,
+    posts: Vec<Post<Counts>>,
     events: mpsc::Sender<Event>,
 }
 
 impl Shards {
     /// They run until the result is dropped.
     fn start(self, cluster_id: &str) -> Result<Vec<UnixStream>> {
-        let Self { config, guards, budget, roots, mut listeners, ends, events } = self;
+        let Self { config, guards, budget, roots, mut listeners, ends, posts, events } = self;
         let options = roots.iter().map(|root| budget.storage(&config, root.clone())).collect();
-        let named = |name: &str| listeners.iter().find(|bound| bound.name == name);
-        let between = named(INNER_LISTENER).or(named(&config.cluster.inter_broker_listener));
-        let addresses = between.map(BoundListener::own_addresses).transpose()?.unwrap_or_default();
+        let addresses = ports::between_shards(&config, &listeners)?;
         let startup = Arc::new(Startup::new(ends.len(), options, addresses));
         let broker = Broker { config, cluster_id: cluster_id.into(), log_dirs: roots.into(), budget, guards };
         let mut keep_running = Vec::new();
-        for ((index, mailbox), cpu) in (0..).zip(ends).zip(config::usable_cpus().into_iter().cycle()) {
+        let ends = ends.into_iter().zip(posts);
+        for ((index, (mailbox, post)), cpu) in (0..).zip(ends).zip(config::usable_cpus().into_iter().cycle())
+        {
             let (ours, stop) = UnixStream::pair()?;
             keep_running.push(ours);
             let sockets =
                 listeners.iter_mut().map(|bound| (bound.name.clone(), bound.sockets.remove(0))).collect();
             let (broker, startup, events) = (broker.clone(), startup.clone(), events.clone());
-            ShardThread { index: ShardIndex(index), cpu, broker, startup, mailbox, sockets, stop, events }
-                .spawn()?;
+            ShardThread {
+                index: ShardIndex(index),
+                cpu,
+                broker,
+                startup,
+                mailbox,
+                post,
+                sockets,
+                stop,
+                events,
+            }
+            .spawn()?;
         }
         Ok(keep_running)
     }

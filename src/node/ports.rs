@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::config::{Address, BrokerConfig, ListenerConfig};
+use crate::guard::INNER_LISTENER;
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -29,7 +30,7 @@ pub(crate) struct BoundListener {
 
 impl BoundListener {
     /// Where this process itself reaches each shard.
-    pub(crate) fn own_addresses(&self) -> io::Result<Vec<SocketAddr>> {
+    fn own_addresses(&self) -> io::Result<Vec<SocketAddr>> {
         let reachable = |bound: SocketAddr| {
             // A socket for every IPv6 address takes IPv4 too.
             if bound.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, bound.port()).into() } else { bound }
@@ -65,7 +66,7 @@ pub(crate) fn bind_inner(config: &BrokerConfig, name: &str) -> Result<BoundListe
 /// With the address that other nodes are told.
 pub(crate) fn bind_controller(config: &BrokerConfig) -> Result<Option<(TcpListener, Address)>> {
     let Some(listener) = &config.cluster.controller_listener else { return Ok(None) };
-    let mut address = resolve(&listener.host)?;
+    let mut address = resolve(&listener.host, "listeners")?;
     address.set_port(listener.port);
     let socket = listen_once_released(config, address).map_err(|error| explain(&error, address, None))?;
     let port =
@@ -73,8 +74,25 @@ pub(crate) fn bind_controller(config: &BrokerConfig) -> Result<Option<(TcpListen
     Ok(Some((socket, Address { host: listener.advertised_host.clone(), port })))
 }
 
+/// Nobody waits for the default port, which is likely to be another program's.
+pub(super) fn bind_http(config: &BrokerConfig, wanted: &Address) -> Result<TcpListener> {
+    let mut address = resolve(&wanted.host, "http.listener")?;
+    address.set_port(wanted.port);
+    Ok(if config.http.is_default { listen(config, address) } else { listen_once_released(config, address) }?)
+}
+
+/// Where this process's shards reach each other.
+pub(super) fn between_shards(
+    config: &BrokerConfig,
+    listeners: &[BoundListener],
+) -> io::Result<Vec<SocketAddr>> {
+    let named = |name: &str| listeners.iter().find(|bound| bound.name == name);
+    let between = named(INNER_LISTENER).or(named(&config.cluster.inter_broker_listener));
+    between.map_or(Ok(Vec::new()), BoundListener::own_addresses)
+}
+
 fn bind_shards(config: &BrokerConfig, listener: &ListenerConfig) -> Result<BoundListener> {
-    let mut address = resolve(&listener.host)?;
+    let mut address = resolve(&listener.host, "listeners")?;
     let (mut sockets, mut advertised_ports) = (Vec::new(), Vec::new());
     for shard in 0..config.shards {
         // Loading the settings has checked that every such port fits.
@@ -89,7 +107,7 @@ fn bind_shards(config: &BrokerConfig, listener: &ListenerConfig) -> Result<Bound
     Ok(BoundListener { name, advertised_host, advertised_ports, sockets })
 }
 
-fn resolve(host: &str) -> Result<SocketAddr> {
+fn resolve(host: &str, setting: &str) -> Result<SocketAddr> {
     if host.is_empty() {
         let has_ipv6 = Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
         return Ok(if has_ipv6 {
@@ -99,7 +117,7 @@ fn resolve(host: &str) -> Result<SocketAddr> {
         });
     }
     let unknown =
-        || format!("cannot resolve the host {host:?} (change listeners to an address of this machine)");
+        || format!("cannot resolve the host {host:?} (change {setting} to an address of this machine)");
     // IPv4 first, as Java has it, so that `localhost` means what it does to Kafka.
     (host, 0).to_socket_addrs().with_context(unknown)?.min_by_key(SocketAddr::is_ipv6).with_context(unknown)
 }

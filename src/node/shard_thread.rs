@@ -17,6 +17,7 @@ use crate::io::{self, Doorbell, TcpListener, Uring};
 use crate::log::{self, Store, Survey};
 use crate::mailbox::ShardEnd;
 use crate::metadata::Image;
+use crate::metrics::{Counts, Post};
 use crate::shard::{Broker, Commons, Shard};
 use crate::types::{PartitionId, ShardIndex};
 
@@ -118,6 +119,7 @@ pub(super) struct ShardThread {
     pub(super) broker: Broker,
     pub(super) startup: Arc<Startup>,
     pub(super) mailbox: ShardEnd,
+    pub(super) post: Post<Counts>,
     /// Each with its listener's name.
     pub(super) sockets: Vec<(String, net::TcpListener)>,
     /// The shard stops when the other end of this closes.
@@ -148,6 +150,16 @@ impl ShardThread {
         env.spawn(async move {
             while doorbell.rung().await {
                 postman.collect_mail();
+            }
+        });
+        let (counted, thread, answers) = (shard.clone(), env.clone(), self.post.answers);
+        let mut asked = Doorbell::new(&env, self.post.doorbell)?;
+        env.spawn(async move {
+            loop {
+                let _ = answers.try_send(counted.counts(thread.load()));
+                if !asked.rung().await {
+                    return;
+                }
             }
         });
         let listen = |(name, socket): (String, _)| Ok((name.into(), TcpListener::new(&env, socket)?));

@@ -1,4 +1,4 @@
-//! What shards ask of each other for transactions.
+//! What shards ask of each other for transactions and repairs.
 //!
 //! After the greeting (`peer`), which names the caller's shard, the caller sends `(Ticket, Call)` and the other
 //! side `(Ticket, Answer)`, in the order in which the answers are ready.
@@ -22,6 +22,8 @@ pub(crate) enum Call {
     Mark { marker: Marker, is_v2: bool, partitions: Vec<(PartitionId, LeaderEpoch)> },
     /// To the shard that has a replica.
     ListProducers(PartitionId),
+    /// To the same, for its batches from an offset on.
+    Lend(PartitionId, Offset),
 }
 
 /// Errors are Kafka's codes, and 0 is none.
@@ -32,6 +34,21 @@ pub(crate) enum Answer {
     /// By partition.
     Marked(Vec<i16>),
     Producers(Result<Vec<Producer>, i16>),
+    /// `None` if the replica cannot be read now.
+    Lent(Option<Loan>),
+}
+
+/// But for a single larger batch.
+pub(crate) const MAX_LOAN_BYTES: usize = 256 << 10;
+
+/// Sound batches of one replica, for another whose own are damaged.
+#[derive(Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Loan {
+    pub(crate) batches: Vec<u8>,
+    /// The lender had compacted its log at least up to here.
+    pub(crate) cleaned: Offset,
+    /// Its tombstones and markers before this may be gone.
+    pub(crate) purged: Offset,
 }
 
 /// Asks that partitions become part of a producer's transaction, or whether they are.

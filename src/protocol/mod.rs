@@ -6,8 +6,10 @@
 
 mod apis;
 pub(crate) mod courier;
+pub(crate) mod delegation;
 pub(crate) mod explain;
 pub(crate) mod fetch;
+mod first_error;
 mod hint;
 pub(crate) mod layout;
 mod output;
@@ -24,6 +26,7 @@ mod tests;
 mod topic;
 mod writer;
 
+pub(crate) use first_error::FirstError;
 pub(crate) use hint::LeaderHint;
 use kafka_protocol::messages::ApiKey;
 pub(crate) use output::Output;
@@ -38,6 +41,17 @@ const MAX_BODY_BYTES: usize = 32 << 20;
 /// The most array elements in one request, at all depths together. One byte on the wire can be an element,
 /// which takes up to about a hundred once decoded.
 pub(crate) const MAX_ELEMENTS: usize = 250_000;
+
+/// Kafka's name for a request, or corelog's for one of its own.
+pub(crate) fn api_name(key: i16) -> String {
+    use layout::Call;
+    match key {
+        explain::API_KEY => "ExplainRetention".to_owned(),
+        layout::DescribeLayout::API_KEY => "DescribeLayout".to_owned(),
+        layout::MoveReplicas::API_KEY => "MoveReplicas".to_owned(),
+        _ => ApiKey::try_from(key).map_or_else(|_| key.to_string(), |api| format!("{api:?}")),
+    }
+}
 
 /// Why a request cannot be answered. Its connection closes, as it does in Kafka.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

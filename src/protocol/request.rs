@@ -50,14 +50,19 @@ impl<'a> Request<'a> {
     ///
     /// Bytes after the last field are ignored, as Kafka ignores them: some clients send a few.
     pub(crate) fn decode<T: Decodable>(&self) -> Result<T, Malformed> {
+        self.check_shape()?;
+        // From a slice the crate copies each string, so one that is kept pins nothing else.
+        T::decode(&mut &*self.body, self.version).map_err(|error| Malformed::Decode(error.to_string()))
+    }
+
+    /// Whether the body is whole and within the limits. Not for Produce.
+    pub(crate) fn check_shape(&self) -> Result<(), Malformed> {
         let key = self.api as i16;
         let fields = Api::find(key).and_then(|api| api.shape).ok_or(Malformed::Api(key))?;
         if self.body.len() > MAX_BODY_BYTES {
             return Err(Malformed::TooLarge(self.body.len()));
         }
-        shape::check(&mut self.reader(), fields, self.version)?;
-        // From a slice the crate copies each string, so one that is kept pins nothing else.
-        T::decode(&mut &*self.body, self.version).map_err(|error| Malformed::Decode(error.to_string()))
+        shape::check(&mut self.reader(), fields, self.version)
     }
 
     pub(super) fn reader(&self) -> Reader<'a> {

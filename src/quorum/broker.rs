@@ -37,6 +37,8 @@ pub(super) struct Broker<'a> {
     epoch: OnceCell<BrokerEpoch>,
     /// When every shard had last answered a pulse.
     progressed: Cell<Instant>,
+    /// When the controller last answered a heartbeat.
+    answered: Cell<Option<Instant>>,
     /// For commands that are not urgent, each of which takes a connection.
     turns: Semaphore,
 }
@@ -53,9 +55,26 @@ impl<'a> Broker<'a> {
         BrokerSetup { registration, clean_stop, mailboxes }: BrokerSetup,
         phase: watch::Receiver<Phase>,
     ) -> (Self, ControlEnd) {
-        let (epoch, progressed) = (OnceCell::new(), Instant::now().into());
+        let (epoch, progressed, answered) = (OnceCell::new(), Instant::now().into(), Cell::new(None));
         let turns = Semaphore::new(MAX_COMMANDS_PER_ENTRY);
-        (Self { node, finder, registration, clean_stop, phase, epoch, progressed, turns }, mailboxes)
+        (
+            Self { node, finder, registration, clean_stop, phase, epoch, progressed, answered, turns },
+            mailboxes,
+        )
+    }
+
+    /// The image may still have the last process of this broker.
+    pub(super) fn is_live_in(&self, image: &Image) -> bool {
+        self.epoch
+            .get()
+            .is_some_and(|&epoch| image.standing(self.registration.id) == Some((epoch, BrokerState::Live)))
+    }
+
+    /// An election that goes well is too short to make this false.
+    pub(super) fn has_controller(&self) -> bool {
+        let cluster = &self.node.config.cluster;
+        let patience = 2 * (cluster.heartbeat_interval + cluster.election_timeout);
+        cluster.is_alone() || self.answered.get().is_some_and(|answered| answered.elapsed() < patience)
     }
 
     /// Ends only with an error.
@@ -248,6 +267,7 @@ impl<'a> Broker<'a> {
                     if !matches!(answer, Ok(Answer::Reply { .. })) {
                         break;
                     }
+                    self.answered.set(Some(Instant::now()));
                     _failed = None;
                 }
                 tokio::select! {

@@ -42,6 +42,12 @@ pub(super) fn silence(metrics: &RaftMetrics<Types>, id: VoterId) -> Option<Durat
     Some(metrics.heartbeat.as_ref()?.get(&id)?.as_ref()?.into_inner().elapsed())
 }
 
+/// How many voters the leader has heard from within `patience`, itself included.
+pub(super) fn in_touch(metrics: &RaftMetrics<Types>, patience: Duration) -> usize {
+    let silences = metrics.membership_config.voter_ids().filter_map(|id| silence(metrics, id));
+    silences.filter(|&silence| silence < patience).count()
+}
+
 pub(super) fn log_end(metrics: &RaftMetrics<Types>, id: VoterId) -> Option<u64> {
     Some(metrics.replication.as_ref()?.get(&id)?.as_ref()?.index + 1)
 }

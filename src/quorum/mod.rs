@@ -19,6 +19,7 @@ mod network;
 mod node;
 mod server;
 mod state_machine;
+mod status;
 mod store;
 mod voter;
 mod wire;
@@ -37,6 +38,7 @@ use crate::config::{Address, BrokerConfig};
 use crate::guard::Guards;
 use crate::mailbox::ControlEnd;
 use crate::metadata::{Record, Registration};
+use crate::metrics::{Control, Post};
 use crate::types::BrokerEpoch;
 use broker::Broker;
 use finder::Finder;
@@ -74,6 +76,7 @@ pub(crate) struct Setup {
     /// With the address that other nodes are told.
     pub(crate) listener: Option<(TcpListener, Address)>,
     pub(crate) broker: Option<BrokerSetup>,
+    pub(crate) post: Post<Control>,
 }
 
 pub(crate) struct BrokerSetup {
@@ -184,8 +187,9 @@ async fn run(setup: Setup, mut phase: watch::Receiver<Phase>, tell: &impl Fn(Not
         }
         tokio::try_join!(as_voter, as_broker, forming::watch(&node, &finder))
     };
+    let report = status::answer(setup.post, &node, broker.as_ref(), voter.as_deref(), phase.clone());
     let work = async {
-        tokio::try_join!(listen, take_part)?;
+        tokio::try_join!(listen, take_part, report)?;
         std::future::pending().await
     };
     let until_stopped = async {

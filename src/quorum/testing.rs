@@ -13,6 +13,7 @@ use crate::config::BrokerConfig;
 use crate::guard::Guards;
 use crate::mailbox::{self, Mailbox, ShardEnd};
 use crate::metadata::{Endpoint, Registration};
+use crate::metrics::Board;
 use crate::types::BrokerId;
 
 /// Broker 1 in rack "r", with listeners PLAINTEXT (inside:9092, 9192, ...) and OUTSIDE (outside:19092, ...).
@@ -79,8 +80,10 @@ impl TestQuorum {
         let (mailboxes, mut ends) = mailbox::new(1)?;
         let mut config = default_config();
         config.node_id = registration.id;
+        let config = Arc::new(config);
         let setup = Setup {
-            config: Arc::new(config),
+            post: Board::new(config.clone(), 0)?.1.0,
+            config,
             guards: Guards::open(),
             directory: [1; 16],
             cluster_id: None,

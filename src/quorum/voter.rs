@@ -179,6 +179,17 @@ impl Voter {
         self.members().voter_ids().eq([self.node.id])
     }
 
+    /// Whether it leads a majority that answers, or has lately heard from a leader.
+    pub(super) fn has_leader(&self) -> bool {
+        let (metrics, patience) = (self.metrics(), 2 * self.node.config.cluster.election_timeout);
+        match metrics.state {
+            ServerState::Leader => {
+                2 * members::in_touch(&metrics, patience) > metrics.membership_config.voter_ids().count()
+            }
+            _ => metrics.current_leader.is_some() && lock(&self.leader_heard).elapsed() < patience,
+        }
+    }
+
     pub(super) fn reign(&self) -> Option<Arc<Reign>> {
         self.reign.borrow().clone()
     }

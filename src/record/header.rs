@@ -114,6 +114,11 @@ impl Header {
         }
     }
 
+    /// How many records a consumer gets out of it.
+    pub(crate) fn data_records(&self) -> u64 {
+        if self.is_control() { 0 } else { self.record_count.get() as u64 }
+    }
+
     /// Only compaction makes batches without records.
     pub(crate) fn is_empty(&self) -> bool {
         self.record_count.get() == 0

@@ -9,8 +9,18 @@ pub(crate) struct Record<'a> {
     pub(crate) timestamp_ms: i64,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: Headers<'a>,
+}
+
+/// Decoded only as they are read, because a list of empty ones would take 16 times their bytes.
+pub(crate) struct Headers<'a>(&'a [u8]);
+
+impl<'a> Headers<'a> {
     /// In order. A name may repeat.
-    pub(crate) headers: Vec<(&'a [u8], Option<&'a [u8]>)>,
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut source = Plain::new(self.0);
+        std::iter::from_fn(move || next_header(&mut source).ok())
+    }
 }
 
 /// Holds one record in memory. A compacted batch has gaps in its offsets, and may have no record at all.
@@ -43,13 +53,18 @@ impl<'a> Records<'a> {
         let timestamp_ms = self.header.timestamp_at(varlong(source)?);
         let offset = self.header.offset_at(varint(source)?);
         let (key, value) = (nullable(source)?, nullable(source)?);
-        let header = |source: &mut _| Ok((nullable(source)?.ok_or(Damage::Framing)?, nullable(source)?));
-        let headers = (0..length(source)?).map(|_| header(source)).collect::<Result<_, _>>()?;
+        let count = length(source)?;
+        let headers = Headers(&self.record[source.position()..]);
+        (0..count).try_for_each(|_| next_header(source).map(drop))?;
         if !source.is_exhausted()? {
             return Err(Damage::Framing);
         }
         Ok(Some(Record { offset, timestamp_ms, key, value, headers }))
     }
+}
+
+fn next_header<'a>(source: &mut Plain<'a>) -> Result<(&'a [u8], Option<&'a [u8]>), Damage> {
+    Ok((nullable(source)?.ok_or(Damage::Framing)?, nullable(source)?))
 }
 
 fn nullable<'a>(source: &mut Plain<'a>) -> Result<Option<&'a [u8]>, Damage> {

@@ -393,7 +393,8 @@ proptest! {
         let mut reader = Records::open(&batch).unwrap();
         let mut builder = Builder::new(Codec::numbered(codec).unwrap());
         while let Some(record) = reader.next().unwrap() {
-            builder.push(record.timestamp_ms, record.key, record.value, &record.headers);
+            let headers = Vec::from_iter(record.headers.iter());
+            builder.push(record.timestamp_ms, record.key, record.value, &headers);
         }
         let built = builder.finish();
         let mut again = super::recompress(&built, Codec::numbered(other).unwrap(), Some(1)).unwrap();

@@ -1,7 +1,6 @@
 //! What a connection passes before its first request: the limits of its address and its listener, the TLS
 //! handshake, and the time that it has to say who it is.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::Arguments;
 use std::future::poll_fn;
@@ -9,7 +8,6 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use super::input::SMALL_BYTES;
 use super::link::{Link, Phase, Use};
@@ -18,10 +16,6 @@ use super::{Commons, Shard};
 use crate::env::wait::race;
 use crate::env::{Env, Stream};
 use crate::guard::{Guard, INNER_LISTENER};
-
-/// A shard logs this many closed connections at once, and then one for each interval.
-const WARNING_BURST: u32 = 30;
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Something that has a limit on the connections of all shards together.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -37,13 +31,6 @@ pub(super) struct Seats(HashMap<Limited, usize>);
 pub(super) struct Seat {
     commons: Arc<Commons>,
     within: Vec<Limited>,
-}
-
-#[derive(Default)]
-pub(super) struct Warnings {
-    /// When the burst will be whole again.
-    rested_at: Cell<Duration>,
-    left_out: Cell<u64>,
 }
 
 impl Drop for Seat {
@@ -128,14 +115,10 @@ impl<E: Env> Shard<E> {
 
     /// Logs why a connection is closed, unless too many have been of late.
     pub(super) fn warn_of(&self, link: &Link, cause: Arguments<'_>) {
-        let (Warnings { rested_at, left_out }, now) = (&self.warnings, self.env.now());
-        if rested_at.get() > now + WARNING_INTERVAL * (WARNING_BURST - 1) {
-            return left_out.update(|count| count + 1);
-        }
-        rested_at.set(rested_at.get().max(now) + WARNING_INTERVAL);
-        let others = match left_out.take() {
-            0 => String::new(),
-            count => format!(" ({count} more were closed without a line)"),
+        let others = match self.warnings.admit(self.env.now()) {
+            None => return,
+            Some(0) => String::new(),
+            Some(count) => format!(" ({count} more were closed without a line)"),
         };
         tracing::warn!("closing {} on listener {}: {cause}{others}", link.peer, link.listener);
     }

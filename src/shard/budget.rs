@@ -50,7 +50,8 @@ impl Budget {
         // The journal keeps a file open for every 16 MiB of it.
         let journal_files = (memory_bytes / (16 * MIB)).min(100);
         let own_files = SHARD_FILES + journal_files + DIRECTORY_FILES * (directories - 1);
-        let files = ((open_files as usize).saturating_sub(PROCESS_FILES) / shards).saturating_sub(own_files);
+        let process_files = PROCESS_FILES + config.http.share_of_files(open_files);
+        let files = ((open_files as usize).saturating_sub(process_files) / shards).saturating_sub(own_files);
         let segment_files = (files / 4).clamp(4 * directories, 16_384);
         Self {
             max_request_bytes,

@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
@@ -19,7 +20,7 @@ use super::input::{Frame, Input, SMALL_BYTES};
 use super::link::{Link, Phase, Use};
 use super::login::Login;
 use super::replication::feed;
-use super::{Shard, courier};
+use super::{Shard, courier, delegation};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
 use crate::guard::INNER_LISTENER;
@@ -37,8 +38,8 @@ enum Waiting {
 
 #[derive(Default)]
 struct Replies {
-    /// Replies that wait, oldest first. They follow `output`.
-    waiting: VecDeque<Waiting>,
+    /// Replies that wait, oldest first, each with when its request arrived. They follow `output`.
+    waiting: VecDeque<(Waiting, Duration)>,
     waiting_bytes: usize,
     output: Output,
 }
@@ -49,33 +50,46 @@ struct Connection<'a, E: Env, S> {
     stream: RefCell<S>,
     replies: RefCell<Replies>,
     sent: Signal,
+    /// Whether a node has opened it for a caller that has logged in there.
+    is_delegated: bool,
 }
 
 pub(super) async fn serve<E: Env>(shard: &Shard<E>, link: &Link, socket: impl Stream) {
     let Some(stream) = shard.secure(link, socket).await else { return link.remove() };
-    let connection = Connection {
-        shard,
-        link,
-        stream: RefCell::new(stream),
-        replies: RefCell::default(),
-        sent: Signal::default(),
-    };
+    let connection = Connection::new(shard, link, stream);
     let end = connection.run().await;
     link.remove();
     let End::Shard(hello, rest) = end else { return };
     let stream = connection.stream.into_inner();
     if replication::PROTOCOL.is_opened_by(&hello) {
         Box::pin(feed::serve(shard, link, stream, &hello, rest)).await;
-    } else {
+    } else if protocol::courier::PROTOCOL.is_opened_by(&hello) {
         Box::pin(courier::serve(shard, link, stream, &hello, rest)).await;
+    } else {
+        Box::pin(serve_delegated(shard, link, stream, &hello)).await;
     }
 }
 
-fn is_greeting(frame: &Frame) -> bool {
-    replication::PROTOCOL.is_opened_by(&frame.bytes) || protocol::courier::PROTOCOL.is_opened_by(&frame.bytes)
+/// The node waits for the verdict, so nothing has been read after the greeting.
+async fn serve_delegated<E: Env>(shard: &Shard<E>, node: &Link, stream: impl Stream, greeting: &[u8]) {
+    let (link, verdict) = delegation::admit(shard, node, greeting);
+    let connection = Connection { is_delegated: true, ..Connection::new(shard, &link, stream) };
+    protocol::delegation::encode_verdict(&mut connection.replies.borrow_mut().output, &verdict);
+    connection.run().await;
+    link.remove();
 }
 
-impl<E: Env, S: Stream> Connection<'_, E, S> {
+fn is_greeting(frame: &Frame) -> bool {
+    let protocols = [replication::PROTOCOL, protocol::courier::PROTOCOL, protocol::delegation::PROTOCOL];
+    protocols.iter().any(|protocol| protocol.is_opened_by(&frame.bytes))
+}
+
+impl<'a, E: Env, S: Stream> Connection<'a, E, S> {
+    fn new(shard: &'a Shard<E>, link: &'a Link, stream: S) -> Self {
+        let (replies, sent) = Default::default();
+        Self { shard, link, stream: RefCell::new(stream), replies, sent, is_delegated: false }
+    }
+
     async fn run(&self) -> End {
         let mut requests = pin!(self.take_requests());
         let mut ended = None;
@@ -87,6 +101,9 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             {
                 if !matches!(end, End::Closed | End::Shard(..)) {
                     self.shard.warn_of(self.link, format_args!("{end}"));
+                }
+                if matches!(end, End::Malformed(_) | End::Size { .. } | End::SizeBeforeLogin { .. }) {
+                    self.shard.tally.malformed_requests.update(|count| count + 1);
                 }
                 ended = Some(end);
             }
@@ -105,7 +122,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             max_bytes: self.shard.budget.max_request_bytes,
             buffer: BytesMut::new(),
         };
-        let mut login = Login::new(self.shard, self.link).map(Box::new);
+        let mut login = Login::new(self.shard, self.link).filter(|_| !self.is_delegated).map(Box::new);
         if self.link.is_stranger()
             && let Err(end) = Box::pin(self.meet(&mut input, login.as_deref_mut())).await
         {
@@ -184,9 +201,10 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         }
         self.shard.requests.update(|count| count + 1);
         self.shard.request_bytes.update(|bytes| bytes + frame.bytes.len() as u64);
+        let arrived = self.shard.env.now();
         if frame.bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
-            if let Some(reply) = produce::handle(self.shard, self.link, frame).await? {
-                self.replies.borrow_mut().push(Waiting::Produce(reply));
+            if let Some(reply) = produce::handle(self.shard, self.link, frame, arrived).await? {
+                self.replies.borrow_mut().push(Waiting::Produce(reply), arrived);
             }
             return Ok(());
         }
@@ -199,7 +217,7 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
         };
         if let Some(request) = request.filter(|request| request.api == ApiKey::OffsetCommit) {
             let reply = Box::pin(offset_commit::handle(self.shard, self.link, request)).await?;
-            self.replies.borrow_mut().push(Waiting::Commit(reply));
+            self.replies.borrow_mut().push(Waiting::Commit(reply), arrived);
             return Ok(());
         }
         self.until(|replies| replies.waiting.is_empty()).await?;
@@ -209,6 +227,8 @@ impl<E: Env, S: Stream> Connection<'_, E, S> {
             None if is_layout => Box::pin(api::layout::handle(self.shard, self.link, &frame.bytes)).await?,
             None => Box::pin(api::explain::handle(self.shard, self.link, &frame.bytes)).await?,
         };
+        let key = i16::from_be_bytes([frame.bytes[0], frame.bytes[1]]);
+        self.shard.tally.note_request(key, self.shard.env.now() - arrived);
         let mut replies = self.replies.borrow_mut();
         replies.output.append(reply);
         self.link.hold(Use::Output, replies.backlog_bytes());
@@ -271,25 +291,33 @@ impl Waiting {
         }
     }
 
-    /// Appends the reply to `output` once it may be sent.
+    /// Appends the reply to `output` once it may be sent, and gives its API and its first error.
     fn poll_release<E: Env>(
         &mut self,
         shard: &Shard<E>,
         link: &Link,
         cx: &mut Context<'_>,
         output: &mut Output,
-    ) -> Poll<()> {
-        match self {
-            Self::Produce(reply) => reply.poll_ready(shard, link, cx).map(|()| reply.encode(output.buffer())),
-            Self::Commit(reply) => reply.poll_ready(cx).map(|()| reply.encode(output.buffer())),
-        }
+    ) -> Poll<(ApiKey, Option<i16>)> {
+        Poll::Ready(match self {
+            Self::Produce(reply) => {
+                ready!(reply.poll_ready(shard, link, cx));
+                reply.encode(output.buffer());
+                (ApiKey::Produce, reply.first_error())
+            }
+            Self::Commit(reply) => {
+                ready!(reply.poll_ready(cx));
+                reply.encode(output.buffer());
+                (ApiKey::OffsetCommit, reply.first_error())
+            }
+        })
     }
 }
 
 impl Replies {
-    fn push(&mut self, reply: Waiting) {
+    fn push(&mut self, reply: Waiting, arrived: Duration) {
         self.waiting_bytes += reply.cost_bytes();
-        self.waiting.push_back(reply);
+        self.waiting.push_back((reply, arrived));
     }
 
     fn backlog_bytes(&self) -> usize {
@@ -298,10 +326,14 @@ impl Replies {
 
     /// Moves the replies that are due to the output.
     fn release<E: Env>(&mut self, shard: &Shard<E>, link: &Link, cx: &mut Context<'_>) {
-        while let Some(reply) = self.waiting.front_mut() {
-            if reply.poll_release(shard, link, cx, &mut self.output).is_pending() {
+        // One look at the clock serves all that a commit releases.
+        let mut now = None;
+        while let Some((reply, arrived)) = self.waiting.front_mut() {
+            let Poll::Ready((api, error)) = reply.poll_release(shard, link, cx, &mut self.output) else {
                 return;
-            }
+            };
+            shard.tally.note_request(api as i16, *now.get_or_insert_with(|| shard.env.now()) - *arrived);
+            shard.tally.note_error(api as i16, error);
             self.waiting_bytes -= reply.cost_bytes();
             self.waiting.pop_front();
         }

@@ -75,7 +75,7 @@ fn is_peer<E: Env>(shard: &Shard<E>, client: &Link) -> bool {
 }
 
 /// Nothing that a greeting claims counts before this.
-fn check_sender<E: Env>(shard: &Shard<E>, client: &Link, frame: &[u8]) -> Result<(), String> {
+pub(super) fn check_sender<E: Env>(shard: &Shard<E>, client: &Link, frame: &[u8]) -> Result<(), String> {
     let (listener, me) = (&*client.listener, shard.config.node_id);
     if listener == INNER_LISTENER {
         let is_own = frame.last_chunk::<32>().is_some_and(|token| shard.guards.is_inner_token(token));

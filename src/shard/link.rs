@@ -120,6 +120,10 @@ impl Links {
         self.open.borrow().len()
     }
 
+    pub(super) fn used_bytes(&self) -> usize {
+        self.used_bytes.get()
+    }
+
     /// How many of them are beyond a limit.
     pub(super) fn spares(&self) -> usize {
         self.spares.get()

@@ -12,6 +12,7 @@ mod commons;
 mod connection;
 mod coordinator;
 mod courier;
+mod delegation;
 mod dial;
 mod end;
 mod fetch_session;
@@ -25,12 +26,14 @@ mod login;
 mod overtaking;
 mod quota;
 mod reconcile;
+mod repair;
 mod replica;
 mod replication;
 mod rights;
 mod routes;
 mod server;
 mod stores;
+mod tally;
 mod tls;
 mod upkeep;
 mod wire;
@@ -45,7 +48,7 @@ use bytes::BytesMut;
 use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::env::wait::Gate;
-use crate::guard::Guards;
+use crate::guard::{Guards, Warnings};
 use crate::log::Store;
 use crate::mailbox::Mailbox;
 use crate::types::ShardIndex;
@@ -74,7 +77,7 @@ pub(crate) struct Shard<E: Env> {
     recompressing: Gate,
     routes: RefCell<routes::Routes>,
     links: Rc<link::Links>,
-    warnings: admission::Warnings,
+    warnings: Warnings,
     sessions: fetch_session::Sessions,
     producer_ids: api::ProducerIds,
     coordinator: coordinator::Coordinator,
@@ -82,6 +85,7 @@ pub(crate) struct Shard<E: Env> {
     heavy_requests: Gate,
     /// Every connection reads into this first, so an idle one needs no buffer.
     scratch: RefCell<BytesMut>,
+    tally: tally::Tally,
     /// From clients, since the start.
     requests: Cell<u64>,
     request_bytes: Cell<u64>,
@@ -120,12 +124,13 @@ impl<E: Env> Shard<E> {
             replication: replication::Replication::new(run),
             courier: courier::Courier::default(),
             links: Rc::new(link::Links::new(&budget)),
-            warnings: admission::Warnings::default(),
+            warnings: Warnings::default(),
             sessions: fetch_session::Sessions::new(config.fetch_session_slots, budget.session_bytes),
             producer_ids: api::ProducerIds::default(),
             coordinator: coordinator::Coordinator::default(),
             heavy_requests: Gate::new(2),
             scratch: RefCell::new(BytesMut::with_capacity(input::SMALL_BYTES)),
+            tally: tally::Tally::new(),
             requests: Cell::new(0),
             request_bytes: Cell::new(0),
             config,

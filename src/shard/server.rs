@@ -31,6 +31,7 @@ impl<E: Env> Shard<E> {
         stop: impl Future<Output = ()>,
     ) -> Result<(), log::Error> {
         self.start_upkeep();
+        self.start_repairs();
         let run = async {
             let accept = async {
                 join_all(listeners.iter().map(|(name, listener)| self.accept(name, listener))).await;
@@ -61,7 +62,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// An error says which limit the connection is beyond.
-    fn find_room(&self, listener: &str, peer: SocketAddr) -> Result<Option<Box<Seat>>, String> {
+    pub(super) fn find_room(&self, listener: &str, peer: SocketAddr) -> Result<Option<Box<Seat>>, String> {
         let count = self.links.len() - self.links.spares();
         if count >= self.budget.max_connections.min(self.config_in_force().max_connections) {
             return Err(format!("it has {count}: raise max.connections or the limit on open files"));

@@ -79,8 +79,7 @@ impl<E: Env> Shard<E> {
             return;
         }
         if duty == Duty::Waking {
-            self.env.sleep(WAKING_PAUSE * self.config.shards.into()).await;
-            store.wake(partition).await;
+            self.wake_gently(store, partition).await;
         }
         let id = partition.id();
         let topic = || self.mailbox.image().topic_by_id(id.topic).cloned();
@@ -106,6 +105,11 @@ impl<E: Env> Shard<E> {
             let (name, index) = (&topic.name, id.index);
             tracing::error!("{chore} sets partition {index} of {name:?} aside, and will try again: {error}");
         }
+    }
+
+    pub(super) async fn wake_gently(&self, store: &Store<E>, partition: &Rc<Partition>) {
+        self.env.sleep(WAKING_PAUSE * self.config.shards.into()).await;
+        store.wake(partition).await;
     }
 
     pub(super) fn policy(&self, config: &TopicConfig) -> Policy {

@@ -62,7 +62,7 @@ pub(super) fn is_tombstone(serial: Serial) -> bool {
 }
 
 pub(super) fn serial_of(record: &Record<'_>) -> Serial {
-    let bytes = record.headers[0].1.and_then(|bytes| bytes.try_into().ok());
+    let bytes = record.headers.iter().next().and_then(|(_, bytes)| bytes?.try_into().ok());
     Serial::from_be_bytes(bytes.expect("the header is a serial"))
 }
 

@@ -8,10 +8,10 @@ use crate::common::{files_under, programs::source};
 /// From the bottom up. A module may import its own layer, without a cycle, and those below.
 const LAYERS: &[&[&str]] = &[
     &["types", "env", "secure"],
-    &["metadata", "protocol", "record", "config", "auth"],
+    &["metadata", "protocol", "record", "config", "auth", "metrics"],
     &["controller", "group", "plan", "replica", "txn"],
     &["client", "guard", "log", "mailbox"],
-    &["shard", "io", "quorum"],
+    &["shard", "io", "quorum", "admin", "http"],
     &["cli", "host", "node", "simulation", "lib", "main"],
 ];
 

@@ -33,6 +33,7 @@ impl Disks {
     fn refusal(&self, names: &str) -> String {
         let mut serve = command(env!("CARGO_BIN_EXE_corelog"));
         serve.args(["serve", "--override=listeners=PLAINTEXT://127.0.0.1:0", "--override=shards=2"]);
+        serve.arg("--override=http.listener=off");
         let finished = run(serve.args(["--override", &self.setting(names)]), b"");
         assert_eq!(finished.status.code(), Some(1), "{finished:?}");
         finished.stderr

@@ -14,6 +14,8 @@ use super::{programs, temp_dir, wait_for, wait_until};
 
 pub(crate) const MEMORY_BYTES: u64 = 128 << 20;
 const MAX_SHARDS: u16 = 7;
+/// The claim, the shards and HTTP.
+const BLOCK_PORTS: u16 = MAX_SHARDS + 2;
 
 pub(crate) struct Broker {
     process: Option<Child>,
@@ -58,6 +60,7 @@ impl Broker {
         fs::create_dir(&disk).unwrap();
         broker.settings = vec![
             format!("listeners=PLAINTEXT://{}", broker.address()),
+            format!("http.listener={}", broker.http_address()),
             format!("log.dirs={}", disk.join("data").display()),
             format!("memory={MEMORY_BYTES}"),
             "node.id=1".into(),
@@ -185,9 +188,13 @@ impl Broker {
         format!("127.0.0.1:{}", self.port(0))
     }
 
-    /// For a controller listener. It is the last port of the block, which leaves room for six shards.
+    /// For a controller listener. It is the last of the shards' ports, which leaves room for six shards.
     pub(crate) fn controller_address(&self) -> String {
         format!("127.0.0.1:{}", self.port(MAX_SHARDS - 1))
+    }
+
+    pub(crate) fn http_address(&self) -> String {
+        format!("127.0.0.1:{}", self.port(MAX_SHARDS))
     }
 
     /// `log.dirs`, by a path that the test can open.
@@ -241,7 +248,7 @@ impl Drop for Broker {
 /// which could otherwise take a port during a restart.
 pub(crate) fn claim_ports() -> TcpListener {
     wait_for("a block of free ports", || {
-        let first = 24_000 + fastrand::u16(..1_000) * (MAX_SHARDS + 1);
+        let first = 24_000 + fastrand::u16(..8_000 / BLOCK_PORTS) * BLOCK_PORTS;
         let claim = TcpListener::bind((Ipv4Addr::LOCALHOST, first)).ok()?;
         // Bound but not listening, so that a copy inherited by another thread's fork blocks no broker.
         let free = |port| {
@@ -249,6 +256,6 @@ pub(crate) fn claim_ports() -> TcpListener {
             probe.set_reuse_address(true).unwrap();
             probe.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()).is_ok()
         };
-        (first + 1..=first + MAX_SHARDS).all(free).then_some(claim)
+        (first + 1..first + BLOCK_PORTS).all(free).then_some(claim)
     })
 }

@@ -1,13 +1,10 @@
 // Opens each page or SVG file in Chromium, and prints as JSON its headings, its charts' texts and what is
 // wrong.
 
-const fs = require("node:fs");
-const path = require("node:path");
 const { pathToFileURL } = require("node:url");
-const { chromium } = require("playwright-core");
+const { launch } = require("../common/chromium.js");
 
 const WIDTHS = [340, 760, 1280];
-const QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"];
 
 // Runs in the page.
 function inspect() {
@@ -59,10 +56,7 @@ function inspect() {
 }
 
 async function main(files) {
-  const places = process.env.PATH.split(path.delimiter).map((directory) => path.join(directory, "chromium"));
-  const executablePath = places.find((place) => fs.existsSync(place));
-  if (!executablePath) throw new Error("chromium is not on PATH");
-  const browser = await chromium.launch({ executablePath, args: QUIET });
+  const browser = await launch();
   const page = await browser.newPage({ offline: true });
   page.setDefaultTimeout(0);
   let url;

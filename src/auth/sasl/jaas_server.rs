@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Exchange, Failure, Next, Progress, SaslSettings};
+use super::{Exchange, Failure, Next, PasswordCheck, Progress, SaslSettings};
 use crate::auth::users::Credential;
 use crate::secure::Mechanism;
 use crate::secure::jaas::Jaas;
@@ -18,6 +18,14 @@ fn accounts(jaas: &Jaas) -> impl Iterator<Item = (&str, &str)> {
     let listed =
         jaas.options.iter().filter_map(|(key, value)| Some((key.strip_prefix("user_")?, value.expose())));
     listed.chain(jaas.get("username").zip(jaas.get("password")))
+}
+
+impl PasswordCheck {
+    /// Judges by the accounts of all the listener's mechanisms, for a password that came by none of them.
+    pub(crate) fn judge_by_lines(self, settings: &SaslSettings) -> Result<Progress, Failure> {
+        let lines = settings.mechanisms().iter().filter_map(|&mechanism| settings.jaas(mechanism));
+        self.judge_by(lines.flat_map(accounts))
+    }
 }
 
 impl JaasServer {

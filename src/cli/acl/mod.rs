@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::confirm::Confirm;
 use super::options::Common;
 use super::output::{Table, counted, note};
-use crate::auth::acl::{Acl, CLUSTER, ResourceType};
+use crate::admin;
+use crate::auth::acl::{Acl, CLUSTER, Filter, PatternFilter, ResourceType};
 use crate::client::{Client, Error};
 
 #[derive(Subcommand)]
@@ -63,14 +64,17 @@ pub(super) struct Resource {
 }
 
 impl Resource {
-    fn get(&self) -> Option<(ResourceType, &str)> {
+    fn filter(&self) -> Filter {
         let choices = [
             (ResourceType::Topic, self.topic.as_deref()),
             (ResourceType::Group, self.group.as_deref()),
             (ResourceType::TransactionalId, self.transactional_id.as_deref()),
             (ResourceType::Cluster, self.cluster.then_some(CLUSTER)),
         ];
-        choices.into_iter().find_map(|(kind, name)| Some((kind, name?)))
+        let (resource_type, name) =
+            choices.into_iter().find_map(|(kind, name)| Some((kind, name?.to_owned()))).unzip();
+        let pattern_type = if name.is_some() { PatternFilter::Match } else { PatternFilter::Any };
+        Filter { resource_type, name, pattern_type, ..Filter::default() }
     }
 }
 
@@ -78,14 +82,13 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     let client = &mut common.client()?;
     let (acls, done) = match command {
         Command::List { principal, resource } => {
-            let acls = client.acls(resource.get(), principal.as_deref())?;
+            let acls = client.acls(&Filter { principal, ..resource.filter() })?;
             return common.report(&as_json(&acls), || table(&acls));
         }
         Command::Clear { principal, confirm } => return clear(client, &principal, &confirm, common),
         Command::Add(rules) => {
             let acls = rules.acls()?;
-            acls.iter().try_for_each(rules::check_effect)?;
-            client.create_acls(&acls)?;
+            admin::acls::add(client, &acls)?;
             if let Some(acl) = acls.iter().find(|acl| !acl.principal.starts_with("User:")) {
                 note(format_args!(
                     "warning: no user is {:?}: a user's principal begins with User:",
@@ -112,7 +115,7 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
 }
 
 fn clear(client: &mut Client, principal: &str, confirm: &Confirm, common: &Common) -> Result<()> {
-    let mut acls = client.acls(None, Some(principal))?;
+    let mut acls = client.acls(&Filter { principal: Some(principal.into()), ..Filter::default() })?;
     if acls.is_empty() {
         bail!(Error::Missing(format!(
             "no ACL names {principal:?}: `corelog acl list` shows those that exist"

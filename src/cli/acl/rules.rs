@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 
+use crate::admin::acls::names;
 use crate::auth::Principal;
 use crate::auth::acl::{Acl, CLUSTER, Operation, PatternType, Permission, ResourceType, WILDCARD};
 use crate::cli::Usage;
@@ -66,10 +67,6 @@ fn operation(text: &str) -> Result<Operation, String> {
     found.copied().ok_or_else(|| format!("write one of {}", names(Operation::ALL)))
 }
 
-fn names(operations: &[Operation]) -> String {
-    Vec::from_iter(operations.iter().map(|operation| operation.name())).join(", ")
-}
-
 impl Rules {
     /// Every combination, in order.
     pub(super) fn acls(&self) -> Result<Vec<Acl>> {
@@ -120,28 +117,4 @@ impl Rules {
         }
         Ok(operations)
     }
-}
-
-/// Refuses an ACL that a broker would store, but that cannot do what its author means.
-pub(super) fn check_effect(acl: &Acl) -> Result<()> {
-    use Operation::*;
-    let Acl { resource_type, name, operation, .. } = acl;
-    let possible: &[Operation] = match resource_type {
-        ResourceType::Topic => {
-            &[All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
-        }
-        ResourceType::Group => &[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-        ResourceType::TransactionalId => &[All, Write, Describe, TwoPhaseCommit],
-        _ => &[All, Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-    };
-    if !possible.contains(operation) {
-        bail!("{operation} is not an operation on a {resource_type}: those are {}", names(possible));
-    }
-    let is_wildcard = name == WILDCARD && acl.pattern_type == PatternType::Literal;
-    if *resource_type == ResourceType::Topic && name.contains(WILDCARD) && !is_wildcard {
-        bail!(
-            "{name:?} would match no topic: write * alone for all, or the start of the name with --prefixed"
-        );
-    }
-    Ok(())
 }

@@ -4,15 +4,14 @@ mod status;
 
 use anyhow::Result;
 use clap::{Subcommand, value_parser};
-use kafka_protocol::ResponseError;
 use serde_json::json;
 
 use super::confirm::Confirm;
 use super::moves::{self, Goal};
 use super::options::Common;
 use super::output::{comma_list, counted};
+use crate::admin;
 use crate::client::{Client, Error};
-use crate::protocol::layout::Order;
 pub(super) use status::Unhealthy;
 
 #[derive(Subcommand)]
@@ -58,11 +57,7 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
 }
 
 fn cancel_moves(client: &mut Client, topic: Option<&str>, confirm: &Confirm, common: &Common) -> Result<()> {
-    let layout = client.layout(topic)?;
-    if let Some(name) = topic.filter(|name| layout.topic(name).is_none()) {
-        return Err(Error::missing_topic(name).into());
-    }
-    let moves = status::moves(&layout);
+    let moves = admin::cluster::moves(&admin::moves::layout_of(client, topic)?);
     if moves.is_empty() {
         return common
             .report(&json!({ "cancelled": 0, "moves": moves }), || "No move is under way.\n".into());
@@ -72,17 +67,7 @@ fn cancel_moves(client: &mut Client, topic: Option<&str>, confirm: &Confirm, com
     if !confirm.approves(&plan, common)? {
         return common.report(&json!({ "cancelled": 0, "moves": moves }), String::new);
     }
-    let orders = moves.iter().map(|moving| Order {
-        topic: moving.topic.into(),
-        index: moving.partition,
-        target: None,
-        bytes_per_second: None,
-    });
-    let mut outcomes = client.move_replicas(orders.collect())?;
-    let has_ended = |error: &Error| error.code() == Some(ResponseError::NoReassignmentInProgress);
-    outcomes.retain(|outcome| !outcome.as_ref().is_err_and(has_ended));
-    let cancelled = outcomes.len();
-    moves::check_all(outcomes)?;
+    let cancelled = admin::moves::cancel(client, &moves)?;
     common.report(&json!({ "cancelled": cancelled, "moves": moves }), || match moves.len() - cancelled {
         0 => format!("Cancelled {count}.\n"),
         ended => format!("Cancelled {}, and {ended} had ended.\n", counted(cancelled, "move")),

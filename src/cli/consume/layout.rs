@@ -61,11 +61,12 @@ impl Layout<'_> {
             self.write_bytes(out, Some(fact.as_bytes()), "\t");
         }
         if fields.print_headers {
-            for (index, &(key, value)) in record.headers.iter().enumerate() {
+            let count = record.headers.iter().count();
+            for (index, (key, value)) in record.headers.iter().enumerate() {
                 self.write_bytes(out, Some(key), "=");
-                self.write_bytes(out, value, if index + 1 < record.headers.len() { "," } else { "" });
+                self.write_bytes(out, value, if index + 1 < count { "," } else { "" });
             }
-            out.extend_from_slice(if record.headers.is_empty() { b"-\t" } else { b"\t" });
+            out.extend_from_slice(if count == 0 { b"-\t" } else { b"\t" });
         }
         if let Some(separator) = fields.key_separator.as_deref().or(fields.print_key.then_some("\t")) {
             self.write_bytes(out, record.key, separator);

@@ -18,6 +18,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::options::{Common, duration};
 use super::time;
+use crate::admin::records::Start;
 use crate::client::Error;
 
 #[derive(Args)]
@@ -68,16 +69,6 @@ enum Isolation {
     ReadUncommitted,
     /// The committed only, and nothing behind an open transaction
     ReadCommitted,
-}
-
-/// Where to read a partition from, if no commit says.
-#[derive(Clone, Copy)]
-enum Start {
-    Earliest,
-    Latest,
-    Time(i64),
-    At(i64),
-    BeforeEnd(i64),
 }
 
 fn start(text: &str) -> Result<Start, &'static str> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::Start;
+use crate::admin::records::{Start, range, resolve};
 use crate::cli::Usage;
 use crate::cli::output::note;
 use crate::client::{Client, Offsets, Place, TopicPartition};
@@ -98,30 +98,4 @@ impl Positions {
         }
         Ok(())
     }
-}
-
-fn resolve(client: &mut Client, partitions: &[TopicPartition], start: Start) -> Result<Offsets> {
-    let mut offsets = match start {
-        Start::Earliest | Start::At(_) => client.offsets(partitions, Place::Start)?,
-        Start::Latest | Start::BeforeEnd(_) => client.offsets(partitions, Place::End)?,
-        Start::Time(time_ms) => client.offsets(partitions, Place::Time(time_ms))?,
-    };
-    if let Start::BeforeEnd(count) = start {
-        for (partition, first) in client.offsets(partitions, Place::Start)? {
-            offsets.entry(partition).and_modify(|end| *end = end.saturating_sub(count).max(first));
-        }
-    }
-    if let (Start::At(offset), [partition]) = (start, partitions) {
-        let (first, end) = range(client, partition)?;
-        if !(first..=end).contains(&offset) {
-            bail!("there is no offset {offset} in {partition}: give one from {first} to {end}");
-        }
-        offsets.insert(partition.clone(), offset);
-    }
-    Ok(offsets)
-}
-
-fn range(client: &mut Client, partition: &TopicPartition) -> Result<(i64, i64)> {
-    let only = std::slice::from_ref(partition);
-    Ok((client.offsets(only, Place::Start)?[partition], client.offsets(only, Place::End)?[partition]))
 }

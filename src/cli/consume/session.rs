@@ -14,9 +14,10 @@ use anyhow::{Context, Result, bail};
 use super::layout::Layout;
 use super::positions::Positions;
 use super::{Arguments, outlet};
+use crate::admin::records::batches;
 use crate::cli::output::note;
 use crate::client::{Aborted, Client, Fetched, Fetcher, Member, Offsets, TopicPartition};
-use crate::record::{Damage, Header, Records};
+use crate::record::{Damage, Records};
 use crate::types::TopicId;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -225,15 +226,13 @@ impl<'a> Session<'a> {
     fn print_batches(
         &mut self,
         partition: &TopicPartition,
-        mut bytes: &[u8],
-        mut aborted: Aborted,
+        bytes: &[u8],
+        aborted: Aborted,
     ) -> Result<ControlFlow<()>> {
         let (mut next, end) = (self.positions.next[partition], self.positions.end(partition));
         let mut damage = None;
-        while let Some(header) = Header::parse(bytes).filter(|header| header.size_bytes() <= bytes.len()) {
-            let (batch, rest) = bytes.split_at(header.size_bytes());
-            let is_hidden = aborted.covers(header, batch) || header.is_control();
-            match if is_hidden { Ok(Continue(())) } else { self.print_batch(partition, batch, &mut next) } {
+        for (after, batch) in batches(bytes, aborted) {
+            match batch.map_or(Ok(Continue(())), |batch| self.print_batch(partition, batch, &mut next)) {
                 Ok(Continue(())) => {}
                 Ok(Break(())) => return Ok(Break(())),
                 Err(error) => {
@@ -242,8 +241,7 @@ impl<'a> Session<'a> {
                 }
             }
             // Past the offsets that compaction has emptied, too.
-            next = next.max(header.next_offset().0.min(end));
-            bytes = rest;
+            next = next.max(after.min(end));
         }
         let flow = self.write_out(partition, next)?;
         damage.map_or(Ok(flow), Err).with_context(|| format!("cannot read {partition} at offset {next}"))

@@ -35,6 +35,10 @@ pub(super) struct Arguments {
     /// Broker 1's port, which the others follow [default: 9092, or the one that the directory began with]
     #[arg(long, value_parser = value_parser!(u16).range(1..=60_000))]
     port: Option<u16>,
+    /// Broker 1's port for the console, REST and metrics, which the others follow. 0 takes any free ones
+    /// [default: 8080, or any free one for a broker whose port is taken]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(..=60_000))]
+    http_port: Option<u16>,
     /// Shards of each broker
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=64))]
     shards: u16,
@@ -98,12 +102,14 @@ fn supervise(children: &mut [Child], inbox: &Receiver<Event>, setup: &Setup, jso
 
 fn announce(children: &[Child], setup: &Setup, as_json: bool) -> Result<()> {
     let bootstrap = Vec::from_iter(setup.ids().map(|id| setup.address(id))).join(",");
-    let mut table = Table::new(&["BROKER", "ADDRESS", "PID", "SETTINGS"]);
+    let mut table = Table::new(&["BROKER", "ADDRESS", "CONSOLE", "PID", "SETTINGS"]);
     let mut brokers = Vec::new();
     for child in children {
         let (address, file) = (setup.address(child.id), setup.file(child.id).display().to_string());
-        table.row(&[&child.id, &address, &child.pid(), &file]);
-        brokers.push(json!({ "id": child.id, "address": address, "pid": child.pid(), "settings": file }));
+        let (id, pid, console) = (child.id, child.pid(), format!("http://{}", setup.http_address(child.id)));
+        table.row(&[&id, &address, &console, &pid, &file]);
+        brokers
+            .push(json!({ "id": id, "address": address, "console": console, "pid": pid, "settings": file }));
     }
     output::print(match as_json {
         true => output::json_line(&json!({ "bootstrap_servers": bootstrap, "brokers": brokers })),

@@ -18,12 +18,13 @@ use crate::cli::output::note;
 pub(super) const MAX_BROKERS: u16 = 9;
 const PORT_STRIDE: u16 = 20;
 const DEFAULT_PORT: u16 = 9092;
+const DEFAULT_HTTP_PORT: u16 = 8080;
 const DEFAULT_BROKERS: u16 = 3;
 const SHARD_MEMORY_MIB: u32 = 256;
 const HOST: &str = "127.0.0.1";
 const SHAPE_FILE: &str = "dev.json";
 /// The settings that make the brokers one cluster, and keep it on this machine.
-const FIXED: [&str; 11] = [
+const FIXED: [&str; 12] = [
     "node.id",
     "broker.id",
     "process.roles",
@@ -31,6 +32,7 @@ const FIXED: [&str; 11] = [
     "advertised.listeners",
     "controller.quorum.voters",
     "controller.quorum.bootstrap.servers",
+    "http.listener",
     "log.dirs",
     "log.dir",
     "shards",
@@ -48,6 +50,8 @@ struct Shape {
 pub(super) struct Setup {
     dir: PathBuf,
     shape: Shape,
+    /// By broker.
+    http_ports: Vec<u16>,
     /// The directory, locked against a second run.
     _lock: File,
 }
@@ -55,7 +59,9 @@ pub(super) struct Setup {
 impl Setup {
     pub(super) fn prepare(arguments: &Arguments) -> Result<Setup> {
         if let Some((key, _)) = arguments.overrides.iter().find(|(key, _)| FIXED.contains(&key.as_str())) {
-            bail!("`corelog dev` sets {key} itself: see --dir, --port and --shards, or use `corelog serve`");
+            bail!(
+                "`corelog dev` sets {key} itself: see --dir, --port, --http-port and --shards, or use `corelog serve`"
+            );
         }
         let dir = std::path::absolute(&arguments.dir)?;
         let name = dir.to_str().filter(|name| !name.contains(','));
@@ -70,12 +76,11 @@ impl Setup {
         }
         let shape = Shape::choose(arguments, Shape::read(&dir).with_context(unusable)?)?;
         // Before anything is written, so that a port that is taken does not become the directory's own.
-        for port in shape.ports(arguments.shards) {
-            let taken =
-                || format!("cannot listen on {HOST}:{port}: stop the program that does, or give --port");
-            TcpListener::bind((HOST, port)).with_context(taken)?;
-        }
-        let setup = Setup { dir: dir.clone(), shape, _lock: lock };
+        let held =
+            shape.ports(arguments.shards).map(|port| bind(port, "--port")).collect::<Result<Vec<_>>>()?;
+        let http_ports = http_ports(arguments.http_port, shape.brokers)?;
+        drop(held);
+        let setup = Setup { dir: dir.clone(), shape, http_ports, _lock: lock };
         fs::write(dir.join(SHAPE_FILE), serde_json::to_vec(&shape)?).with_context(unusable)?;
         for id in setup.ids() {
             fs::write(setup.file(id), setup.settings(id, arguments)).with_context(unusable)?;
@@ -95,6 +100,10 @@ impl Setup {
         format!("{HOST}:{}", self.shape.shard_port(id, 0))
     }
 
+    pub(super) fn http_address(&self, id: u16) -> String {
+        format!("{HOST}:{}", self.http_ports[usize::from(id - 1)])
+    }
+
     fn settings(&self, id: u16, arguments: &Arguments) -> String {
         let Shape { brokers, voters, .. } = self.shape;
         let controller = |id: u16| format!("{HOST}:{}", self.shape.voter_port(id));
@@ -109,6 +118,7 @@ impl Setup {
             ("node.id", id.to_string()),
             ("process.roles", roles.into()),
             ("listeners", listeners),
+            ("http.listener", self.http_address(id)),
             ("controller.quorum.voters", voters.join(",")),
             ("log.dirs", self.dir.join(format!("broker-{id}")).display().to_string()),
             ("shards", arguments.shards.to_string()),
@@ -125,6 +135,23 @@ impl Setup {
         let lines = settings.iter().map(|(key, value)| format!("{}={}\n", escape(key), escape(value)));
         "# `corelog dev` writes this file anew at each start.\n".to_owned() + &String::from_iter(lines)
     }
+}
+
+fn bind(port: u16, flag: &str) -> Result<TcpListener> {
+    let taken = || format!("cannot listen on {HOST}:{port}: stop the program that does, or give {flag}");
+    TcpListener::bind((HOST, port)).with_context(taken)
+}
+
+fn http_ports(first: Option<u16>, brokers: u16) -> Result<Vec<u16>> {
+    let bind = |port| bind(port, "--http-port");
+    let sockets = (0..brokers).map(|place| match first {
+        Some(0) => bind(0),
+        Some(first) => bind(first + place),
+        None => bind(DEFAULT_HTTP_PORT + place).or_else(|_| bind(0)),
+    });
+    // All are held at once, so that they differ.
+    let sockets = sockets.collect::<Result<Vec<_>>>()?;
+    sockets.iter().map(|socket| Ok(socket.local_addr()?.port())).collect()
 }
 
 impl Shape {

@@ -5,11 +5,11 @@ mod reset;
 
 use anyhow::Result;
 use clap::Subcommand;
-use serde::Serialize;
 use serde_json::json;
 
 use super::options::{Common, GroupName};
 use super::output::{Table, or_dash};
+use crate::admin::groups;
 use crate::client::{Client, Error};
 
 #[derive(Subcommand)]
@@ -48,21 +48,8 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     }
 }
 
-#[derive(Serialize)]
-struct Listed {
-    group: String,
-    state: Option<String>,
-    #[serde(rename = "type")]
-    kind: String,
-    coordinator: i32,
-}
-
 fn list(client: &mut Client, common: &Common) -> Result<()> {
-    let mut listed = Vec::new();
-    for group in client.list_groups()? {
-        let coordinator = client.broker_of(group.coordinator)?;
-        listed.push(Listed { group: group.name, state: group.state, kind: group.kind, coordinator });
-    }
+    let listed = groups::list(client)?;
     common.report(&listed, || {
         let mut table = Table::new(&["GROUP", "STATE", "TYPE", "COORDINATOR"]);
         for row in &listed {

@@ -1,32 +1,22 @@
 //! The commands that move replicas: plan, confirm, start the moves, and watch them end.
-//!
-//! The cluster holds all the state. A move and its throttle go on if the command ends, and the same command
-//! finds them again.
 
 mod progress;
 mod proposal;
-mod transfer;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use indicatif::HumanBytes;
 
-use super::broker;
 use super::confirm::{self, Confirm};
 use super::options::Common;
 use super::output::{counted, note};
-use crate::client::{Client, Error, TopicPartition};
-use crate::plan::{self, Plan};
-use crate::protocol::layout::{Layout, Partition};
-use crate::types::BrokerId;
+pub(super) use crate::admin::moves::Goal;
+use crate::admin::moves::{LEAST_BYTES_PER_SECOND, Proposal, Stage, Tally, Throttle, elections};
+use crate::client::{Client, TopicPartition};
+use crate::protocol::layout::Layout;
 use progress::Progress;
-use proposal::Proposal;
-use transfer::{Stage, Tally};
 
-const DEFAULT_BYTES_PER_SECOND: u64 = 50 << 20;
-const LEAST_BYTES_PER_SECOND: i64 = 1 << 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A look at a large cluster is work for it, so the pause is at least this many times as long as the look.
 const REST_FACTOR: u32 = 4;
@@ -41,73 +31,32 @@ pub(super) struct Options {
     confirm: Confirm,
 }
 
-/// Bytes a second, if there is a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Throttle(pub(super) Option<u64>);
-
 fn throttle(text: &str) -> Result<Throttle, &'static str> {
     match crate::config::parse_size(text.trim_end_matches("/s")) {
         _ if text == "off" => Ok(Throttle(None)),
-        Some(rate @ LEAST_BYTES_PER_SECOND..) => Ok(Throttle(Some(rate as u64))),
+        Some(rate) if rate >= LEAST_BYTES_PER_SECOND as i64 => Ok(Throttle(Some(rate as u64))),
         _ => Err("write bytes a second from 1K up, such as 500K or 100M, or write off"),
     }
 }
 
-impl std::fmt::Display for Throttle {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 {
-            Some(rate) => write!(f, "{}/s", HumanBytes(rate)),
-            None => f.write_str("off"),
+fn reached(goal: Goal) -> String {
+    match goal {
+        Goal::Replication { topic, factor } => {
+            format!("Topic {topic:?} has replication factor {factor}.\n")
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Goal<'a> {
-    Replication { topic: &'a str, factor: usize },
-    Drain(BrokerId),
-    Balance,
-}
-
-impl Goal<'_> {
-    fn plan(self, layout: &Layout) -> Result<Plan<'_>> {
-        Ok(match self {
-            Goal::Replication { topic, factor } => {
-                let topic = layout.topic(topic).ok_or_else(|| Error::missing_topic(topic))?;
-                plan::set_replication(layout, topic, factor)?
-            }
-            Goal::Drain(id) => plan::drain(layout, broker::find(layout, id)?.id)?,
-            Goal::Balance => plan::rebalance(layout)?,
-        })
-    }
-
-    /// Whether a move of this partition that is under way has to end first.
-    fn awaits(self, name: &str, partition: &Partition) -> bool {
-        partition.moving.is_some()
-            && match self {
-                Goal::Replication { topic, .. } => topic == name,
-                Goal::Drain(id) => partition.is_on(id),
-                Goal::Balance => true,
-            }
-    }
-
-    fn reached(self) -> String {
-        match self {
-            Goal::Replication { topic, factor } => {
-                format!("Topic {topic:?} has replication factor {factor}.\n")
-            }
-            Goal::Drain(id) => format!("Broker {id} has no replicas.\n"),
-            Goal::Balance => "The cluster is balanced.\n".into(),
-        }
+        Goal::Drain(id) => format!("Broker {id} has no replicas.\n"),
+        Goal::Balance => "The cluster is balanced.\n".into(),
     }
 }
 
 pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &Common) -> Result<()> {
     let layout = client.layout(None)?;
     let mut proposal = Proposal::new(&layout, goal, options.throttle)?;
-    proposal.measure(client, &layout)?;
-    warn_of_min_isr(goal, &layout);
-    let (text, json) = (proposal.text(options.confirm.dry_run), proposal.json(!options.confirm.dry_run));
+    for warning in proposal.measure(client, &layout)?.into_iter().chain(goal.warning(&layout)) {
+        note(format_args!("warning: {warning}"));
+    }
+    let dry_run = options.confirm.dry_run;
+    let (text, json) = (proposal::text(&proposal, dry_run), proposal.report(!dry_run));
     if !proposal.needs_approval() {
         confirm::show(&text, common)?;
     } else if options.confirm.approves(&text, common)? && !options.confirm.yes {
@@ -117,15 +66,15 @@ pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &C
             bail!("nothing was changed, as the cluster is no longer as it was planned for: run this again");
         }
     }
-    if options.confirm.dry_run {
-        return common.report(&json, || if text.is_empty() { goal.reached() } else { String::new() });
+    if dry_run {
+        return common.report(&json, || if text.is_empty() { reached(goal) } else { String::new() });
     }
-    check_all(client.move_replicas(proposal.orders())?)?;
+    proposal.start(client)?;
     let mut latest = watch(client, &mut proposal)?;
     if matches!(goal, Goal::Balance) && !text.is_empty() {
         client.elect_preferred_leaders()?;
         latest = client.layout(None)?;
-        let astray = proposal::elections(&latest, |_| true);
+        let astray = elections(&latest, |_| true);
         if astray > 0 {
             let partitions = counted(astray, "partition");
             note(format_args!(
@@ -134,28 +83,7 @@ pub(super) fn run(client: &mut Client, goal: Goal, options: &Options, common: &C
         }
     }
     check_reached(goal, &latest)?;
-    common.report(&json, || goal.reached())
-}
-
-fn warn_of_min_isr(goal: Goal, layout: &Layout) {
-    let Goal::Replication { topic, factor } = goal else { return };
-    if layout.partitions().any(|(name, partition)| name == topic && partition.min_isr as usize > factor) {
-        let copies = counted(factor, "replica");
-        note(format_args!(
-            "warning: min.insync.replicas is higher, but acks=all will wait for only {copies}"
-        ));
-    }
-}
-
-/// If some orders were refused, the error names the first. The others still hold.
-pub(super) fn check_all(outcomes: Vec<Result<(), Error>>) -> Result<()> {
-    let (count, refused) = (outcomes.len(), outcomes.iter().filter(|outcome| outcome.is_err()).count());
-    match outcomes.into_iter().find_map(Result::err) {
-        Some(first) if refused < count => {
-            Err(anyhow::Error::new(first).context(format!("{refused} of {count} partitions were refused")))
-        }
-        first => first.map_or(Ok(()), |first| Err(first.into())),
-    }
+    common.report(&json, || reached(goal))
 }
 
 /// Returns the layout in which no move of the proposal is under way.

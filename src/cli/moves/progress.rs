@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::transfer::Tally;
+use crate::admin::moves::Tally;
 use crate::cli::output::note;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);

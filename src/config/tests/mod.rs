@@ -173,6 +173,8 @@ fn what_is_unsafe_or_cannot_work_is_refused_with_its_cause() {
         ("log.segment.bytes=1023K", "from 1048576"),
         ("memory=100M\nshards=4", "at least 128M"),
         ("http.listener=8080", "HOST:PORT"),
+        ("http.security.listener.name=SSL", "one of PLAINTEXT"),
+        ("http.allowed.hosts=a.example:80", "without a port"),
     ] {
         let message = load(file, &[]).unwrap_err();
         assert!(message.starts_with("f:1: ") && message.contains(cause), "{message}");
@@ -208,9 +210,15 @@ fn a_wildcard_listener_advertises_the_host_name() {
 }
 
 #[test]
-fn the_http_listener_is_named_as_having_no_effect_unless_it_is_off() {
-    assert_eq!(load("http.listener=off", &[]).unwrap().1, [""; 0]);
-    assert!(load("http.listener=127.0.0.1:8080", &[]).unwrap().1[0].contains("http.listener has no effect"));
+fn http_takes_the_security_of_the_listener_for_clients_that_asks_who_they_are() {
+    let shared = |more: &str| {
+        let map = "listener.security.protocol.map=OPEN:PLAINTEXT,NODES:SASL_PLAINTEXT,USERS:SASL_PLAINTEXT";
+        load(&format!("{map}\n{more}"), &[]).unwrap().0.http.security_listener
+    };
+    let all = "listeners=OPEN://:1,NODES://:2,USERS://:3\ninter.broker.listener.name=NODES";
+    assert_eq!(shared(all), "USERS");
+    assert_eq!(shared(&all.replace(",USERS://:3", "")), "NODES");
+    assert_eq!(shared(&format!("{all}\nhttp.security.listener.name=open")), "OPEN");
 }
 
 #[test]
@@ -317,8 +325,9 @@ fn the_reference_page_has_the_tables_of_the_code() {
     let own = |all: &[Setting]| -> String {
         all.iter().map(|s| format!("| {} | {} | {} |\n", keys(s), values(s), s.help)).collect()
     };
-    let tables: [String; 5] = [
+    let tables: [String; 6] = [
         own(table::BROKER),
+        own(http::HTTP),
         own(security_table::SECURITY),
         own(security_table::PER_LISTENER),
         topics(Effect::Honoured)

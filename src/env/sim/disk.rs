@@ -25,6 +25,8 @@ pub(crate) struct Faults {
     pub(crate) lag_us: usize,
     /// The files and directories whose syncs, and synced writes, report success and make nothing durable.
     pub(crate) ignores_sync: fn(&Path) -> bool,
+    /// The blocks, by file and position, that fail every read with EIO.
+    pub(crate) is_unreadable: fn(&Path, u64) -> bool,
 }
 
 impl Default for Faults {
@@ -35,6 +37,7 @@ impl Default for Faults {
             capacity_bytes: 1 << 40,
             lag_us: 0,
             ignores_sync: |_| false,
+            is_unreadable: |_, _| false,
         }
     }
 }
@@ -382,6 +385,10 @@ impl File for SimFile {
             || self.inode.borrow().read(position as usize, len_bytes, &mut self.sim.0.world.rng.borrow_mut());
         let early = self.sim.one_in(2).then(read);
         self.sim.disk_delay().await;
+        let is_unreadable = |block| (self.sim.0.drive.faults.get().is_unreadable)(&self.path, block);
+        if (position..position + len_bytes as u64).step_by(BLOCK_BYTES).any(is_unreadable) {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
         Ok(early.unwrap_or_else(read))
     }
 

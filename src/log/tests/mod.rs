@@ -13,6 +13,7 @@ mod limits;
 mod model;
 mod pacing;
 mod producers;
+mod repair;
 mod rig;
 mod transactions;
 mod upkeep;

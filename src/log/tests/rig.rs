@@ -31,7 +31,11 @@ pub(super) fn batch(timestamp_ms: i64, size_bytes: usize) -> BytesMut {
 
 impl Rig {
     pub(super) fn new(options: Options) -> Self {
-        let sim = Sim::new(1);
+        Self::seeded(1, options)
+    }
+
+    pub(super) fn seeded(seed: u64, options: Options) -> Self {
+        let sim = Sim::new(seed);
         let store = sim.run(boot(&sim, &options, 1, &|_| true)).unwrap().unwrap().remove(0);
         Self { sim, store, segment_bytes: 1 << 20 }
     }
@@ -64,14 +68,17 @@ impl Rig {
     pub(super) fn offer(&self, number: usize, batch: BytesMut) -> std::result::Result<Appended, Refusal> {
         let partition = self.partition(number).unwrap();
         self.run(self.store.room());
-        let how = Append {
+        self.store.append(&partition, batch, self.how())
+    }
+
+    pub(super) fn how(&self) -> Append {
+        Append {
             epoch: LeaderEpoch(3),
             now_ms: self.sim.wall_ms(),
             segment_bytes: self.segment_bytes,
             segment_ms: i64::MAX,
             segment_jitter_ms: 0,
-        };
-        self.store.append(&partition, batch, how)
+        }
     }
 
     pub(super) fn append(&self, number: usize, batch: BytesMut) -> std::result::Result<Appended, Refusal> {

@@ -21,7 +21,7 @@ const COMMIT: Marker = Marker { producer: ONE, epoch: 0, commit: true, coordinat
 impl Rig {
     /// Appends a batch for each word: `1k` is key k in producer 1's transaction, `1+` commits that and `1-`
     /// aborts it. Unlike the rig's other methods, it leaves the watermark to the test.
-    fn play(&self, log: &Rc<Partition>, words: &str) {
+    pub(super) fn play(&self, log: &Rc<Partition>, words: &str) {
         for word in words.split_whitespace() {
             let (producer, rest) = (ProducerId(word[..1].parse().unwrap()), &word[1..]);
             let mut batch = Marker { producer, commit: rest == "+", ..COMMIT }.batch(self.sim.wall_ms());
@@ -49,7 +49,7 @@ impl Rig {
     }
 
     /// What a `read_committed` consumer is given.
-    fn visible(&self, log: &Rc<Partition>) -> Vec<usize> {
+    pub(super) fn visible(&self, log: &Rc<Partition>) -> Vec<usize> {
         let (mut offsets, mut from) = (Vec::new(), log.start_offset());
         while from < log.stable_offset() {
             let (batches, aborted) = self.run(self.store.read_stable(log, from, 1 << 20)).unwrap();
@@ -91,7 +91,9 @@ fn a_marker_fences_older_producers_and_coordinators() {
     assert_eq!(rig.send(0, 0), Ok(0));
     let plain = rig.keyed("k", None, Some((ONE, 0, 1)));
     assert_eq!(rig.append(0, plain), Err(Refusal::InTransaction { first: Offset(0) }));
-    assert_eq!((rig.mark(COMMIT), rig.send(0, 0), rig.send(0, 1)), (Ok(1), Ok(0), Ok(2)));
+    assert_eq!((rig.send(0, 0), rig.mark(COMMIT)), (Ok(0), Ok(1)));
+    assert_eq!(rig.send(0, 0), Err(Refusal::OutOfSequence { expected: 1, got: 0 }));
+    assert_eq!((rig.send(0, 1), rig.send(0, 1)), (Ok(2), Ok(2)));
     let stale = Marker { coordinator_epoch: 4, ..COMMIT };
     assert_eq!(rig.mark(stale), Err(Refusal::StaleCoordinator { current: 5, got: 4 }));
     assert_eq!(rig.mark(Marker { epoch: 1, ..COMMIT }), Ok(3));

@@ -29,6 +29,8 @@ pub(in crate::shard) async fn handle<E: Env>(
         });
         shard.env.yield_if_needed().await;
     }
+    let first_error = partitions.iter().map(|partition| partition.error_code).find(|&code| code != 0);
+    shard.tally.note_error(crate::protocol::explain::API_KEY, first_error);
     let mut output = Output::default();
     output.push(ExplainResponse { partitions }.encode(correlation_id).freeze());
     Ok(output)

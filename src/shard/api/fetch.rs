@@ -15,6 +15,7 @@ use crate::log::{Aborted, Partition};
 use crate::metadata::name::MAX_NAME_BYTES;
 use crate::protocol::fetch::{self, ABORTED_BYTES, Fetched};
 use crate::protocol::{Malformed, Output, Request, TopicRef};
+use crate::record::Header;
 use crate::shard::Shard;
 use crate::shard::fetch_session::{Session, Slot, Wanted};
 use crate::shard::link::{Link, Use};
@@ -50,7 +51,9 @@ pub(super) async fn handle<E: Env>(
         return Err(Malformed::Field("a topic name of more than 249 bytes"));
     }
     let quota = shard.metered(link, Kind::FetchedBytes, header.client_id);
-    let reply = |error, session_id, partitions: Vec<Fetched>| {
+    let reply = |error: Option<ResponseError>, session_id, partitions: Vec<Fetched>| {
+        let first_error = error.or_else(|| partitions.iter().find_map(|partition| partition.error));
+        shard.tally.note_error(header.api as i16, first_error.map(|error| error.code()));
         let throttle_ms =
             quota.as_ref().map_or(0, |quota| quota.throttle(fetch::estimate_bytes(&partitions)));
         Ok(fetch::encode(header.correlation_id, header.version, error, session_id, partitions, throttle_ms))
@@ -191,6 +194,10 @@ async fn read<E: Env>(
             Ok((read, offsets, stable)) => (None, read, Some(offsets), stable),
             Err(error) => (Some(error), Read::default(), None, Offset(-1)),
         };
+        for batch in &records {
+            let count = Header::parse(batch).map_or(0, Header::data_records);
+            shard.tally.fetched.update(|sum| sum.plus(batch.len(), count));
+        }
         if records.is_empty() { &mut session.ready } else { &mut served }.push_back(number);
         if std::mem::replace(&mut slot.reported, offsets) != offsets || error.is_some() || !records.is_empty()
         {

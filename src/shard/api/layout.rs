@@ -26,18 +26,22 @@ pub(in crate::shard) async fn handle<E: Env>(
     frame: &[u8],
 ) -> Result<Output, Malformed> {
     let (request, rights) = (Envelope::open(frame)?, shard.rights(link));
+    let refused = |refusal: Refusal| {
+        shard.tally.note_error(request.key, Some(refusal.error.code()));
+        failure(refusal)
+    };
     let reply = if request.version != VERSION {
         let message = format!(
             "This broker speaks version {VERSION} of the request, not {}: use the corelog that it runs.",
             request.version
         );
-        request.reply::<()>(Err(failure(Refusal::new(ResponseError::UnsupportedVersion, message))))
+        request.reply::<()>(Err(refused(Refusal::new(ResponseError::UnsupportedVersion, message))))
     } else if request.key == DescribeLayout::API_KEY {
         let asked: DescribeLayout = request.decode()?;
-        request.reply(may_describe(rights, &asked).map(|()| describe(shard, &asked)).map_err(failure))
+        request.reply(may_describe(rights, &asked).map(|()| describe(shard, &asked)).map_err(refused))
     } else {
         let _turn = shard.heavy_requests.enter().await;
-        request.reply(reassign(shard, rights, request.decode()?).await.map_err(failure))
+        request.reply(reassign(shard, rights, request.decode()?).await.map_err(refused))
     };
     let mut output = Output::default();
     output.push(reply.freeze());

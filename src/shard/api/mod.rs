@@ -104,7 +104,7 @@ async fn handle_rare<E: Env>(
             reply!($response.with_throttle_time_ms(admin.mutations.settle(quota.as_ref())))
         };
         ($response:expr) => {
-            protocol::encode_response(request.correlation_id, version, &$response)
+            shard.tally.reply(&request, &$response)
         };
     }
     match request.api {

@@ -58,6 +58,11 @@ impl Coordinator {
         }
     }
 
+    /// The memory of the groups, and that of the transactions.
+    pub(super) fn used_bytes(&self) -> (usize, usize) {
+        (self.groups.used_bytes.get(), self.transactions.used_bytes.get())
+    }
+
     /// Makes `Shard::coordinate` return.
     pub(super) fn stop(&self) {
         self.stopping.set(true);

@@ -83,6 +83,7 @@ impl<E: Env> Shard<E> {
                 let outcomes = self.mark_for_coordinator(link, marker, is_v2, &partitions).await;
                 Answer::Marked(outcomes.into_iter().map(to_code).collect())
             }
+            Call::Lend(id, from) => Answer::Lent(Box::pin(self.lend(id, from)).await),
             Call::ListProducers(id) => {
                 Answer::Producers(self.producers_here(id).await.map_err(|error| error.code()))
             }

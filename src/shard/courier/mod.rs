@@ -1,4 +1,5 @@
-//! Carries the control messages of transactions between shards, of one broker or of two. No record travels here.
+//! Carries the control messages of transactions between shards, of one broker or of two. The only records
+//! that travel here are the `loans` for a repair.
 //!
 //! A partition's leader asks a coordinator to `enlist` the partition, and a coordinator sends `markers` to the
 //! leaders. Each is a call to a `peer`, which the other shard's `callee` answers. A shard's calls to itself take the
@@ -6,6 +7,7 @@
 
 mod callee;
 mod enlist;
+mod loans;
 mod markers;
 mod peer;
 mod producers;
@@ -23,7 +25,7 @@ use crate::env::Env;
 use crate::env::wait::{Signal, race};
 use crate::metadata::Replica;
 pub(super) use crate::protocol::courier::Enlistment;
-use crate::protocol::courier::{Answer, Call};
+use crate::protocol::courier::{Answer, Call, MAX_LOAN_BYTES};
 pub(super) use callee::serve;
 pub(super) use enlist::Admission;
 pub(super) use markers::committed;
@@ -74,6 +76,7 @@ fn cost_bytes(call: &Call) -> usize {
         }
         Call::Mark { partitions, .. } => partitions.len() * 128,
         Call::ListProducers(_) => 0,
+        Call::Lend(..) => MAX_LOAN_BYTES,
     }
 }
 

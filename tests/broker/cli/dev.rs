@@ -9,8 +9,11 @@ use serde_json::{Value, json};
 
 use super::{BINARY, Background, Cli, assert_failed, numbered};
 use crate::common::{programs, temp_dir, wait_for, wait_until};
+use crate::http::Http;
 
 const BLOCK_PORTS: u16 = 40;
+/// Above the second shards.
+const HTTP_OFFSET: u16 = 30;
 
 /// Binds the first port of a block that no other test uses, and returns the second.
 fn claim_block() -> (TcpListener, u16) {
@@ -25,7 +28,7 @@ fn dev(dir: &Path, port: u16, arguments: &str) -> Command {
     command
         .args(["dev", "--json", "--override", "memory=128M", "--port", &port.to_string(), "--dir"])
         .arg(dir);
-    command.args(arguments.split_whitespace());
+    command.args(["--http-port", &(port + HTTP_OFFSET).to_string()]).args(arguments.split_whitespace());
     command
 }
 
@@ -36,6 +39,8 @@ fn launch(command: Command) -> (Background, Cli, Vec<Pid>) {
         assert_eq!(running.child.try_wait().unwrap(), None, "{}", running.noted());
         serde_json::from_str(&running.printed()).ok()
     });
+    let console = ready["brokers"][2]["console"].as_str().unwrap().strip_prefix("http://").unwrap();
+    assert_eq!(Http::at(console).get("/api/v1/whoami").ok()["broker_id"], 3);
     let pid = |broker: &Value| Pid::from_raw(broker["pid"].as_i64().unwrap() as i32).unwrap();
     let pids = ready["brokers"].as_array().unwrap().iter().map(pid).collect();
     (running, Cli { address: ready["bootstrap_servers"].as_str().unwrap().into() }, pids)

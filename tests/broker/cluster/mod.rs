@@ -12,6 +12,7 @@ mod greeting;
 pub(crate) mod groups;
 mod isr;
 mod moves;
+mod repair;
 mod throttles;
 mod walkthroughs;
 

@@ -4,6 +4,7 @@ mod acls;
 mod cli;
 mod clients;
 mod cluster;
+mod http;
 mod limits;
 mod matrix;
 mod quotas;

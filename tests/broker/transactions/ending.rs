@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError::*;
 
 use super::{NOTHING, SETTINGS, two_partitions};
 use crate::common::broker::Broker;
+use crate::wire::batch::Batch;
 use crate::wire::{Group, OK, Producer, Server, Topic, Versions};
 
 #[test]
@@ -48,6 +49,18 @@ fn a_repeated_end_gets_the_same_answer_and_the_opposite_one_is_refused() {
         assert_eq!(partition.settled(), Vec::from_iter(commit.then_some("x")));
         assert_eq!(partition.end_offset(), 2);
     }
+}
+
+#[test]
+fn a_batch_with_the_sequence_of_an_aborted_one_is_not_taken_for_its_resend() {
+    let broker = Broker::start(SETTINGS);
+    let topic = Topic::create(&broker.address(), "t", 1, &[]);
+    let (mut partition, mut producer) = (topic.partition(0), Producer::new(&broker.address(), Versions::V1));
+    let mut unanswered = producer.clone();
+    producer.write(&mut partition, "aborted");
+    producer.abort();
+    assert_eq!(unanswered.add_partitions(&topic, &[0]), [OK]);
+    assert_eq!(unanswered.produce(&mut partition, Batch::of("next")), Err(OutOfOrderSequenceNumber.code()));
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //	go-clients member KIND SERVER GROUP TOPIC          see member.go
 //	go-clients load SERVERS GROUP TOPIC                see load.go
 //	go-clients transactions SERVER TOPIC               see transactions.go
+//	go-clients history SERVERS ROLE                    see history.go
 //	go-clients logins CA_FILE LOGIN...                 see logins.go
 package main
 
@@ -30,6 +31,10 @@ func main() {
 	}
 	if os.Args[1] == "transactions" {
 		runTransactions(os.Args[2], os.Args[3])
+		return
+	}
+	if os.Args[1] == "history" {
+		runHistory(os.Args[2], os.Args[3])
 		return
 	}
 	if os.Args[1] == "logins" {

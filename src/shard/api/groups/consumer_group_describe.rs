@@ -19,6 +19,9 @@ pub(super) async fn handle<E: Env>(
     for id in distinct(request.group_ids) {
         let found = async {
             rights.group(Operation::Describe, &id)?;
+            if id.is_empty() {
+                return Err(ResponseError::InvalidGroupId);
+            }
             shard.host_of(&id).await?.read(|groups, cx| groups.describe_consumer(cx, &id)).await
         };
         let mut group = match found.await {

@@ -22,7 +22,7 @@ use kafka_protocol::messages::{ApiKey, GroupId};
 use super::admin::Admin;
 use crate::env::Env;
 use crate::group::Client;
-use crate::protocol::{self, Malformed, Request};
+use crate::protocol::{Malformed, Request};
 use crate::shard::Shard;
 use crate::shard::link::Link;
 
@@ -44,7 +44,7 @@ pub(super) async fn handle<E: Env>(
     };
     macro_rules! reply {
         ($response:expr) => {
-            protocol::encode_response(request.correlation_id, version, &$response.await)
+            shard.tally.reply(&request, &$response.await)
         };
     }
     match request.api {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use crate::auth::acl::Operation;
 use crate::env::Env;
 use crate::group::{Commit, refused_commit};
-use crate::protocol::{self, Malformed, Request};
+use crate::protocol::{self, FirstError, Malformed, Request};
 use crate::shard::Shard;
 use crate::shard::coordinator::Written;
 use crate::shard::link::Link;
@@ -93,6 +93,10 @@ impl Reply {
                 .for_each(|partition| partition.error_code = error.code());
         }
         Poll::Ready(())
+    }
+
+    pub(in crate::shard) fn first_error(&self) -> Option<i16> {
+        self.response.first_error()
     }
 
     pub(in crate::shard) fn encode(&self, out: &mut BytesMut) {

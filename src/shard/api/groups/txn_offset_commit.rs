@@ -46,6 +46,9 @@ pub(super) async fn handle<E: Env>(
     let allowed = allowed.and_then(|()| screen(rights, &mut commit, &mut refused));
     let committed = async {
         allowed?;
+        if commit.group_id.is_empty() {
+            return Err(InvalidGroupId);
+        }
         let host = shard.host_of(&commit.group_id).await?;
         if producer.0 < 0 {
             return Err(InvalidProducerIdMapping);

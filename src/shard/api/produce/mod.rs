@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 use smallvec::SmallVec;
 
 use crate::auth::quota::Kind;
@@ -43,11 +44,12 @@ pub(in crate::shard) struct Reply {
 
 type Failure = (ResponseError, Option<String>);
 
-/// Returns no reply for `acks=0`.
+/// Returns no reply for `acks=0`. The request's timeout runs from `arrived`.
 pub(in crate::shard) async fn handle<E: Env>(
     shard: &Shard<E>,
     link: &Link,
     mut frame: Frame,
+    arrived: Duration,
 ) -> Result<Option<Reply>, End> {
     let request = Request::parse(&frame.bytes)?;
     let (correlation_id, version, body_start) =
@@ -71,7 +73,7 @@ pub(in crate::shard) async fn handle<E: Env>(
     let (mut outcomes, mut waits) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
     let topics = topic_of_each(&produce.topics);
     let timeout = Duration::from_millis(produce.timeout_ms.max(0) as u64);
-    let commit_by = (produce.acks == ALL).then(|| shard.env.now() + timeout);
+    let commit_by = (produce.acks == ALL).then(|| arrived + timeout);
     let mut must_reconnect = false;
     // A batch that need not wait passes through no future, which would cost more than appending a small one.
     for (topic, (index, range)) in topics.zip(&produce.partitions) {
@@ -111,7 +113,9 @@ pub(in crate::shard) async fn handle<E: Env>(
                     return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
                 }
             }
+            let size_bytes = batch.len();
             let (outcome, offset) = append(led, index, batch, now_ms, commit_by.is_some())?;
+            shard.tally.produced.update(|sum| sum.plus(size_bytes, (offset.0 - outcome.base_offset) as u64));
             waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
             outcomes.push(outcome);
             Ok(())
@@ -133,10 +137,16 @@ pub(in crate::shard) async fn handle<E: Env>(
         link.advance(Phase::Draining);
     }
     if produce.acks == 0 {
-        let error = outcomes.iter().find_map(|outcome: &Outcome| outcome.error);
+        let error = first_error(&outcomes);
+        shard.tally.note_request(ApiKey::Produce as i16, shard.env.now() - arrived);
+        shard.tally.note_error(ApiKey::Produce as i16, error.map(|error| error.code()));
         return error.map_or(Ok(None), |error| Err(End::Unacknowledged(error)));
     }
     Ok(Some(Reply { correlation_id, version, throttle_ms, topics: produce.topics, outcomes, waits }))
+}
+
+fn first_error(outcomes: &[Outcome]) -> Option<ResponseError> {
+    outcomes.iter().find_map(|outcome| outcome.error)
 }
 
 fn topic_of_each(topics: &[(TopicRef, usize)]) -> impl Iterator<Item = &TopicRef> {
@@ -275,6 +285,10 @@ impl Reply {
             self.waits.pop();
         }
         Poll::Ready(())
+    }
+
+    pub(in crate::shard) fn first_error(&self) -> Option<i16> {
+        first_error(&self.outcomes).map(|error| error.code())
     }
 
     pub(in crate::shard) fn encode(&self, out: &mut BytesMut) {

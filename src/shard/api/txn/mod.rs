@@ -13,7 +13,7 @@ use kafka_protocol::messages::{self, ApiKey};
 
 use super::admin::Admin;
 use crate::env::Env;
-use crate::protocol::{self, Malformed, Request};
+use crate::protocol::{Malformed, Request};
 use crate::shard::Shard;
 use crate::shard::link::Link;
 use crate::txn::Producer;
@@ -29,7 +29,7 @@ pub(super) async fn handle<E: Env>(
     super::hold_decoded(link, &request);
     macro_rules! reply {
         ($response:expr) => {
-            protocol::encode_response(request.correlation_id, version, &$response.await)
+            shard.tally.reply(&request, &$response.await)
         };
     }
     match request.api {

@@ -10,6 +10,8 @@ use regex::Regex;
 const LIKELY_SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
 /// The years 1970 to 9999, which RFC 3339 can write.
 const WRITABLE_MS: Range<i64> = 0..253_402_300_800_000;
+/// In a duration. With more, `humantime` can be brought to the largest `Duration`, where it panics.
+const MAX_DIGITS: usize = 11;
 const FORMS: &str = "write 2025-03-01T12:00:00Z, 2025-03-01T13:00+01:00, 2025-03-01, \
                      milliseconds since 1970, or how long ago, such as 90m";
 
@@ -19,7 +21,7 @@ static DATE_TIME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern.replace('D', "[0-9]")).expect("a valid pattern")
 });
 
-pub(super) fn now_ms() -> i64 {
+pub(crate) fn now_ms() -> i64 {
     to_ms(SystemTime::now())
 }
 
@@ -28,7 +30,7 @@ fn to_ms(time: SystemTime) -> i64 {
 }
 
 /// A time without a zone is in UTC, as it is for Kafka's tools.
-pub(super) fn parse(text: &str) -> Result<i64, String> {
+pub(crate) fn parse(text: &str) -> Result<i64, String> {
     if let Ok(number) = text.parse::<i64>() {
         return match number {
             ..0 => Err(format!("it has no unit: {FORMS}")),
@@ -47,13 +49,16 @@ pub(super) fn parse(text: &str) -> Result<i64, String> {
         let ahead_ms = (hours * 60 + minutes) * 60_000 * if part(4, "+") == "-" { -1 } else { 1 };
         return Ok((local_ms - ahead_ms).max(0));
     }
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
+        return Err(FORMS.into());
+    }
     let ago = humantime::parse_duration(text.trim_start_matches('-').trim_end_matches(" ago"))
         .map_err(|_| FORMS)?;
     Ok(SystemTime::now().checked_sub(ago).map_or(0, to_ms))
 }
 
 /// RFC 3339 in UTC, or the plain number if that cannot hold it.
-pub(super) fn format(time_ms: i64) -> String {
+pub(crate) fn format(time_ms: i64) -> String {
     if !WRITABLE_MS.contains(&time_ms) {
         return time_ms.to_string();
     }

@@ -8,21 +8,21 @@ use crate::client::{Sizes, TopicPartition};
 use crate::protocol::layout::{Layout, Replica, Target};
 use crate::types::BrokerId;
 
-pub(super) struct Transfer {
-    pub(super) partition: TopicPartition,
-    pub(super) from: Vec<Replica>,
-    pub(super) to: Target,
-    pub(super) throttle: Throttle,
+pub(crate) struct Transfer {
+    pub(crate) partition: TopicPartition,
+    pub(crate) from: Vec<Replica>,
+    pub(crate) to: Target,
+    pub(crate) throttle: Throttle,
     /// If the same move is under way, the throttle that it has.
-    pub(super) under_way: Option<Throttle>,
+    pub(crate) under_way: Option<Throttle>,
     /// The leader's, when it was last measured.
-    pub(super) size_bytes: u64,
+    pub(crate) size_bytes: u64,
     /// The brokers that get a replica, each with the bytes that it has.
-    pub(super) copies: Vec<(BrokerId, u64)>,
+    pub(crate) copies: Vec<(BrokerId, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     Moving,
     /// Or the topic was deleted.
     Arrived,
@@ -31,8 +31,18 @@ pub(super) enum Stage {
 }
 
 impl Transfer {
+    pub(crate) fn origin(&self) -> Target {
+        self.from.iter().map(|&(broker, shard)| (broker, Some(shard))).collect()
+    }
+
+    /// With the shards of the replicas that stay.
+    pub(crate) fn destination(&self) -> Target {
+        let present = |broker: BrokerId| self.from.iter().find(|old| old.0 == broker).map(|old| old.1);
+        self.to.iter().map(|&(broker, shard)| (broker, shard.or(present(broker)))).collect()
+    }
+
     /// Once the move has been ordered.
-    pub(super) fn stage(&self, layout: &Layout) -> Stage {
+    pub(crate) fn stage(&self, layout: &Layout) -> Stage {
         let Some(partition) = layout.partition(&self.partition.topic, self.partition.index) else {
             return Stage::Arrived;
         };
@@ -45,12 +55,12 @@ impl Transfer {
         }
     }
 
-    pub(super) fn leader(&self, layout: &Layout) -> Option<BrokerId> {
+    pub(crate) fn leader(&self, layout: &Layout) -> Option<BrokerId> {
         layout.partition(&self.partition.topic, self.partition.index)?.leader
     }
 
     /// What `sizes` lacks stays as it was.
-    pub(super) fn measure(&mut self, layout: &Layout, sizes: &Sizes) {
+    pub(crate) fn measure(&mut self, layout: &Layout, sizes: &Sizes) {
         let size_on = |broker| sizes.get(broker, &self.partition.topic, self.partition.index);
         self.size_bytes = self.leader(layout).and_then(size_on).unwrap_or(self.size_bytes);
         for (broker, copied_bytes) in &mut self.copies {
@@ -58,38 +68,46 @@ impl Transfer {
         }
     }
 
-    pub(super) fn bytes_left(&self) -> u64 {
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.size_bytes * self.copies.len() as u64
+    }
+
+    pub(crate) fn bytes_left(&self) -> u64 {
         self.copies.iter().map(|(_, copied_bytes)| self.size_bytes - copied_bytes).sum()
     }
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Tally {
-    pub(super) moves: usize,
-    pub(super) ended: usize,
-    pub(super) total_bytes: u64,
-    pub(super) left_bytes: u64,
+pub(crate) struct Tally {
+    pub(crate) moves: usize,
+    pub(crate) ended: usize,
+    pub(crate) total_bytes: u64,
+    pub(crate) left_bytes: u64,
     /// How long the throttles make the busiest broker take over what is left.
-    pub(super) least_time: Duration,
+    pub(crate) least_time: Duration,
     /// The brokers that a move needs, and that are not up.
-    pub(super) missing: BTreeSet<BrokerId>,
+    pub(crate) missing: BTreeSet<BrokerId>,
 }
 
 impl Tally {
     /// Of moves that have been ordered.
-    pub(super) fn of(transfers: &[Transfer], layout: &Layout) -> Tally {
+    pub(crate) fn of(transfers: &[Transfer], layout: &Layout) -> Tally {
         Tally::count(transfers, layout, |transfer| transfer.stage(layout) == Stage::Moving)
     }
 
-    pub(super) fn planned(transfers: &[Transfer], layout: &Layout) -> Tally {
+    pub(crate) fn planned(transfers: &[Transfer], layout: &Layout) -> Tally {
         Tally::count(transfers, layout, |_| true)
+    }
+
+    pub(crate) fn least_seconds(&self) -> u64 {
+        self.least_time.as_secs_f64().ceil() as u64
     }
 
     fn count(transfers: &[Transfer], layout: &Layout, is_open: impl Fn(&Transfer) -> bool) -> Tally {
         let mut tally = Tally { moves: transfers.len(), ..Tally::default() };
         let (mut seconds_in, mut seconds_out) = (BTreeMap::new(), BTreeMap::new());
         for transfer in transfers {
-            tally.total_bytes += transfer.size_bytes * transfer.copies.len() as u64;
+            tally.total_bytes += transfer.total_bytes();
             if !is_open(transfer) {
                 tally.ended += 1;
                 continue;
