@@ -54,7 +54,8 @@ impl Channel {
         while let Some(tunnel) = tunnel.as_mut().filter(|tunnel| tunnel.is_handshaking()) {
             match patiently(on_stall, || tunnel.receive(socket, &mut [])) {
                 Err(error) if error.kind() != ErrorKind::ConnectionReset => return Err(error.into()),
-                Ok(_) if !tunnel.is_closed() => {}
+                // One read can bring the handshake's end, the server's last words and its close.
+                Ok(_) if !(tunnel.is_closed() && tunnel.is_handshaking()) => {}
                 _ => return Err(closed("the TLS handshake")),
             }
         }

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 /// More polls than this at one instant are a busy loop.
 const MAX_POLLS_AT_ONCE: u32 = 1_000_000;
+/// Added to the age of a timer that cannot be cancelled.
+const LASTING: u64 = 1 << 63;
 
 type Ready = Arc<Mutex<Vec<usize>>>;
 type Job = Pin<Box<dyn Future<Output = ()>>>;
@@ -148,9 +150,13 @@ impl Executor {
         true
     }
 
+    /// Once for each time and task. Otherwise a task that polls several sockets would multiply its own timers.
     pub(super) fn wake_at(&self, time: Duration, waker: Waker) {
-        self.timers_made.update(|made| made + 1);
-        self.timers.borrow_mut().insert((time.max(self.now()), self.timers_made.get()), waker);
+        let (time, mut timers) = (time.max(self.now()), self.timers.borrow_mut());
+        if !timers.range((time, LASTING)..=(time, u64::MAX)).any(|(_, set)| set.will_wake(&waker)) {
+            self.timers_made.update(|made| made + 1);
+            timers.insert((time, LASTING + self.timers_made.get()), waker);
+        }
     }
 
     pub(super) async fn sleep_until(&self, deadline: Duration) {
