@@ -99,7 +99,7 @@ impl Acls {
             &mut Arc::make_mut(&mut self.patterns)[acl.resource_type as usize][acl.pattern_type as usize];
         let pattern = Arc::make_mut(by_name.entry(acl.name.as_str().into()).or_default());
         let Err(position) = pattern.find(&acl) else { return };
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
         self.len += 1;
         self.text_bytes += acl.text_bytes();
         pattern.0.insert(position, Arc::new(acl));
@@ -115,7 +115,7 @@ impl Acls {
         } else {
             Arc::make_mut(pattern).0.remove(position);
         }
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
         self.len -= 1;
         self.text_bytes -= acl.text_bytes();
     }

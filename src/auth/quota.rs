@@ -150,7 +150,7 @@ impl Quotas {
         } else {
             self.by_entity.insert(Arc::new(entity), rates);
         }
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
     }
 }
 

@@ -128,7 +128,7 @@ impl Users {
         } else {
             self.by_name.insert(name.into(), Arc::new(user));
         }
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
     }
 }
 

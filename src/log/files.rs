@@ -3,11 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use borsh::BorshDeserialize;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::error::{Context, Error, Result};
+use super::soundness::Sound;
 use crate::env::{Access, BLOCK_BYTES, Env, File};
 use crate::record::crc32c;
 use crate::types::{Offset, PartitionId};
@@ -220,7 +220,7 @@ pub(super) async fn save<E: Env>(env: &E, dir: &Path, name: &str, body: &[u8]) -
 }
 
 /// Reads what `save` wrote.
-pub(super) async fn restore<E: Env, T: BorshDeserialize>(env: &E, path: PathBuf) -> Result<T> {
+pub(super) async fn restore<E: Env, T: Sound>(env: &E, path: PathBuf) -> Result<T> {
     let file = Handle::open(env, path, Access::Read).await?;
     let data = file.read_all().await?;
     let damaged = |what: &str| Error::Damaged(format!("{} is damaged: {what}", file.path.display()));
@@ -229,6 +229,6 @@ pub(super) async fn restore<E: Env, T: BorshDeserialize>(env: &E, path: PathBuf)
         return Err(damaged("its format is not one that this release knows"));
     }
     let body = rest.get(..envelope.len_bytes.get() as usize).filter(|body| envelope.crc == crc32c(body));
-    borsh::from_slice(body.ok_or_else(|| damaged("its checksum is wrong"))?)
+    T::decode(body.ok_or_else(|| damaged("its checksum is wrong"))?)
         .map_err(|error| damaged(&error.to_string()))
 }

@@ -95,21 +95,20 @@ pub(super) fn peek(bytes: &[u8], journal_id: u64) -> Option<(Label, usize)> {
         .then_some((label, len_bytes.next_multiple_of(BLOCK_BYTES)))
 }
 
-/// The entries of the frame at the front of `bytes`, if it is whole.
-pub(super) fn decode(bytes: &[u8]) -> Option<impl Iterator<Item = Entry<'_>>> {
+/// The entries of the frame at the front of `bytes`, if it is whole and holds nothing but batches.
+pub(super) fn decode(bytes: &[u8]) -> Option<Vec<Entry<'_>>> {
     let (head, _) = Head::ref_from_prefix(bytes).ok()?;
     let frame = bytes.get(..head.len_bytes.get() as usize)?;
     let mut rest = frame.get(HEAD_BYTES..).filter(|_| head.crc == crc32c(&frame[size_of::<U32>()..]))?;
-    Some(std::iter::from_fn(move || {
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
         let (head, after) = EntryHead::ref_from_prefix(rest).ok()?;
         let batch;
         (batch, rest) = after.split_at_checked(Header::parse(after)?.size_bytes())?;
+        Header::parse(batch).filter(|header| header.has_offsets())?;
         let partition = PartitionId { topic: TopicId(head.topic), index: head.index.get() };
-        Some(Entry {
-            partition,
-            cuts: head.cuts.get(),
-            starts_segment: head.kind == FIRST_BATCH_OF_SEGMENT,
-            batch,
-        })
-    }))
+        let starts_segment = head.kind == FIRST_BATCH_OF_SEGMENT;
+        entries.push(Entry { partition, cuts: head.cuts.get(), starts_segment, batch });
+    }
+    Some(entries)
 }

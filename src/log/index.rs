@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use super::error::{Error, Result};
 use super::files::{Handle, SegmentName, segment_file};
+use super::soundness::are_in_order;
 use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::record::crc32c;
 use crate::types::{Offset, PartitionId, ProducerId};
@@ -179,7 +180,12 @@ pub(super) async fn read<E: Env>(
         position: position as u64,
         earlier_timestamp_ms,
     };
-    Ok(offsets.into_iter().zip(times).map(mark).collect())
+    let marks = Vec::from_iter(offsets.into_iter().zip(times).map(mark));
+    if !are_in_order(segment.base, &marks) {
+        let path = segment_file(root, id, segment, OFFSETS.extension);
+        return Err(Error::Damaged(format!("{} is damaged: its entries are out of order", path.display())));
+    }
+    Ok(marks)
 }
 
 /// Reads a block of a segment's aborts that has at least `count` of them.

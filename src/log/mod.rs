@@ -50,6 +50,7 @@ mod round;
 mod scan;
 mod scrub;
 mod segments;
+mod soundness;
 mod space;
 mod stable;
 mod state;

@@ -8,6 +8,7 @@ use super::checkpoint::Checkpoint;
 use super::error::{Error, Result};
 use super::files::{self, Handle, SegmentName};
 use super::index::{self, ABORTS_PER_BLOCK};
+use super::soundness::Sound;
 use super::state::{Segment, State};
 use super::walk::{Found, UNKNOWN_END, Walk};
 use crate::env::{Access, Env};
@@ -87,8 +88,7 @@ impl Stored {
         if has(files::REMOVED) {
             return Ok(State::default());
         }
-        let checkpointed =
-            self.checkpointed.as_ref().and_then(|bytes| borsh::from_slice::<State>(bytes).ok());
+        let checkpointed = self.checkpointed.as_ref().and_then(|bytes| State::decode(bytes).ok());
         if !has(files::STATE) {
             return match checkpointed {
                 Some(state) => Ok(state),

@@ -17,6 +17,7 @@ use super::journal_reader::Frames;
 use super::options::Options;
 use super::partition::{NOT_JOURNALLED, Partition, header};
 use super::segments::Segments;
+use super::soundness::Sound;
 use super::state::State;
 use super::writer::Goal;
 use crate::env::Env;
@@ -110,7 +111,7 @@ impl<E: Env> Replay<'_, E> {
     }
 
     async fn load(&self, id: PartitionId) -> Result<Rc<Partition>> {
-        let state = self.checkpointed.get(&id).map(|bytes| borsh::from_slice::<State>(bytes)).transpose();
+        let state = self.checkpointed.get(&id).map(|bytes| State::decode(bytes)).transpose();
         let state =
             state.map_err(|error| Error::Damaged(format!("the checkpoint of {id} is damaged: {error}")))?;
         let partition = Partition::new(id, 0);
@@ -134,7 +135,7 @@ impl<E: Env> Replay<'_, E> {
             return Ok(());
         }
         let now_ms = segments.env.wall_ms();
-        if entry.starts_segment {
+        if entry.starts_segment || partition.inner.borrow().state.segments.is_empty() {
             partition.inner.borrow_mut().state.roll(now_ms, segments.options.index_interval_bytes);
         }
         segments.push(partition, Bytes::copy_from_slice(entry.batch), NOT_JOURNALLED, now_ms);

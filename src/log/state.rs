@@ -12,6 +12,7 @@ use super::files::{self, SegmentName};
 use super::index::{ABORTS_PER_BLOCK, Abort, Block, Entries, MARKS_PER_BLOCK, Mark};
 use super::partition::header;
 use super::producers::Producers;
+use super::soundness::Sound;
 use super::transactions::{Open, Transactions};
 use crate::record::Header;
 use crate::types::{LeaderEpoch, Offset};
@@ -280,6 +281,7 @@ impl State {
 
     pub(super) fn snapshot(&mut self) -> Vec<u8> {
         self.generation += 1;
+        debug_assert!(self.is_sound(), "a state is stored that would not be read");
         borsh::to_vec(self).expect("writing to memory cannot fail")
     }
 }

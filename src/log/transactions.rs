@@ -121,6 +121,12 @@ impl Transactions {
         }
     }
 
+    /// Whether every transaction has begun, and every marker is, in the log that has this `end`.
+    pub(super) fn lie_before(&self, end: Offset) -> bool {
+        let markers = self.ended.iter().map(|ended| &ended.last);
+        self.open.by_first.keys().chain(markers).all(|offset| (Offset(0)..end).contains(offset))
+    }
+
     /// Forgets the transactions whose markers are committed.
     pub(super) fn settle(&mut self, committed: Offset) {
         while let Some(last) = self.ended.front().map(|ended| ended.last).filter(|&last| last < committed) {

@@ -10,7 +10,9 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
 use super::totals::{Load, Totals};
-use super::{BrokerState, PartitionChange, Record, Registration, Replica, Topic, name, settings_bytes};
+use super::{
+    BrokerState, Partition, PartitionChange, Record, Registration, Replica, Topic, name, settings_bytes,
+};
 use crate::auth::acl::Acls;
 use crate::auth::quota::Quotas;
 use crate::auth::users::Users;
@@ -19,13 +21,15 @@ use crate::types::{BrokerEpoch, BrokerId, TopicId};
 
 const REMEMBERED_DELETIONS: usize = 100_000;
 
-/// A record named something that the image lacks, so the two are not from the same log.
+/// A record does not fit the image, so the two are not from the same log, or one is damaged.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unknown {
+pub(crate) enum Misfit {
     #[error("a metadata record names topic {0}, or a partition of it, which does not exist")]
     Topic(TopicId),
     #[error("a metadata record names broker {0}, which is not registered")]
     Broker(BrokerId),
+    #[error("the metadata has topic {0} twice, without partitions, or with a move of replicas that it lacks")]
+    Unsound(TopicId),
 }
 
 /// A topic before and after. None where it did not exist.
@@ -180,32 +184,35 @@ impl Image {
     }
 
     /// Applies one record. Live changes and start-up both come through here.
-    pub(crate) fn replay(&mut self, record: Record) -> Result<(), Unknown> {
+    pub(crate) fn replay(&mut self, record: Record) -> Result<(), Misfit> {
         match record {
             Record::BrokerRegistered(registration, epoch) => {
                 let broker = Broker { registration, epoch, state: BrokerState::Fenced };
                 self.brokers.insert(broker.registration.id, Arc::new(broker));
             }
             Record::BrokerStateSet(id, state) => {
-                Arc::make_mut(self.brokers.get_mut(&id).ok_or(Unknown::Broker(id))?).state = state;
+                Arc::make_mut(self.brokers.get_mut(&id).ok_or(Misfit::Broker(id))?).state = state;
             }
             Record::BrokerUnregistered(id) => {
-                self.brokers.remove(&id).ok_or(Unknown::Broker(id))?;
+                self.brokers.remove(&id).ok_or(Misfit::Broker(id))?;
                 Arc::make_mut(&mut self.broker_settings).remove(&Some(id));
             }
             Record::PartitionsChanged { topic, changes } => self.change_partitions(topic, changes)?,
             Record::TopicSet(topic) => {
                 self.remove(topic.id);
-                self.insert(topic);
+                self.insert(topic)?;
             }
             Record::PartitionsAdded { topic, partitions } => {
+                if !partitions.iter().all(Partition::is_sound) {
+                    return Err(Misfit::Unsound(topic));
+                }
                 self.edit(topic, |topic, totals| {
                     partitions.iter().for_each(|partition| totals.add(&topic.name, partition));
                     topic.partitions.extend(partitions);
                 })?;
             }
             Record::TopicDeleted(id) => {
-                self.remove(id).ok_or(Unknown::Topic(id))?;
+                self.remove(id).ok_or(Misfit::Topic(id))?;
                 self.deleted.push_back(id);
                 if self.deleted.len() > REMEMBERED_DELETIONS {
                     self.deleted.pop_front();
@@ -225,14 +232,17 @@ impl Image {
             Record::UserSet(name, user) => self.users.set(&name, user),
             Record::QuotasSet(entity, rates) => self.quotas.set(entity, rates),
         }
-        self.version += 1;
+        self.version = self.version.wrapping_add(1);
         Ok(())
     }
 
-    fn change_partitions(&mut self, id: TopicId, changes: Vec<PartitionChange>) -> Result<(), Unknown> {
+    fn change_partitions(&mut self, id: TopicId, changes: Vec<PartitionChange>) -> Result<(), Misfit> {
+        if !changes.iter().all(PartitionChange::is_sound) {
+            return Err(Misfit::Unsound(id));
+        }
         self.edit(id, |topic, totals| {
             for change in changes {
-                let partition = topic.partitions.get_mut(change.index as usize).ok_or(Unknown::Topic(id))?;
+                let partition = topic.partitions.get_mut(change.index as usize).ok_or(Misfit::Topic(id))?;
                 if change.placement.is_none() {
                     partition.apply(change);
                     continue;
@@ -250,9 +260,9 @@ impl Image {
         &mut self,
         id: TopicId,
         change: impl FnOnce(&mut Topic, &mut Totals) -> T,
-    ) -> Result<T, Unknown> {
-        let topic = self.by_id.get_mut(&id).ok_or(Unknown::Topic(id))?;
-        let named = self.by_name.get_mut(topic.name.as_str()).ok_or(Unknown::Topic(id))?;
+    ) -> Result<T, Misfit> {
+        let topic = self.by_id.get_mut(&id).ok_or(Misfit::Topic(id))?;
+        let named = self.by_name.get_mut(topic.name.as_str()).ok_or(Misfit::Topic(id))?;
         // A stand-in, or this image's own second reference would force the copy.
         *named =
             Arc::new(Topic { id, name: String::new(), overrides: BTreeMap::new(), partitions: Vec::new() });
@@ -261,7 +271,11 @@ impl Image {
         Ok(outcome)
     }
 
-    fn insert(&mut self, topic: Topic) {
+    fn insert(&mut self, topic: Topic) -> Result<(), Misfit> {
+        let is_new = !self.by_id.contains_key(&topic.id) && !self.by_name.contains_key(topic.name.as_str());
+        if !is_new || topic.partitions.is_empty() || !topic.partitions.iter().all(Partition::is_sound) {
+            return Err(Misfit::Unsound(topic.id));
+        }
         topic.partitions.iter().for_each(|partition| self.totals.add(&topic.name, partition));
         self.settings_bytes += settings_bytes(&topic.overrides);
         if topic.name.contains('.') {
@@ -270,6 +284,7 @@ impl Image {
         let topic = Arc::new(topic);
         self.by_name.insert(topic.name.as_str().into(), Arc::clone(&topic));
         self.by_id.insert(topic.id, topic);
+        Ok(())
     }
 
     fn remove(&mut self, id: TopicId) -> Option<()> {
@@ -302,7 +317,7 @@ impl BorshDeserialize for Image {
         let mut image =
             Self { version, next_producer_id, brokers, broker_settings, deleted, ..Self::default() };
         (image.acls, image.users, image.quotas) = <(Acls, Users, Quotas)>::deserialize_reader(reader)?;
-        topics.into_iter().for_each(|topic| image.insert(topic));
+        topics.into_iter().try_for_each(|topic| image.insert(topic)).map_err(io::Error::other)?;
         Ok(image)
     }
 }

@@ -83,6 +83,10 @@ impl Partition {
         configured.min(before).min(self.target().len()).max(1)
     }
 
+    pub(super) fn is_sound(&self) -> bool {
+        can_move(&self.replicas, self.moving.as_deref())
+    }
+
     pub(super) fn apply(&mut self, change: PartitionChange) {
         let mut is_new_epoch = change.leader_broker != self.leader_broker;
         if let Some(placement) = change.placement {
@@ -91,7 +95,7 @@ impl Partition {
         }
         (self.isr, self.eligible, self.blank) = (change.isr, change.eligible, change.blank);
         (self.leader_broker, self.last_leader) = (change.leader_broker, change.last_leader);
-        self.leader_epoch.0 += i32::from(is_new_epoch);
+        self.leader_epoch.0 = self.leader_epoch.0.wrapping_add(is_new_epoch.into());
         self.version = self.version.wrapping_add(1);
     }
 }
@@ -115,7 +119,16 @@ pub(super) struct Placement {
     moving: Option<Box<Move>>,
 }
 
+/// A move removes no more replicas than there are.
+fn can_move(replicas: &[Replica], moving: Option<&Move>) -> bool {
+    moving.is_none_or(|moving| moving.removing.len() <= replicas.len())
+}
+
 impl PartitionChange {
+    pub(super) fn is_sound(&self) -> bool {
+        self.placement.as_ref().is_none_or(|it| can_move(&it.replicas, it.moving.as_deref()))
+    }
+
     pub(crate) fn between(index: usize, before: &Partition, after: Partition) -> Self {
         let Partition { replicas, moving, isr, eligible, blank, leader_broker, last_leader, .. } = after;
         let stays = replicas == before.replicas && moving == before.moving;

@@ -7,9 +7,9 @@ use kafka_protocol::ResponseError::{
     CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge, UnsupportedCompressionType,
 };
 
-use super::header::{CONTROL, LOG_APPEND_TIME, MAGIC, MAGIC_AT, TRANSACTIONAL, seal};
+use super::header::{CONTROL, LOG_APPEND_TIME, MAGIC, MAGIC_AT, TRANSACTIONAL, seal, verify_checksum};
 use super::records::walk;
-use super::{Damage, HEADER_BYTES, Header, verify};
+use super::{Damage, HEADER_BYTES, Header};
 
 const NO_TIMESTAMP: i64 = -1;
 
@@ -101,7 +101,7 @@ fn check_envelope<'a>(batch: &'a [u8], rules: &Rules) -> Result<&'a Header, Reje
             format!("the batch has {size_bytes} bytes, and the topic's max.message.bytes is {limit}");
         return reject(MessageTooLarge, message);
     }
-    Ok(verify(batch)?)
+    Ok(verify_checksum(batch)?)
 }
 
 fn check_header(header: &Header) -> Result<(), Rejection> {

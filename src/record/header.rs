@@ -94,6 +94,11 @@ impl Header {
         self.last_offset_delta.get()
     }
 
+    /// Whether it ends after it begins, as even an empty batch in a log does.
+    pub(crate) fn has_offsets(&self) -> bool {
+        self.last_offset_delta() >= 0
+    }
+
     pub(crate) fn producer_id(&self) -> Option<ProducerId> {
         Some(self.producer_id.get()).filter(|id| *id >= 0).map(ProducerId)
     }
@@ -178,9 +183,14 @@ pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-/// Checks the format, length and checksum of the batch at the front of `bytes`. The checksum leaves out
-/// the base offset and the leader epoch, so the caller judges those.
+/// Checks the format, length and checksum of the batch at the front of `bytes`, and that it takes up offsets.
+/// The checksum leaves out the base offset and the leader epoch, so the caller judges those.
 pub(crate) fn verify(bytes: &[u8]) -> Result<&Header, Damage> {
+    let header = verify_checksum(bytes)?;
+    if header.has_offsets() { Ok(header) } else { Err(Damage::Backwards(header.last_offset_delta())) }
+}
+
+pub(super) fn verify_checksum(bytes: &[u8]) -> Result<&Header, Damage> {
     let header = Header::parse(bytes).ok_or(Damage::Incomplete)?;
     if header.magic != MAGIC {
         return Err(Damage::Magic(header.magic));

@@ -42,6 +42,8 @@ pub(crate) enum Damage {
     Length(i32),
     #[error("the batch's CRC is {stored:#010x}, but its bytes give {computed:#010x}")]
     Crc { stored: u32, computed: u32 },
+    #[error("the batch's last offset delta is {0}, so it ends before it begins")]
+    Backwards(i32),
     #[error("the batch names compression codec {0}, which does not exist")]
     UnknownCodec(u8),
     #[error("the batch's records are not valid {0} data")]

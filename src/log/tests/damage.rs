@@ -9,9 +9,11 @@ use super::rig::{Rig, batch};
 use super::{KIB, partition_id, tiny_options};
 use crate::env::sim::Sim;
 use crate::env::{BLOCK_BYTES, Disk};
+use crate::log::checkpoint::Checkpoint;
 use crate::log::error::Result;
+use crate::log::state::State;
 use crate::log::{Error, Options, files, frame};
-use crate::record::HEADER_BYTES;
+use crate::record::{HEADER_BYTES, crc32c};
 use crate::types::Offset;
 
 const BATCH_BYTES: usize = 300;
@@ -165,5 +167,78 @@ fn a_flipped_byte_in_an_acknowledged_frame_is_reported_and_the_journal_kept() {
             rig.restart().unwrap();
             assert_eq!(rig.read_all(0).unwrap().len(), 7);
         }
+    }
+}
+
+/// Changes a file under the checksum at `crc_at`, which covers the rest up to `end`, and makes that right again.
+fn forge(rig: &Rig, path: &Path, (crc_at, end): (usize, usize), at: usize, new: &[u8]) {
+    let mut bytes = rig.sim.content(path);
+    bytes[at..][..new.len()].copy_from_slice(new);
+    let crc = crc32c(&bytes[crc_at + 4..end]);
+    let is_batch = path.extension().is_some_and(|extension| extension == files::SEGMENT);
+    bytes[crc_at..][..4].copy_from_slice(&if is_batch { crc.to_be_bytes() } else { crc.to_le_bytes() });
+    rig.sim.set_content(path, &bytes);
+}
+
+#[test]
+fn a_state_whose_numbers_do_not_fit_together_is_rebuilt() {
+    let dir = files::partition_dir(Sim::root(), partition_id(0));
+    let mistakes: [fn(&mut State); 7] = [
+        |state| state.generation = u64::MAX,
+        |state| state.start = Offset(-1),
+        |state| state.segments.swap(0, 1),
+        |state| state.segments[0].marks = u32::MAX,
+        |state| state.segments[2].mark_interval_bytes = 0,
+        |state| state.segments[2].marks = 0,
+        |state| state.open_marks[0].position = u64::MAX,
+    ];
+    for mistake in mistakes {
+        let (mut rig, batches) = stopped();
+        let mut state = rig.run(files::restore(&rig.sim, dir.join(files::STATE))).unwrap();
+        mistake(&mut state);
+        rig.run(files::save(&rig.sim, &dir, files::STATE, &borsh::to_vec(&state).unwrap())).unwrap();
+        rig.restart().unwrap();
+        assert_eq!(rig.read_all(0).unwrap(), batches);
+        assert_eq!(rig.append(0, batch(0, BATCH_BYTES)).unwrap().base, Offset(25));
+    }
+}
+
+#[test]
+fn a_checkpoint_that_points_into_a_block_is_reported() {
+    let (mut rig, path) = (journalled(3), Path::new("/journal/0/checkpoint"));
+    let mut checkpoint: Checkpoint = rig.run(files::restore(&rig.sim, path.to_owned())).unwrap();
+    checkpoint.place.position += 1;
+    let body = borsh::to_vec(&checkpoint).unwrap();
+    rig.run(files::save(&rig.sim, path.parent().unwrap(), files::CHECKPOINT, &body)).unwrap();
+    assert_reported(rig.restart(), path, "a place");
+}
+
+#[test]
+fn an_index_that_is_out_of_order_is_rebuilt() {
+    let ((mut rig, batches), path) = (stopped(), Rig::segment_file(0, "offsets"));
+    let sound = rig.sim.content(&path);
+    forge(&rig, &path, (0, BLOCK_BYTES), 40, &[0xff; 8]);
+    rig.restart().unwrap();
+    assert_eq!(rig.read_all(0).unwrap(), batches);
+    assert!(rig.sim.content(&path) == sound);
+}
+
+#[test]
+fn a_batch_that_ends_before_it_begins_is_reported() {
+    let ((mut rig, _), path) = (stopped(), Rig::segment_file(0, files::SEGMENT));
+    forge(&rig, &path, (17, BATCH_BYTES), 23, &(-1i32).to_be_bytes());
+    rig.restart().unwrap();
+    assert_reported(rig.read(0, Offset(0)), &path, "a last offset delta");
+}
+
+#[test]
+fn an_acknowledged_frame_that_holds_no_batch_is_reported() {
+    let (dir, batch_at) =
+        (Path::new("/journal/0"), BLOCK_BYTES + frame::HEAD_BYTES + frame::ENTRY_HEAD_BYTES);
+    // The batch's length, and its last offset delta.
+    for (field_at, number) in [(8, 0i32), (8, BATCH_BYTES as i32), (23, -1)] {
+        let (mut rig, frame) = (journalled(3), (BLOCK_BYTES, batch_at + BATCH_BYTES));
+        forge(&rig, &files::journal_file(dir, 0), frame, batch_at + field_at, &number.to_be_bytes());
+        assert_reported(rig.restart(), dir, (field_at, number));
     }
 }

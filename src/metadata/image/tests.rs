@@ -1,5 +1,5 @@
 use super::*;
-use crate::metadata::Partition;
+use crate::metadata::Move;
 use crate::types::ShardIndex;
 
 fn id(number: u128) -> TopicId {
@@ -66,4 +66,29 @@ fn an_image_rebuilt_from_its_encoding_has_the_same_indexes_and_totals() {
 #[test]
 fn a_record_for_a_missing_topic_is_an_error() {
     assert!(Image::default().replay(Record::TopicDeleted(id(1))).is_err());
+}
+
+#[test]
+fn a_topic_that_could_not_be_indexed_is_refused_in_a_record_and_in_a_snapshot() {
+    let mut image = Image::default();
+    create(&mut image, 1, "a");
+    let removing = [BrokerId(1), BrokerId(2)].into();
+    let moving = Move { adding: [].into(), removing, bytes_per_second: None, original: [].into() };
+    let overdrawn = Partition { moving: Some(moving.into()), ..partition(0) };
+    let topic =
+        |name: &str, partitions| Topic { id: id(2), name: name.into(), overrides: [].into(), partitions };
+    let topics = [topic("a", vec![partition(0)]), topic("b", vec![]), topic("b", vec![overdrawn.clone()])];
+    for topic in &topics {
+        let mut holder = image.clone();
+        holder.by_name.insert("z".into(), topic.clone().into());
+        assert!(borsh::from_slice::<Image>(&borsh::to_vec(&holder).unwrap()).is_err(), "{topic:?}");
+    }
+    let changes = vec![PartitionChange::between(0, &partition(0), overdrawn.clone())];
+    let records = [
+        Record::PartitionsChanged { topic: id(1), changes },
+        Record::PartitionsAdded { topic: id(1), partitions: vec![overdrawn] },
+    ];
+    for record in topics.map(Record::TopicSet).into_iter().chain(records) {
+        assert!(matches!(image.clone().replay(record), Err(Misfit::Unsound(_))));
+    }
 }
