@@ -40,6 +40,9 @@ mod cli;
 mod host;
 mod node;
 
+#[cfg(feature = "fuzz")]
+#[path = "../tests/fuzz/targets.rs"]
+mod fuzz;
 #[cfg(feature = "micro")]
 #[path = "../bench/micro/cases.rs"]
 mod micro;

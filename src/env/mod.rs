@@ -3,7 +3,8 @@
 //! `io` implements these on io_uring and `sim` from a seed, so the same code runs on both. Nothing here
 //! is `Send`: every value stays on the thread that made it.
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
+#[cfg_attr(not(test), allow(dead_code, unused_imports, reason = "the fuzzer uses only the disk"))]
 pub(crate) mod sim;
 pub(crate) mod wait;
 

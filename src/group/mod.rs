@@ -14,6 +14,9 @@ mod classic;
 mod commit;
 mod consumer;
 mod embedded;
+#[cfg(feature = "fuzz")]
+#[path = "../../tests/fuzz/groups.rs"]
+pub(crate) mod fuzz;
 mod groups;
 mod layout;
 mod membership;

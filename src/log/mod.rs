@@ -25,6 +25,9 @@ mod error;
 mod explain;
 mod files;
 mod frame;
+#[cfg(feature = "fuzz")]
+#[path = "../../tests/fuzz/storage.rs"]
+pub(crate) mod fuzz;
 mod index;
 mod janitor;
 mod journal;
@@ -56,6 +59,8 @@ mod stable;
 mod state;
 mod store;
 mod sweep;
+#[cfg(any(test, feature = "fuzz"))]
+mod testing;
 #[cfg(test)]
 mod tests;
 mod transactions;

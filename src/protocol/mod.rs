@@ -21,6 +21,8 @@ mod request;
 mod response;
 mod shape;
 pub(crate) mod stored;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod topic;

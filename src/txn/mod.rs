@@ -11,6 +11,9 @@
 //! ```
 
 mod admin;
+#[cfg(feature = "fuzz")]
+#[path = "../../tests/fuzz/transactions.rs"]
+pub(crate) mod fuzz;
 mod layout;
 mod requests;
 mod state;

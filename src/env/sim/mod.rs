@@ -9,6 +9,7 @@ mod executor;
 mod inode;
 mod network;
 mod stream;
+#[cfg(test)]
 mod tests;
 
 use std::cell::{Cell, RefCell};
