@@ -179,9 +179,11 @@ fn describe(image: &Image, listener: &str, topic: &Topic) -> MetadataResponseTop
         .with_partitions((0..).zip(&topic.partitions).map(describe_partition).collect())
 }
 
+/// Of the live brokers, or of all if none is. Given an empty list, librdkafka forgets every broker for good.
 fn nodes(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
-    let live = image.brokers().filter(|broker| image.is_live(broker.id));
-    let reachable = live.filter_map(|broker| Some((broker, broker.endpoint(listener)?)));
+    let is_any_live = image.brokers().any(|broker| image.is_live(broker.id));
+    let listed = image.brokers().filter(|broker| !is_any_live || image.is_live(broker.id));
+    let reachable = listed.filter_map(|broker| Some((broker, broker.endpoint(listener)?)));
     let nodes = reachable.flat_map(|(broker, endpoint)| {
         (0..).zip(&endpoint.ports).map(|(shard, &port)| {
             MetadataResponseBroker::default()

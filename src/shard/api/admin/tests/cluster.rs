@@ -187,6 +187,14 @@ fn the_offsets_topic_counts_brokers_that_are_down_and_a_group_waits_for_its_lead
 }
 
 #[test]
+fn with_no_live_broker_metadata_still_names_some_to_ask() {
+    let cluster = Cluster::new(&[&[1]]);
+    (1..=3).for_each(|id| cluster.set_state(id, BrokerState::Fenced));
+    let metadata = cluster.metadata(MetadataRequest::default().with_topics(None), 12);
+    assert_eq!((metadata.brokers.len(), metadata.topics[0].partitions[0].leader_id.0), (6, -1));
+}
+
+#[test]
 fn moves_are_started_listed_and_cancelled() {
     let cluster = Cluster::new(&[&[1, 2], &[1, 2], &[1, 2]]);
     let list = |indexes: Option<Vec<i32>>| {
