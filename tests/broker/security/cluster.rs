@@ -182,6 +182,7 @@ fn the_inner_ports_take_neither_requests_nor_a_greeting_without_the_token() {
     let broker = Secured::start(SASL_SSL, &[]);
     let mut inner = listening_ports(&broker);
     inner.retain(|port| ![broker.port(0), broker.port(1)].contains(port));
+    inner.retain(|port| broker.http_address() != format!("127.0.0.1:{port}"));
     assert_eq!(inner.len(), 2);
     for port in inner {
         let connect = || Connection::open(&format!("127.0.0.1:{port}"));
