@@ -176,10 +176,11 @@ fn the_counters_of_every_shard_are_summed() {
 #[test]
 fn latency_is_measured_with_and_without_a_scraper() {
     let suite = Suite::new();
-    suite.measure("--only monitoring");
-    let ratio = suite.figure("monitoring", 1, "ack_p99_ms") / suite.figure("monitoring", 0, "ack_p99_ms");
-    assert!(is_near(suite.judged("ack p99, to no HTTP")[0], ratio));
-    assert!(suite.figure("monitoring", 1, "scrapes") >= 1.0);
+    suite.measure("--only monitoring --max-gb 0.1");
+    let figure = |name| suite.figure("monitoring", 0, name);
+    let ratio = figure("watched_p99_ms") / figure("unwatched_p99_ms");
+    assert!(is_near(suite.judged("ack p99 of watched seconds, to the others")[0], ratio));
+    assert_eq!(figure("scrapes"), 1.0);
 }
 
 #[test]

@@ -71,7 +71,8 @@ def python_with_hdrhistogram() -> Path:
 
 def ack_p99s_ms(run_directory: Path, stretches: Sequence[range]) -> list[float]:
     """For each stretch of the window's seconds, from their merged histograms."""
-    script, bounds = Path(__file__).with_name("merged_p99.py"), [f"{s.start}:{s.stop}" for s in stretches]
+    script = Path(__file__).with_name("merged_p99.py")
+    bounds = [f"{seconds.start}:{seconds.stop}:{seconds.step}" for seconds in stretches]
     printed = output_of([python_with_hdrhistogram(), "-I", script, run_directory / "ack.hlog", *bounds])
     # If nothing was acknowledged in a stretch, requests waited for at least its length.
     return [
