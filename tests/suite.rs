@@ -174,6 +174,16 @@ fn the_counters_of_every_shard_are_summed() {
 }
 
 #[test]
+fn latency_is_measured_with_and_without_a_scraper() {
+    let suite = Suite::new();
+    suite.measure("--only monitoring --max-gb 0.1");
+    let figure = |name| suite.figure("monitoring", 0, name);
+    let ratio = figure("watched_p99_ms") / figure("unwatched_p99_ms");
+    assert!(is_near(suite.judged("ack p99 of watched seconds, to the others")[0], ratio));
+    assert_eq!(figure("scrapes"), 1.0);
+}
+
+#[test]
 fn tls_and_acls_are_measured_on_secured_listeners() {
     let suite = Suite::new();
     suite.measure("--only tls,acls");

@@ -12,6 +12,7 @@ use super::files::{self, SegmentName};
 use super::index::{ABORTS_PER_BLOCK, Abort, Block, Entries, MARKS_PER_BLOCK, Mark};
 use super::partition::header;
 use super::producers::Producers;
+use super::soundness::Sound;
 use super::transactions::{Open, Transactions};
 use crate::record::Header;
 use crate::types::{LeaderEpoch, Offset};
@@ -122,6 +123,11 @@ impl Segment {
     }
 }
 
+pub(super) fn epoch_at(epochs: &[(LeaderEpoch, Offset)], offset: Offset) -> Option<LeaderEpoch> {
+    let after = epochs.partition_point(|&(_, start)| start <= offset);
+    Some(epochs[after.checked_sub(1)?].0)
+}
+
 impl State {
     pub(super) fn size_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.size_bytes).sum()
@@ -221,8 +227,7 @@ impl State {
     }
 
     pub(super) fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        let after = self.epochs.partition_point(|&(_, start)| start <= offset);
-        Some(self.epochs[after.checked_sub(1)?].0)
+        epoch_at(&self.epochs, offset)
     }
 
     /// The last marks of `segment`: those that are not in its index files yet.
@@ -276,6 +281,7 @@ impl State {
 
     pub(super) fn snapshot(&mut self) -> Vec<u8> {
         self.generation += 1;
+        debug_assert!(self.is_sound(), "a state is stored that would not be read");
         borsh::to_vec(self).expect("writing to memory cannot fail")
     }
 }
