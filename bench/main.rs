@@ -6,6 +6,8 @@
 
 mod cluster;
 mod disk;
+#[path = "../src/types/duration.rs"]
+mod duration;
 mod host;
 mod interrupt;
 mod load;

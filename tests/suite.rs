@@ -155,6 +155,7 @@ fn the_soak_compares_its_last_minute_with_its_second() {
     let ratio = suite.figure("soak", 0, "last_p99_ms") / suite.figure("soak", 0, "second_p99_ms");
     assert!(is_near(suite.judged("last minute's ack p99, to the second's")[0], ratio));
     assert!(suite.figure("soak", 0, "last_megabytes") > 0.0);
+    assert!(suite.judged("last minute's open descriptors, to the second's")[0] > 0.0);
 }
 
 #[test]

@@ -118,6 +118,7 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
         ("producers: 1,000", r#"2: producers cannot be "1,000": expected a whole number"#),
         ("producers: 0", r#"2: producers cannot be "0": 0 is not in 1..=100000"#),
         ("duration: 30", r#"2: duration cannot be "30": expected a time"#),
+        ("duration: 18446744073709551615s 1000ms", r#"2: duration cannot be "184467"#),
         ("compression: zip", r#"2: compression cannot be "zip": expected one of none, gzip"#),
         ("keys: zipf:0", r#"2: keys cannot be "zipf:0": expected none, round-robin:N"#),
         ("random-fraction: NaN", r#"2: random-fraction cannot be "NaN""#),

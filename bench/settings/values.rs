@@ -114,8 +114,7 @@ impl TryFrom<String> for Keys {
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .ok()
+    crate::duration::parse(text)
         .filter(|&duration| duration <= MAX_DURATION)
         .ok_or_else(|| "expected a time of at most 24h, such as 500ms, 30s or 2m".into())
 }

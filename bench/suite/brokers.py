@@ -86,6 +86,10 @@ class Broker(ABC):
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
+    def descriptors(self) -> int:
+        self.is_alive()
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
     def proc_field(self, file: str, name: str) -> int:
         self.is_alive()
         return int(Path(f"/proc/{self.process.pid}/{file}").read_text().split(f"\n{name}:")[1].split()[0])

@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use regex::Regex;
 
+use crate::types::duration;
+
 /// As milliseconds these lie in the first weeks of 1970, and as seconds between 2001 and 2286.
 const LIKELY_SECONDS: Range<i64> = 1_000_000_000..10_000_000_000;
 /// The years 1970 to 9999, which RFC 3339 can write.
 const WRITABLE_MS: Range<i64> = 0..253_402_300_800_000;
-/// In a duration. With more, `humantime` can be brought to the largest `Duration`, where it panics.
-const MAX_DIGITS: usize = 11;
 const FORMS: &str = "write 2025-03-01T12:00:00Z, 2025-03-01T13:00+01:00, 2025-03-01, \
                      milliseconds since 1970, or how long ago, such as 90m";
 
@@ -49,11 +49,7 @@ pub(crate) fn parse(text: &str) -> Result<i64, String> {
         let ahead_ms = (hours * 60 + minutes) * 60_000 * if part(4, "+") == "-" { -1 } else { 1 };
         return Ok((local_ms - ahead_ms).max(0));
     }
-    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
-        return Err(FORMS.into());
-    }
-    let ago = humantime::parse_duration(text.trim_start_matches('-').trim_end_matches(" ago"))
-        .map_err(|_| FORMS)?;
+    let ago = duration::parse(text.trim_start_matches('-').trim_end_matches(" ago")).ok_or(FORMS)?;
     Ok(SystemTime::now().checked_sub(ago).map_or(0, to_ms))
 }
 

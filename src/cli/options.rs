@@ -11,6 +11,7 @@ use super::output;
 use crate::client::Client;
 use crate::config::BrokerConfig;
 use crate::secure::Credentials;
+use crate::types;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -104,8 +105,7 @@ fn address(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration =
-        humantime::parse_duration(text).map_err(|_| "write a number and a unit, such as 500ms or 2m")?;
+    let duration = types::duration::parse(text).ok_or("write a number and a unit, such as 500ms or 2m")?;
     if duration.is_zero() || duration > LONGEST_DURATION {
         Err("it must be above 0 and under a year")
     } else {

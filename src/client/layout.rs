@@ -125,8 +125,7 @@ impl Client {
             .with_topic_partitions(None)
             .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            let reply = client.call(&controller, &request)?;
+            let reply = client.call_controller(&request)?;
             let results = reply.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
             let harmless = [ResponseError::ElectionNotNeeded, ResponseError::PreferredLeaderNotAvailable];
             let failures = results.filter(|result| !harmless.map(|e| e.code()).contains(&result.error_code));

@@ -1,4 +1,4 @@
-//! A small blocking Kafka client, for the command line. It works against any Kafka broker.
+//! A small blocking Kafka client, for the command line and the HTTP server. It works against any Kafka broker.
 //!
 //! [`Client`] keeps one connection to each node that it has needed. Every operation finds its own node,
 //! and tries again after errors that may pass until the timeout is over. The files beside this one add the
@@ -21,6 +21,7 @@ mod offsets;
 mod open_writes;
 mod own;
 mod partitioner;
+mod partitions;
 mod producer;
 mod quorum;
 mod quotas;
@@ -30,8 +31,7 @@ mod topics;
 mod transactions;
 mod users;
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -51,12 +51,13 @@ pub(crate) use layout::{Reassigning, Sizes};
 pub(crate) use member::Member;
 pub(crate) use offsets::Place;
 pub(crate) use open_writes::OpenWrite;
+use partitions::by_topic;
+pub(crate) use partitions::{Offsets, Partition, Topic, TopicPartition};
 pub(crate) use producer::{Outgoing, Producer};
 pub(crate) use quorum::{Peer, Quorum};
 pub(crate) use quotas::Entity;
 pub(crate) use receipts::Receipt;
 use routing::Routes;
-pub(crate) use routing::{Partition, Topic};
 pub(crate) use topics::NewTopic;
 pub(crate) use transactions::{Fate, Transaction};
 pub(crate) use users::User;
@@ -69,27 +70,6 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a node may take over a request before others are asked. A broker that waits for a quorum gives up
 /// sooner.
 const FIRST_SILENCE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct TopicPartition {
-    pub(crate) topic: String,
-    pub(crate) index: i32,
-}
-
-impl TopicPartition {
-    pub(crate) fn new(topic: &str, index: i32) -> Self {
-        Self { topic: topic.into(), index }
-    }
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "partition {} of topic {:?}", self.index, self.topic)
-    }
-}
-
-/// An offset for each of some partitions.
-pub(crate) type Offsets = BTreeMap<TopicPartition, i64>;
 
 pub(crate) struct Client {
     bootstrap: Vec<String>,
@@ -270,6 +250,11 @@ impl Client {
         self.call(&address, request)
     }
 
+    fn call_controller<R: Spoken>(&mut self, request: &R) -> Result<R::Response> {
+        let (_, address) = self.controller()?;
+        self.call(&address, request)
+    }
+
     /// Sends every request before it waits for a reply, so that the nodes work at the same time.
     fn call_each<R: Spoken>(&mut self, requests: &[(String, R)]) -> Vec<Result<R::Response>> {
         let sent: Vec<_> = requests.iter().map(|(address, request)| self.send(address, request)).collect();
@@ -301,19 +286,4 @@ fn topic_name(name: &str) -> TopicName {
 
 fn group_id(name: &str) -> GroupId {
     GroupId(name.to_owned().into())
-}
-
-/// Nests per-partition parts of a request under their topics. Neighbours of one topic share an entry.
-fn by_topic<'a, P, T>(
-    parts: impl IntoIterator<Item = (&'a TopicPartition, P)>,
-    topic: impl Fn(TopicName, Vec<P>) -> T,
-) -> Vec<T> {
-    let mut runs: Vec<(&str, Vec<P>)> = Vec::new();
-    for (partition, part) in parts {
-        match runs.last_mut() {
-            Some((name, parts)) if *name == partition.topic => parts.push(part),
-            _ => runs.push((&partition.topic, vec![part])),
-        }
-    }
-    runs.into_iter().map(|(name, parts)| topic(topic_name(name), parts)).collect()
 }

@@ -73,8 +73,7 @@ impl Sequences {
     pub(super) fn start(client: &mut Client) -> Result<Sequences> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         client.retry(|client| {
-            let (_, address) = client.controller()?;
-            let reply = client.call(&address, &request)?;
+            let reply = client.call_controller(&request)?;
             check(reply.error_code, None, "get a producer id")?;
             Ok(Sequences {
                 id: ProducerId(reply.producer_id.0),

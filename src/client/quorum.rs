@@ -35,10 +35,7 @@ impl Client {
         let topic = TopicData::default().with_topic_name(topic_name(METADATA_TOPIC));
         let request = DescribeQuorumRequest::default()
             .with_topics(vec![topic.with_partitions(vec![PartitionData::default()])]);
-        let reply = self.retry(|client| {
-            let address = client.any_node()?;
-            client.call(&address, &request)
-        })?;
+        let reply = self.retry(|client| client.call_any(&request))?;
         let action = "describe the quorum";
         check(reply.error_code, reply.error_message.as_deref(), action)?;
         let log = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
@@ -59,8 +56,7 @@ impl Client {
             .with_voter_id(voter.id)
             .with_voter_directory_id(voter.directory);
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            let reply = client.call(&controller, &request)?;
+            let reply = client.call_controller(&request)?;
             check(reply.error_code, reply.error_message.as_deref(), format_args!("remove voter {}", voter.id))
         })
     }
@@ -68,8 +64,7 @@ impl Client {
     pub(crate) fn unregister_broker(&mut self, broker: BrokerId) -> Result<()> {
         let request = UnregisterBrokerRequest::default().with_broker_id(broker.0.into());
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            let reply = client.call(&controller, &request)?;
+            let reply = client.call_controller(&request)?;
             check(reply.error_code, reply.error_message.as_deref(), format_args!("remove broker {broker}"))
         })
     }

@@ -7,12 +7,11 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{self, DescribeClusterRequest, FindCoordinatorRequest, MetadataRequest};
+use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, MetadataRequest};
 
 use super::error::check;
-use super::{Client, Error, Result, TopicPartition, topic_name};
-use crate::types::{TopicId, WireNodeId};
+use super::{Client, Error, Result, Topic, TopicPartition, topic_name};
+use crate::types::WireNodeId;
 
 /// Numbered as in FindCoordinator.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,78 +60,6 @@ impl Routes {
     }
 }
 
-pub(crate) struct Topic {
-    pub(crate) name: String,
-    /// Brokers before Kafka 2.8 give none.
-    pub(crate) id: Option<TopicId>,
-    pub(crate) internal: bool,
-    /// In order of their index.
-    pub(crate) partitions: Vec<Partition>,
-}
-
-pub(crate) struct Partition {
-    pub(crate) index: i32,
-    /// A node id: see [`Client::broker_of`].
-    pub(crate) leader: Option<i32>,
-    pub(crate) replicas: Vec<i32>,
-    pub(crate) isr: Vec<i32>,
-}
-
-impl Topic {
-    pub(crate) fn all_partitions(&self) -> impl Iterator<Item = TopicPartition> {
-        self.partitions.iter().map(|partition| TopicPartition::new(&self.name, partition.index))
-    }
-
-    pub(crate) fn led_partitions(&self) -> impl Iterator<Item = TopicPartition> {
-        let led = self.partitions.iter().filter(|partition| partition.leader.is_some());
-        led.map(|partition| TopicPartition::new(&self.name, partition.index))
-    }
-
-    pub(crate) fn partition(&self, index: i32) -> Result<TopicPartition> {
-        let (name, count) = (&self.name, self.partitions.len() as i32);
-        if !(0..count).contains(&index) {
-            return Err(Error::Missing(format!(
-                "topic {name:?} has no partition {index}: its last is {}",
-                count - 1
-            )));
-        }
-        Ok(TopicPartition::new(name, index))
-    }
-
-    /// The given partitions, or all if none is given.
-    pub(crate) fn select(&self, indexes: &[i32]) -> Result<Vec<TopicPartition>> {
-        let selected = indexes.iter().map(|&index| self.partition(index));
-        if indexes.is_empty() { Ok(self.all_partitions().collect()) } else { selected.collect() }
-    }
-
-    fn read(topic: MetadataResponseTopic) -> Result<Topic> {
-        let name = topic.name.map(|name| name.to_string()).unwrap_or_default();
-        if topic.error_code == ResponseError::UnknownTopicOrPartition.code() {
-            return Err(Error::missing_topic(&name));
-        }
-        let rule = crate::metadata::name::check(&name).err();
-        check(topic.error_code, rule.as_deref(), format_args!("use topic {name:?}"))?;
-        let ids = |ids: Vec<messages::BrokerId>| ids.into_iter().map(|id| id.0).collect();
-        let partitions = topic.partitions.into_iter().map(|partition| Partition {
-            index: partition.partition_index,
-            leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
-            replicas: ids(partition.replica_nodes),
-            isr: ids(partition.isr_nodes),
-        });
-        let mut partitions: Vec<Partition> = partitions.collect();
-        if partitions.is_empty() {
-            return Err(Error::refused(
-                format_args!("use topic {name:?}"),
-                ResponseError::LeaderNotAvailable,
-                None,
-            ));
-        }
-        partitions.sort_by_key(|partition| partition.index);
-        let id = Some(topic.topic_id).filter(|id| !id.is_nil()).map(TopicId::from);
-        Ok(Topic { name, id, internal: topic.is_internal, partitions })
-    }
-}
-
 impl Client {
     /// Every topic, in order of name.
     pub(crate) fn all_topics(&mut self) -> Result<Vec<Topic>> {
@@ -165,8 +92,7 @@ impl Client {
         let request = MetadataRequest::default()
             .with_topics(names.map(|names| names.iter().map(wanted).collect()))
             .with_allow_auto_topic_creation(may_create);
-        let address = self.any_node()?;
-        let reply = self.call(&address, &request)?;
+        let reply = self.call_any(&request)?;
         let nodes = reply.brokers.iter().map(|node| (node.node_id.0, address_of(&node.host, node.port)));
         self.routes.nodes = nodes.collect();
         self.routes.controller = reply.controller_id.0;
@@ -252,10 +178,9 @@ impl Client {
         if let Some(known) = self.routes.coordinators.get(&key) {
             return Ok(known.clone());
         }
-        let address = self.any_node()?;
         let request =
             FindCoordinatorRequest::default().with_key(key.1.clone().into()).with_key_type(kind as i8);
-        let reply = self.call(&address, &request)?;
+        let reply = self.call_any(&request)?;
         let noun = if kind == Coordinated::Group { "group" } else { "transactional id" };
         check(reply.error_code, reply.error_message.as_deref(), format_args!("use {noun} {name:?}"))?;
         let found = (reply.node_id.0, address_of(&reply.host, reply.port));

@@ -67,8 +67,7 @@ impl Client {
             .with_validate_only(validate_only)
             .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            let Some(result) = client.call(&controller, &request)?.topics.pop() else { return Ok(None) };
+            let Some(result) = client.call_controller(&request)?.topics.pop() else { return Ok(None) };
             let action = format_args!("create topic {:?}", new.name);
             check(result.error_code, result.error_message.as_deref(), action)?;
             Ok(result.num_partitions.try_into().ok().zip(result.replication_factor.try_into().ok()))
@@ -96,8 +95,7 @@ impl Client {
             .with_topics(vec![topic.with_assignments(None)])
             .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            client.call(&controller, &request)?.results.iter().try_for_each(|result| {
+            client.call_controller(&request)?.results.iter().try_for_each(|result| {
                 check_topic(result.error_code, result.error_message.as_deref(), "add partitions to", name)
             })
         })?;
@@ -109,8 +107,7 @@ impl Client {
             .with_topic_names(vec![topic_name(name)])
             .with_timeout_ms(self.timeout_ms());
         self.retry(|client| {
-            let (_, controller) = client.controller()?;
-            let results = client.call(&controller, &request)?.responses;
+            let results = client.call_controller(&request)?.responses;
             results.iter().try_for_each(|result| {
                 check_topic(result.error_code, result.error_message.as_deref(), "delete", name)
             })

@@ -94,9 +94,7 @@ impl ClusterConfig {
         if config.heartbeat_interval * 2 > config.session_timeout {
             let (heartbeat, session) = ("broker.heartbeat.interval.ms", "broker.session.timeout.ms");
             let problem = format!("{session} must be at least twice {heartbeat}");
-            return Err(
-                given.error(if given.get(heartbeat).is_some() { heartbeat } else { session }, problem)
-            );
+            return Err(given.clash(heartbeat, session, problem));
         }
         if config.is_alone() {
             warn_of_one_broker(given, remarks);

@@ -168,6 +168,11 @@ impl Given {
             None => ConfigError(format!("{name}={} (the default): {problem}", quoted(self.text(name)))),
         }
     }
+
+    /// Refuses two settings that do not go together, by the one that the user gave.
+    pub(super) fn clash(&self, first: &str, second: &str, problem: impl Display) -> ConfigError {
+        self.error(if self.get(first).is_some() { first } else { second }, problem)
+    }
 }
 
 /// Without its builder a principal has another name, and the ACLs that deny it would miss.

@@ -69,18 +69,14 @@ impl GroupConfig {
     }
 
     fn check(&self, given: &Given) -> Result<(), ConfigError> {
-        // Either of two settings may be the one that was given.
-        let clash = |first, second, problem| {
-            given.error(if given.get(first).is_some() { first } else { second }, problem)
-        };
         if self.min_session_timeout_ms > self.max_session_timeout_ms {
             let problem = "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms";
-            return Err(clash("group.min.session.timeout.ms", "group.max.session.timeout.ms", problem));
+            return Err(given.clash("group.min.session.timeout.ms", "group.max.session.timeout.ms", problem));
         }
         if self.consumer_heartbeat_interval_ms >= self.consumer_session_timeout_ms {
             let problem =
                 "group.consumer.heartbeat.interval.ms must be below group.consumer.session.timeout.ms";
-            return Err(clash(
+            return Err(given.clash(
                 "group.consumer.heartbeat.interval.ms",
                 "group.consumer.session.timeout.ms",
                 problem,

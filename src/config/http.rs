@@ -7,8 +7,7 @@ use super::kind::Kind::{Integer, List, Size, Text};
 use super::kind::items;
 use super::listeners::host_and_port;
 use super::table::{Setting, broker};
-use super::{Address, BrokerConfig, ConfigError, ListenerSecurity, interval, quoted};
-use crate::secure::ClientAuth;
+use super::{Address, BrokerConfig, ConfigError, ListenerSecurity, interval, machine, quoted};
 
 const LISTENER: &str = "http.listener";
 const SECURITY_LISTENER: &str = "http.security.listener.name";
@@ -55,7 +54,7 @@ impl HttpConfig {
         let (given, listener) = (&config.given, listener(&config.given)?);
         let mut allowed_hosts = allowed_hosts(given)?;
         allowed_hosts.push("localhost".to_owned());
-        allowed_hosts.push(rustix::system::uname().nodename().to_string_lossy().into_owned());
+        allowed_hosts.push(machine::host_name());
         allowed_hosts.extend(listener.iter().map(|address| address.host.clone()));
         for ours in config.listeners.iter().chain(&config.cluster.controller_listener) {
             allowed_hosts.extend([ours.host.clone(), ours.advertised_host.clone()]);
@@ -107,8 +106,7 @@ fn security_listener(config: &BrokerConfig) -> Result<String, ConfigError> {
     let wanted = config.given.text(SECURITY_LISTENER);
     if wanted.is_empty() {
         let weakness = |it: &&&ListenerSecurity| {
-            let asks_who = it.protocol.has_sasl()
-                || it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::None);
+            let asks_who = it.asks_who();
             (!asks_who, asks_who && it.name == cluster.inter_broker_listener, !it.protocol.has_tls())
         };
         return Ok(usable.iter().min_by_key(weakness).map(|it| it.name.clone()).unwrap_or_default());

@@ -7,7 +7,7 @@ use super::scope::{Scope, Scopes};
 use super::{ClusterConfig, ConfigError, ListenerConfig};
 use crate::auth::mapping::MappingRules;
 use crate::auth::sasl::SaslSettings;
-use crate::secure::{Mechanism, Protocol, SaslLogin, TlsSettings, jaas};
+use crate::secure::{ClientAuth, Mechanism, Protocol, SaslLogin, TlsSettings, jaas};
 
 const WITH_PASSWORD: [Mechanism; 3] = [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
 const JAAS: &str = "sasl.jaas.config";
@@ -30,6 +30,17 @@ pub(crate) struct ListenerSecurity {
     /// With SASL, the node's own login or why it has none.
     pub(crate) login: Option<Result<SaslLogin, String>>,
     pub(crate) max_connections: Option<usize>,
+}
+
+impl ListenerSecurity {
+    pub(crate) fn client_auth(&self) -> ClientAuth {
+        self.tls.as_ref().map_or(ClientAuth::None, |tls| tls.client_auth)
+    }
+
+    /// Whether a client can be anyone but ANONYMOUS.
+    pub(crate) fn asks_who(&self) -> bool {
+        self.protocol.has_sasl() || self.client_auth() != ClientAuth::None
+    }
 }
 
 /// The name of the listener that this node binds or dials for the quorum. Empty if there is none.

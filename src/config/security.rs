@@ -9,6 +9,7 @@ use super::given::{Given, Remarks};
 use super::kind::items;
 use super::listener_security::{self, ListenerSecurity};
 use super::{ClusterConfig, ConfigError, ListenerConfig, interval, quoted};
+use crate::auth::authorizer::Authorizer;
 use crate::auth::{Principal, users};
 use crate::secure::Secret;
 
@@ -42,6 +43,12 @@ pub(crate) struct SecurityConfig {
 }
 
 impl SecurityConfig {
+    /// It has a say only with `has_authorizer`.
+    #[inline]
+    pub(crate) fn authorizer(&self) -> Authorizer<'_> {
+        Authorizer { super_users: &self.super_users, allow_everyone: self.allow_everyone }
+    }
+
     pub(super) fn read(
         given: &Given,
         clients: &[ListenerConfig],

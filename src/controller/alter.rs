@@ -32,9 +32,12 @@ pub(super) fn alter(draft: &mut Draft, change: Alteration) -> Result<(), Refusal
 
 /// Gives no record if nothing changes, since tools send the same settings over and over.
 fn alter_topic(draft: &Draft, name: &str, change: &Alteration) -> Result<Option<Record>, Refusal> {
-    let (image, topic) = (&draft.image, topics::find_by_name(&draft.image, name)?);
-    let overrides = edited(&topic.overrides, change, config::default_topic_list)?;
+    let (image, found, none) = (&draft.image, topics::find_by_name(&draft.image, name), Settings::new());
+    let before = found.as_ref().map_or(&none, |topic| &topic.overrides);
+    let overrides = edited(before, change, config::default_topic_list)?;
     settings::check_topic(&draft.config, &overrides)?;
+    // Kafka names a bad setting before a missing topic.
+    let topic = found?;
     if name::is_internal(name)
         && overrides.get("cleanup.policy").is_none_or(|policy| policy.trim() != "compact")
     {

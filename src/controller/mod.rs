@@ -12,6 +12,7 @@ mod elections;
 mod placement;
 mod policy;
 mod reassign;
+mod reply;
 mod revision;
 mod security;
 mod sessions;
@@ -26,9 +27,10 @@ use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};
 use crate::types::TopicId;
 pub(crate) use command::{
-    Alteration, Command, Edit, Election, Growth, IsrChange, Layout, NewTopic, Outcome, Peer, QuorumStatus,
-    QuotaChange, Reassignment, Refusal, Reply, Resource, TopicKey, UserChange,
+    Alteration, Command, Edit, Election, Growth, IsrChange, Layout, NewTopic, QuotaChange, Reassignment,
+    Resource, TopicKey, UserChange,
 };
+pub(crate) use reply::{Outcome, Peer, QuorumStatus, Refusal, Reply};
 pub(crate) use sessions::Sessions;
 pub(crate) use settings::settings_without_effect;
 

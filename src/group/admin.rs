@@ -1,5 +1,7 @@
 //! Lists, describes and deletes groups, in Kafka's words for their types and states.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::consumer_group_describe_response as modern;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
@@ -63,7 +65,7 @@ impl Groups {
         })
     }
 
-    /// `None` unless it is a classic group. Metadata and assignments are shown while it is stable.
+    /// `None` unless it is a classic group. Its members' metadata is shown while it is stable.
     pub(crate) fn describe_classic(&self, id: &StrBytes) -> Option<DescribedGroup> {
         let membership = &self.groups.get(id)?.membership;
         let described = DescribedGroup::default()
@@ -76,22 +78,19 @@ impl Groups {
         };
         let protocol = classic.protocol.clone().filter(|_| classic.state == State::Stable);
         let members = classic.members.iter().map(|(id, member)| {
-            let described = DescribedGroupMember::default()
+            let metadata = protocol.is_some().then(|| member.metadata(&protocol).clone());
+            DescribedGroupMember::default()
                 .with_member_id(id.clone())
                 .with_group_instance_id(member.identity.instance.clone())
                 .with_client_id(member.identity.client.id.clone())
-                .with_client_host(member.identity.client.host.clone());
-            match protocol {
-                None => described,
-                Some(_) => described
-                    .with_member_metadata(member.metadata(&protocol).clone())
-                    .with_member_assignment(member.assignment.clone()),
-            }
+                .with_client_host(member.identity.client.host.clone())
+                .with_member_metadata(metadata.unwrap_or_default())
+                .with_member_assignment(member.assignment.clone())
         });
         Some(described.with_members(members.collect()).with_protocol_data(protocol.unwrap_or_default()))
     }
 
-    /// `None` unless it is a consumer group.
+    /// `None` unless it is a consumer group. A member has a partition until it confirms that it has let go.
     pub(crate) fn describe_consumer(
         &self,
         cx: &Context<'_>,
@@ -101,6 +100,7 @@ impl Groups {
             return None;
         };
         let members = consumer.members.iter().map(|(id, Member { profile, target, progress, .. })| {
+            let held = BTreeSet::from_iter(progress.assigned.keys().chain(progress.revoking.keys()));
             modern::Member::default()
                 .with_member_id(id.clone())
                 .with_instance_id(profile.instance.clone())
@@ -111,8 +111,8 @@ impl Groups {
                 .with_subscribed_topic_names(
                     profile.subscription.names().iter().cloned().map(Into::into).collect(),
                 )
-                .with_subscribed_topic_regex(profile.subscription.pattern().cloned())
-                .with_assignment(assignment(progress.assigned.keys(), cx.image))
+                .with_subscribed_topic_regex(profile.subscription.pattern().cloned().or(Some("".into())))
+                .with_assignment(assignment(held, cx.image))
                 .with_target_assignment(assignment(target, cx.image))
                 .with_member_type(profile.classic.is_none().into())
         });

@@ -33,7 +33,7 @@ impl Commit {
     }
 }
 
-fn commit_response(
+pub(crate) fn commit_response(
     request: &OffsetCommitRequest,
     mut outcome: impl FnMut(&TopicName, &OffsetCommitRequestPartition) -> Result<(), ResponseError>,
 ) -> OffsetCommitResponse {

@@ -27,7 +27,7 @@ pub(super) enum Membership {
     Consumer(Box<Consumer>),
 }
 
-/// A JoinGroup request that is valid in itself.
+/// A JoinGroup request.
 pub(super) struct Join {
     pub(super) ticket: Ticket,
     pub(super) version: i16,
@@ -57,9 +57,19 @@ impl Join {
     fn check(&self, cx: &Context<'_>) -> Result<(), ResponseError> {
         let sessions = cx.config.min_session_timeout_ms..=cx.config.max_session_timeout_ms;
         require(sessions.contains(&self.identity.session_timeout_ms), InvalidSessionTimeout)?;
-        require(self.member.len().max(text_bytes(&self.identity.instance)) <= MAX_ID_BYTES, InvalidRequest)?;
-        let offers = (1..=MAX_PROTOCOLS).contains(&self.protocols.len());
-        require(offers && !self.protocol_type.is_empty(), InconsistentGroupProtocol)
+        require(self.member.len().max(text_bytes(&self.identity.instance)) <= MAX_ID_BYTES, InvalidRequest)
+    }
+
+    /// Whether it offers a protocol that is in each of the members' lists, its own former one included.
+    pub(super) fn fits<'a>(&self, members: impl Iterator<Item = &'a [Protocol]>) -> bool {
+        if self.protocols.len() > MAX_PROTOCOLS || self.protocol_type.is_empty() {
+            return false;
+        }
+        let mut common: Vec<_> = self.protocols.iter().map(|protocol| &protocol.name).collect();
+        for offered in members {
+            common.retain(|&name| offered.iter().any(|protocol| protocol.name == *name));
+        }
+        !common.is_empty()
     }
 }
 
@@ -159,6 +169,7 @@ impl Membership {
             Self::Consumer(consumer) if !consumer.members.is_empty() => consumer.classic_join(step, join),
             _ => {
                 require(join.member.is_empty(), UnknownMemberId)?;
+                require(join.fits(std::iter::empty()), InconsistentGroupProtocol)?;
                 let mut classic = Box::<Classic>::default();
                 Classic::check_room(step.cx, 0, Group::empty_bytes(step.group) + join.size_bytes())?;
                 self.delete(step);

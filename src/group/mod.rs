@@ -36,7 +36,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::auth::authorizer::Viewer;
 use crate::config::GroupConfig;
 use crate::metadata::Image;
-pub(crate) use commit::{Commit, refused_commit};
+pub(crate) use commit::{Commit, commit_response, refused_commit};
 pub(crate) use groups::Groups;
 pub(crate) use offsets::Wanted;
 use record::Change;
@@ -157,13 +157,4 @@ fn text_bytes(text: &Option<StrBytes>) -> usize {
 
 fn protocols_bytes(protocols: &[Protocol]) -> usize {
     protocols.iter().map(|protocol| 128 + protocol.name.len() + protocol.metadata.len()).sum()
-}
-
-/// Whether one of `offered` is in each of the `others`.
-fn have_common_protocol<'a>(offered: &[Protocol], others: impl Iterator<Item = &'a [Protocol]>) -> bool {
-    let mut common: Vec<_> = offered.iter().map(|protocol| &protocol.name).collect();
-    for other in others {
-        common.retain(|&name| other.iter().any(|protocol| protocol.name == *name));
-    }
-    !common.is_empty()
 }

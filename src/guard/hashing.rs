@@ -1,13 +1,11 @@
 //! The thread that hashes passwords, which takes too long for a shard.
 
 use std::sync::mpsc;
-use std::thread;
 
+use super::spawn_niced;
 use crate::mailbox::Mailbox;
 
 const MAX_WAITING: usize = 1024;
-/// It shares a core with a shard, which gets about nine tenths of it while both are busy.
-const NICENESS: i32 = 10;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -19,12 +17,7 @@ impl Hashing {
     /// The thread inherits the caller's CPUs, and ends with this value.
     pub(crate) fn start() -> Result<Self, String> {
         let (jobs, queue) = mpsc::sync_channel::<Job>(MAX_WAITING);
-        let main = move || {
-            // On Linux this affects one thread. Without it the hashing works all the same.
-            let _ = rustix::process::nice(NICENESS);
-            queue.into_iter().for_each(|job| job());
-        };
-        let spawned = thread::Builder::new().name("hashing".to_owned()).spawn(main);
+        let spawned = spawn_niced("hashing", move || queue.into_iter().for_each(|job| job()));
         spawned.map_err(|error| format!("cannot start the thread that hashes passwords: {error}"))?;
         Ok(Self(Some(jobs)))
     }

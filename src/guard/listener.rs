@@ -125,18 +125,21 @@ impl Guard {
         principal_of(&self.settings, certificate)
     }
 
-    /// Whether a client can be anyone but ANONYMOUS.
     pub(crate) fn asks_who(&self) -> bool {
-        self.protocol.has_sasl() || self.client_auth() != ClientAuth::None
+        self.settings.asks_who()
     }
 
     /// Whether a client can be ANONYMOUS.
     pub(crate) fn admits_anonymous(&self) -> bool {
-        !self.protocol.has_sasl() && self.client_auth() != ClientAuth::Required
+        !self.protocol.has_sasl() && self.settings.client_auth() != ClientAuth::Required
+    }
+
+    pub(super) fn is_own(&self, principal: &Principal) -> bool {
+        self.own_principal().as_ref() == Some(principal)
     }
 
     /// Who this node is when it dials.
-    pub(super) fn own_principal(&self) -> Option<Principal> {
+    fn own_principal(&self) -> Option<Principal> {
         if self.protocol.has_sasl() {
             return self.settings.login.as_ref()?.as_ref().ok()?.user().map(Principal::user);
         }
@@ -170,10 +173,6 @@ impl Guard {
                 tracing::warn!("listener {name} refuses its new TLS files, and keeps the old ones: {cause}");
             }
         }
-    }
-
-    fn client_auth(&self) -> ClientAuth {
-        self.settings.tls.as_ref().map_or(ClientAuth::None, |tls| tls.client_auth)
     }
 
     fn tls(&self) -> Option<Arc<Tls>> {

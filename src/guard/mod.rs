@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod hashing;
 pub(crate) mod jwks;
 mod listener;
+mod niced;
 mod reload;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use subtle::ConstantTimeEq;
 
 use self::audit::Audit;
 use self::hashing::Hashing;
-pub(crate) use self::{listener::Guard, reload::Reloader, warnings::Warnings};
+pub(crate) use self::{listener::Guard, niced::spawn_niced, reload::Reloader, warnings::Warnings};
 use crate::auth::Principal;
 use crate::auth::acl::{Operation, ResourceType};
 use crate::auth::authorizer::{Authorizer, CLUSTER, Caller};
@@ -121,7 +122,7 @@ impl Guards {
         }
         let guard = self.listener(listener);
         let is_own = match guard.asks_who() {
-            true => guard.own_principal().as_ref() == Some(principal),
+            true => guard.is_own(principal),
             false => !self.has_authorizer,
         };
         let is_granted = |image: &Image| {
@@ -134,10 +135,10 @@ impl Guards {
             || (self.has_authorizer && image.is_some_and(is_granted))
     }
 
-    /// Whether `principal` counts as a node on the inter-broker listener whatever the ACLs say.
+    /// Whether the settings name `principal` as one that may act as a broker. Unlike `is_peer`, it does not hold
+    /// for everybody where the inter-broker listener is open.
     pub(crate) fn is_node_user(&self, principal: &Principal) -> bool {
-        self.super_users.contains(principal)
-            || self.inter_broker().own_principal().as_ref() == Some(principal)
+        self.super_users.contains(principal) || self.inter_broker().is_own(principal)
     }
 
     /// What a shard shows on another's inner port. None if the shards use the inter-broker listener instead.

@@ -10,11 +10,10 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
 
-use super::server::Peer;
+use super::peer::Peer;
 use super::{ApiError, Phase, State, identity};
-use crate::auth::Principal;
 use crate::auth::acl::{CLUSTER, Operation, ResourceType};
-use crate::auth::authorizer::{self, Authorizer};
+use crate::auth::{Principal, authorizer};
 use crate::client::Client;
 
 /// How long one call to the brokers is tried again.
@@ -120,11 +119,10 @@ impl Caller {
     /// For what the node tells of itself, and so no shard judges.
     pub(super) fn may_describe_cluster(&self) -> Result<(), ApiError> {
         let (security, Identity { principal, address }) = (&self.state.config.security, &self.identity);
+        let (image, mut authorizer) = (self.state.image(), security.authorizer());
         // Without the ACLs, "no ACL covers it" cannot be known.
-        let image = self.state.image();
         let has_acls = image.version() > 0;
-        let allow_everyone = security.allow_everyone && has_acls;
-        let authorizer = Authorizer { super_users: &security.super_users, allow_everyone };
+        authorizer.allow_everyone &= has_acls;
         let caller = authorizer::Caller { principal, address: *address };
         let (operation, kind) = (Operation::Describe, ResourceType::Cluster);
         if !security.has_authorizer || authorizer.allows(image.acls(), &caller, operation, kind, CLUSTER) {

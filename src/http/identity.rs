@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
@@ -12,10 +12,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::clients::in_turn;
-use super::server::Peer;
+use super::peer::Peer;
 use super::{ApiError, State};
+use crate::admin::time;
 use crate::auth::Principal;
-use crate::auth::sasl::{Exchange, Failure, Next, SaslSettings};
+use crate::auth::sasl::{Bearer, Failure, PasswordCheck, SaslSettings};
 use crate::secure::Mechanism;
 use crate::secure::scram::{self, Hash};
 
@@ -86,7 +87,7 @@ pub(super) async fn authenticate(state: &State, request: &Parts) -> Result<Princ
             Err(Fault::Unjudged(ApiError::new(StatusCode::UNAUTHORIZED, how_to_log_in(settings))))
         }
     };
-    let began_at = Instant::now();
+    let (began_at, _logging_in) = (Instant::now(), peer.login.upgrade());
     match timeout(state.config.http.request_timeout, judge).await {
         Ok(Ok(principal)) => Ok(principal),
         Ok(Err(Fault::Denied(failure))) => {
@@ -133,12 +134,9 @@ async fn check_password(state: &State, settings: &SaslSettings, encoded: &str) -
         let is_used = enabled.contains(&Mechanism::Plain) || enabled.contains(&hash.mechanism());
         image.users().get(user, hash).filter(|_| is_used).cloned()
     };
-    let mut message = format!("\0{user}\0{password}").into_bytes();
     let principal = Principal::user(user);
-    let check = match Exchange::new(Mechanism::Plain).step(settings, &lookup, &message)? {
-        Next::Hash(check) => check,
-        Next::Reply(progress) => return Ok(progress.principal.expect("PLAIN has one step")),
-        Next::Verify(_) => unreachable!("PLAIN has no tokens"),
+    let Some(check) = PasswordCheck::unless_listed(settings, &lookup, user, password)? else {
+        return Ok(principal);
     };
     if !state.config.cluster.is_broker {
         check.judge_by_lines(settings)?;
@@ -149,11 +147,12 @@ async fn check_password(state: &State, settings: &SaslSettings, encoded: &str) -
             "this broker is still starting, and knows no users yet",
         )));
     }
+    let mut proven = format!("{user}\0{password}").into_bytes();
     for credential in [Hash::Sha256, Hash::Sha512].into_iter().filter_map(|hash| lookup(user, hash)) {
-        message.push(0);
-        message.extend_from_slice(&credential.stored_key);
+        proven.push(0);
+        proven.extend_from_slice(&credential.stored_key);
     }
-    let mark = Hash::Sha256.hmac(&state.logins.key, &message);
+    let mark = Hash::Sha256.hmac(&state.logins.key, &proven);
     if !state.logins.verified().contains(&mark) {
         in_turn(&state.logins.hashing, move || check.run()).await?;
         let mut verified = state.logins.verified();
@@ -167,15 +166,11 @@ async fn check_password(state: &State, settings: &SaslSettings, encoded: &str) -
 
 /// A token with an unknown key has the keys loaded again, since the provider may have a new one.
 async fn check_token(state: &State, settings: &SaslSettings, token: &str) -> Result<Principal, Fault> {
-    let message = format!("n,,\x01auth=Bearer {token}\x01\x01");
-    let step = Exchange::new(Mechanism::OauthBearer).step(settings, &|_, _| None, message.as_bytes())?;
-    let Next::Verify(bearer) = step else { unreachable!("OAUTHBEARER has only tokens") };
-    let jwks = state.guard().jwks();
+    let (bearer, jwks) = (Bearer::new(token)?, state.guard().jwks());
     while !jwks.keys().is_some_and(|keys| bearer.has_key_in(&keys)) && jwks.refresh() {
         sleep(KEYS_INTERVAL).await;
     }
     let missing = || ApiError::unavailable("sasl.oauthbearer.jwks.endpoint.url has given no keys yet");
     let keys = jwks.keys().ok_or_else(|| Fault::Unjudged(missing()))?;
-    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-    Ok(bearer.verify(&keys, settings.token_rules().expect("OAUTHBEARER is enabled"), now_ms)?.0)
+    Ok(bearer.verify(&keys, settings.token_rules().expect("OAUTHBEARER is enabled"), time::now_ms())?.0)
 }

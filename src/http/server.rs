@@ -1,97 +1,39 @@
 //! The HTTP thread: accepts connections within their limits, and serves each until it is slow or done.
 
-use std::cell::{Cell, LazyCell, RefCell};
+use std::cell::LazyCell;
 use std::convert::Infallible;
-use std::fmt::Arguments;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
-use std::rc::{Rc, Weak};
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::sync::Weak;
+use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::http::request::Parts;
-use futures_util::StreamExt;
+use axum::body::Body;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::clients::IDLE_TIME;
+use super::peer::Peer;
 use super::router::Routes;
+use super::seats::{Seat, Seats};
 use super::{Setup, State};
-use crate::guard::Warnings;
+use crate::guard::spawn_niced;
 
-/// It shares a core with a shard, which gets about nine tenths of it while both are busy.
-const NICENESS: i32 = 10;
 /// The request line and the headers.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-thread_local! {
-    static WARNINGS: (Instant, Warnings) = (Instant::now(), Warnings::default());
-}
-
-/// The other end of a connection. Each request has it as an extension.
-#[derive(Clone)]
-pub(super) struct Peer {
-    pub(super) address: IpAddr,
-    /// In DER, verified by the handshake.
-    pub(super) certificate: Option<Arc<[u8]>>,
-}
-
-impl Peer {
-    pub(super) fn of(request: &Parts) -> &Peer {
-        request.extensions.get().expect("the server adds it to each request")
-    }
-
-    /// Unless there have been too many warnings of late.
-    pub(super) fn warn(&self, what: Arguments<'_>) {
-        let others = match WARNINGS.with(|(start, warnings)| warnings.admit(start.elapsed())) {
-            None => return,
-            Some(0) => String::new(),
-            Some(count) => format!(" ({count} more such lines were left out)"),
-        };
-        tracing::warn!("HTTP client {}: {what}{others}", self.address);
-    }
-}
-
 struct Server {
     state: State,
     /// A node that nobody asks does not spend the time and memory.
     routes: LazyCell<Routes, Box<dyn FnOnce() -> Routes>>,
-    seats: RefCell<Vec<Weak<Seat>>>,
-}
-
-/// One of `http.max.connections`.
-struct Seat {
-    /// None while a route works on its request.
-    idle_since: Cell<Option<Instant>>,
-    /// A reply that is a stream holds a clone, since its route works on until it ends.
-    stream: Arc<()>,
-    evicted: Notify,
-}
-
-impl Seat {
-    fn idle_since(&self) -> Option<Instant> {
-        self.idle_since.get().filter(|_| Arc::strong_count(&self.stream) == 1)
-    }
-
-    fn keep_for(&self, reply: Body) -> Body {
-        if reply.size_hint().exact().is_some() {
-            return reply;
-        }
-        let held = self.stream.clone();
-        Body::from_stream(reply.into_data_stream().inspect(move |_| _ = &held))
-    }
 }
 
 trait Transport: AsyncRead + AsyncWrite + Unpin {}
@@ -113,12 +55,7 @@ pub(crate) fn start(socket: std::net::TcpListener, setup: Setup) -> io::Result<S
         TcpListener::from_std(socket)?
     };
     let shared = state.clone();
-    let main = move || {
-        // On Linux this affects one thread, and those that it starts. Without it HTTP works all the same.
-        let _ = rustix::process::nice(NICENESS);
-        LocalSet::new().block_on(&runtime, Server::new(shared).run(listener));
-    };
-    thread::Builder::new().name("http".to_owned()).spawn(main)?;
+    spawn_niced("http", move || LocalSet::new().block_on(&runtime, Server::new(shared).run(listener)))?;
     Ok(state)
 }
 
@@ -126,7 +63,7 @@ impl Server {
     fn new(state: State) -> Rc<Self> {
         let for_routes = state.clone();
         let routes: Box<dyn FnOnce() -> Routes> = Box::new(|| Routes::new(for_routes));
-        Rc::new(Self { state, routes: LazyCell::new(routes), seats: RefCell::default() })
+        Rc::new(Self { state, routes: LazyCell::new(routes) })
     }
 
     async fn run(self: Rc<Self>, listener: TcpListener) {
@@ -137,13 +74,14 @@ impl Server {
                 state.clients.close_unused();
             }
         });
+        let mut seats = Seats::new(self.state.max_connections);
         loop {
             let Ok((socket, address)) = listener.accept().await else {
                 sleep(ACCEPT_RETRY).await;
                 continue;
             };
-            let peer = Peer { address: address.ip().to_canonical(), certificate: None };
-            let Some(seat) = self.find_seat() else {
+            let peer = Peer { address: address.ip().to_canonical(), certificate: None, login: Weak::new() };
+            let Some(seat) = seats.take() else {
                 let count = self.state.max_connections;
                 peer.warn(format_args!(
                     "turned away, since {count} requests are under way (http.max.connections)"
@@ -153,7 +91,7 @@ impl Server {
             let server = self.clone();
             spawn_local(async move {
                 tokio::select! {
-                    () = seat.evicted.notified() => {}
+                    () = seat.evicted() => {}
                     () = server.serve(socket, peer, &seat) => {}
                 }
             });
@@ -162,24 +100,8 @@ impl Server {
         }
     }
 
-    /// If all are taken, the connection that has been idle longest gives way. So clients that send nothing, or
-    /// half a request, keep nobody out.
-    fn find_seat(&self) -> Option<Rc<Seat>> {
-        let mut seats = self.seats.borrow_mut();
-        seats.retain(|seat| seat.strong_count() > 0);
-        if seats.len() >= self.state.max_connections {
-            let idle = seats.iter().enumerate();
-            let (_, place) =
-                idle.filter_map(|(place, seat)| Some((seat.upgrade()?.idle_since()?, place))).min()?;
-            seats.swap_remove(place).upgrade()?.evicted.notify_one();
-        }
-        let idle_since = Cell::new(Some(Instant::now()));
-        let seat = Rc::new(Seat { idle_since, stream: Arc::default(), evicted: Notify::new() });
-        seats.push(Rc::downgrade(&seat));
-        Some(seat)
-    }
-
     async fn serve(&self, socket: TcpStream, mut peer: Peer, seat: &Seat) {
+        peer.login = seat.login();
         let patience = self.state.config.http.request_timeout;
         let mut transport = match timeout(patience, self.secure(socket, &mut peer)).await {
             Ok(Ok(transport)) => transport,
@@ -192,12 +114,7 @@ impl Server {
         let answer = service_fn(|request: hyper::Request<_>| {
             let mut request = request.map(Body::new);
             request.extensions_mut().insert(peer.clone());
-            async move {
-                seat.idle_since.set(None);
-                let response = self.routes.answer(request).await;
-                seat.idle_since.set(Some(Instant::now()));
-                Ok::<_, Infallible>(response.map(|reply| seat.keep_for(reply)))
-            }
+            async move { Ok::<_, Infallible>(seat.keep_for(self.routes.answer(request)).await) }
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);

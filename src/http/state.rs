@@ -106,11 +106,6 @@ impl State {
     pub(super) fn guard(&self) -> &Guard {
         self.guards.listener(&self.config.http.security_listener)
     }
-
-    /// Whether a caller can be anyone but ANONYMOUS.
-    pub(super) fn asks_who(&self) -> bool {
-        self.guard().asks_who()
-    }
 }
 
 impl Deref for State {

@@ -40,18 +40,23 @@ impl Uring {
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let _pass = self.0.helpers.gate.enter().await;
+        let ended = |_| io::Error::other("the helper threads have ended");
+        self.on_other_thread(work, |job| self.0.helpers.jobs.send(job).map_err(ended)).await
+    }
+
+    /// Waits for the outcome of `work`, which `start` hands to a thread.
+    pub(super) async fn on_other_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+        start: impl FnOnce(Job) -> io::Result<()>,
+    ) -> io::Result<T> {
         let ((bell, doorbell), (sender, outcome)) = (UnixStream::pair()?, mpsc::sync_channel(1));
         let mut doorbell = Doorbell::new(self, doorbell)?;
-        let job = move || {
+        start(Box::new(move || {
             // The caller may have lost interest.
             let _ = sender.send(work());
             drop(bell);
-        };
-        self.0
-            .helpers
-            .jobs
-            .send(Box::new(job))
-            .map_err(|_| io::Error::other("the helper threads have ended"))?;
+        }))?;
         doorbell.rung().await;
         outcome.recv().map_err(io::Error::other)?
     }

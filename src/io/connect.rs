@@ -1,12 +1,11 @@
 //! Outgoing connections, and the name lookups that they need.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::{io, thread};
 
+use super::Uring;
 use super::net::TcpStream;
-use super::{Doorbell, Uring};
 
 /// For each shard. A lookup cannot be cancelled, so it counts until it ends.
 const MAX_LOOKUPS: usize = 64;
@@ -35,14 +34,14 @@ impl Uring {
                 "{MAX_LOOKUPS} name lookups are waiting: check the name server"
             )));
         }
-        let ((bell, doorbell), (sender, outcome)) = (UnixStream::pair()?, mpsc::sync_channel(1));
-        let (mut doorbell, lookup) = (Doorbell::new(self, doorbell)?, self.0.lookups.clone());
-        thread::Builder::new().name("lookup".to_owned()).spawn(move || {
-            // The caller may have lost interest.
-            let _ = sender.send((host, port).to_socket_addrs());
-            drop((lookup, bell));
-        })?;
-        doorbell.rung().await;
-        Ok(outcome.recv().map_err(io::Error::other)??.collect())
+        let lookup = self.0.lookups.clone();
+        let work = move || {
+            let _counted = lookup;
+            (host, port).to_socket_addrs().map(Vec::from_iter)
+        };
+        self.on_other_thread(work, |job| {
+            thread::Builder::new().name("lookup".to_owned()).spawn(job).map(drop)
+        })
+        .await
     }
 }

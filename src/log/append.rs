@@ -8,11 +8,13 @@ use foldhash::quality::FixedState;
 
 use super::cache::{Batch, cost_bytes};
 use super::error::Refusal;
+use super::lanes::{COMMIT_WRITERS, Lane};
 use super::options::Options;
-use super::partition::{NOT_JOURNALLED, Partition, header};
+use super::partition::{Partition, header};
 use super::producers::Verdict;
 use super::segments::Segments;
-use super::store::{COMMIT_WRITERS, CROWDED_PRODUCER_EXPIRY_MS, Lane, Store};
+use super::store::{CROWDED_PRODUCER_EXPIRY_MS, Store};
+use super::tail::NOT_JOURNALLED;
 use crate::env::Env;
 use crate::record;
 use crate::types::{Durability, LeaderEpoch, Offset, PartitionId};
@@ -127,12 +129,12 @@ impl<E: Env> Store<E> {
         let starts_segment = self.place(partition, size_bytes, how);
         if self.skips_journal(partition, size_bytes) {
             self.segments.push(partition, batch, NOT_JOURNALLED, how.now_ms);
-            self.enqueue(Lane::Commit, partition);
+            self.lanes.add(Lane::Commit, partition);
         } else {
             let journal_entries = self.journal.add(partition, batch.clone(), starts_segment);
             self.segments.push(partition, batch, journal_entries, how.now_ms);
             if let Some(lane) = self.background_lane(partition) {
-                self.enqueue(lane, partition);
+                self.lanes.add(lane, partition);
             }
         }
         self.schedule.activate(partition);
@@ -150,24 +152,12 @@ impl<E: Env> Store<E> {
         if partition.inner.borrow().unsettled_bytes() + size_bytes >= bypass_bytes {
             return true;
         }
-        let is_short_of_bandwidth = match self.committing_segments() {
+        let is_short_of_bandwidth = match self.lanes.committing() {
             0 => self.journal.undurable_bytes() >= bypass_bytes,
             // With more, it is syncs that the disk is short of, and the journal saves those.
             partitions => partitions < 2 * COMMIT_WRITERS,
         };
         is_short_of_bandwidth && size_bytes >= bypass_bytes / 8 * 3 && durability == Durability::Sync
-    }
-
-    /// Who should write what the partition has gathered, if that is enough.
-    pub(super) fn background_lane(&self, partition: &Partition) -> Option<Lane> {
-        let Options { flush_bytes, durability, .. } = self.segments.options;
-        let (unwritten_bytes, unit_bytes) = (partition.inner.borrow().unwritten_bytes, flush_bytes / 16);
-        // The size differs among partitions, or those that fill evenly would all go to the disk at once.
-        if unwritten_bytes >= unit_bytes * (8 + (partition.id.index as usize).wrapping_mul(7) % 16) {
-            return Some(Lane::Background);
-        }
-        // Only a commit that is synced has to wait for the disk.
-        (unwritten_bytes >= unit_bytes && durability == Durability::Sync).then_some(Lane::Trickle)
     }
 
     /// Rolls the segment if it is due. Returns whether the next batch starts one.

@@ -236,8 +236,7 @@ impl<'a, E: Env> Pass<'a, E> {
             self.store.chore_scanner(self.partition, segment, Mark::start_of(segment.base)).await?;
         while scanner.offset < end.min(self.dirty.end) {
             let batch = self.next_batch(&mut scanner).await?;
-            let is_filler = header(&batch).is_empty() && header(&batch).producer_id().is_none();
-            if !is_filler && !matches!(self.judge(&batch, &open).await?, Fate::Stays) {
+            if !header(&batch).is_filler() && !matches!(self.judge(&batch, &open).await?, Fate::Stays) {
                 return Ok(true);
             }
             open.note(&batch);
@@ -341,7 +340,6 @@ impl<'a, E: Env> Pass<'a, E> {
     }
 
     fn damaged(&self, batch: &[u8]) -> impl Fn(Damage) -> Error + use<E> {
-        let (offset, id) = (header(batch).base_offset(), self.partition.id);
-        move |damage| Error::Damaged(format!("the batch at offset {offset} of {id}: {damage}"))
+        Error::in_batch(self.partition.id, header(batch).base_offset())
     }
 }

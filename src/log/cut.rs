@@ -2,6 +2,8 @@
 //!
 //! The shorter state is stored first, marked as cut, so a load after a crash finishes the work and does not
 //! scan the old end back in. It also counts one more cut, which makes the journal's older entries void.
+//!
+//! A replica can be elected right after a cut, so a cut at or after the committed offset keeps every committed record.
 
 use super::checkpoint::RETRY;
 use super::error::{Context, Error, Result};
@@ -20,7 +22,9 @@ use crate::types::{Offset, PartitionId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cut {
-    /// Keeps the batches that end at this offset or before. Of a compacted segment it keeps all or nothing.
+    /// Keeps the batches that end at this offset or before. Of a segment that is rewritten and all committed it
+    /// keeps all or nothing: only a leader that lacks committed records cuts there, and compaction may have counted
+    /// on what goes.
     From(Offset),
     /// Keeps nothing, and goes on at this offset.
     RestartAt(Offset),
@@ -30,6 +34,7 @@ pub(crate) enum Cut {
 struct End {
     /// How many closed segments stay.
     closed: usize,
+    /// If it is a rewritten one, which takes no appends, an empty one will follow it.
     open: Segment,
     open_marks: Vec<Mark>,
     offset: Offset,
@@ -102,11 +107,13 @@ impl<E: Env> Store<E> {
                 None => return Ok(empty(0, target)),
             }
         };
-        if segment.revision > 0 || segment.base == target {
+        if segment.base == target || segment.revision > 0 && end <= partition.committed_offset() {
             return Ok(empty(closed, segment.base));
         }
         let mut marks = self.all_marks(partition, &segment).await?;
         marks.retain(|mark| mark.offset <= target);
+        // An index that was rebuilt up to damage repeats its last mark.
+        marks.dedup();
         let from = marks.pop().unwrap_or(Mark::start_of(segment.base));
         let mut open = Segment {
             size_bytes: from.position,
@@ -128,6 +135,9 @@ impl<E: Env> Store<E> {
                 }
             }
             offset = walk.offset.min(target);
+        }
+        if open.size_bytes == 0 {
+            return Ok(empty(closed, segment.base));
         }
         let open_marks = marks.split_off(marks.len() - marks.len() % MARKS_PER_BLOCK);
         Ok(End { closed, open, open_marks, offset })
@@ -187,6 +197,9 @@ impl<E: Env> Store<E> {
         state.segments.truncate(end.closed);
         state.segments.push(end.open);
         (state.next_offset, state.open_marks) = (offset, end.open_marks);
+        if end.open.revision > 0 {
+            state.roll(self.segments.env.wall_ms(), self.segments.options.index_interval_bytes);
+        }
         (state.cuts, state.is_cut) = (state.cuts.wrapping_add(1), true);
         inner.note_cut();
     }
@@ -208,17 +221,22 @@ impl<E: Env> Segments<E> {
             self.env.create_dir(&dir).await.at("create", &dir)?;
             files::sync_dir(&self.env, &files::partitions_dir(&self.options.root)).await?;
         }
+        // Beside the old state a shortened index block counts as damaged, and is rebuilt. Beside the new state
+        // the old block would tell of aborts that are cut off.
+        self.write_blocks(partition).await?;
         save(true).await?;
-        let open = *partition.inner.borrow().state.segments.last().expect("a cut leaves an open segment");
-        self.cut_files(partition.id, &open).await?;
+        let kept = partition.inner.borrow().state.segments.clone();
+        let (open, closed) = kept.split_last().expect("a cut leaves an open segment");
+        self.cut_files(partition.id, closed, open).await?;
         save(false).await?;
         let inner = &mut *partition.inner.borrow_mut();
         inner.cursor = Cursor::at_end(open.base, open.size_bytes, inner.state.next_offset);
         Ok(())
     }
 
-    /// Makes the files end where `open` does, durably. Those before it that are of no more use wait for a sweep.
-    pub(super) async fn cut_files(&self, id: PartitionId, open: &Segment) -> Result<()> {
+    /// Makes the files end where `open` does, durably. The cut may have fallen in the last of `closed`, if that is a
+    /// rewritten one. Files before `open` that are of no more use wait for a sweep.
+    pub(super) async fn cut_files(&self, id: PartitionId, closed: &[Segment], open: &Segment) -> Result<()> {
         let dir = self.dir(id);
         for name in files::list(&self.env, &dir).await?.unwrap_or_default() {
             if SegmentName::parse(&name).is_some_and(|(segment, _)| segment > open.name()) {
@@ -226,12 +244,15 @@ impl<E: Env> Segments<E> {
                 self.env.remove_file(&path).await.at("remove", &path)?;
             }
         }
-        let file = self.file(id, open.name(), Access::Direct).await?;
-        // One that is damaged may be too short.
-        if file.size().await? != open.size_bytes {
-            file.truncate(open.size_bytes).await?;
+        for segment in closed.last().filter(|last| last.revision > 0).into_iter().chain([open]) {
+            let file = self.file(id, segment.name(), Access::Direct).await?;
+            // One that is damaged may be too short.
+            if file.size().await? != segment.size_bytes {
+                file.truncate(segment.size_bytes).await?;
+            }
+            file.sync().await?;
+            self.close_file(id, segment.name());
         }
-        file.sync().await?;
         files::sync_dir(&self.env, &dir).await
     }
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use crate::types::Offset;
+use crate::record::Damage;
+use crate::types::{Offset, PartitionId};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -24,6 +25,18 @@ pub(crate) enum Error {
     /// The broker is stopping, or the partition is being cut or let go.
     #[error("the work was called off")]
     Stopping,
+}
+
+impl Error {
+    /// For records that cannot be read, though their batch has the right checksum.
+    pub(super) fn in_batch(id: PartitionId, offset: Offset) -> impl Fn(Damage) -> Self {
+        move |damage| Self::Damaged(format!("the batch at offset {offset} of {id}: {damage}"))
+    }
+
+    /// Whether the fault is with a file, and not with the broker's resources or its plans.
+    pub(super) fn is_fault(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::Io(_))
+    }
 }
 
 pub(super) type Result<T> = std::result::Result<T, Error>;

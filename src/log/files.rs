@@ -53,6 +53,19 @@ impl SegmentName {
     }
 }
 
+/// The segments among the names in a partition's directory, in order.
+pub(super) fn segments_among(names: &[String]) -> Vec<SegmentName> {
+    let parsed = names.iter().filter_map(|name| SegmentName::parse(name));
+    let mut found = Vec::from_iter(parsed.filter(|(_, kind)| *kind == SEGMENT).map(|(name, _)| name));
+    found.sort();
+    found
+}
+
+/// Of segments in order, the last revision at each base.
+pub(super) fn last_revisions(found: &[SegmentName]) -> impl Iterator<Item = SegmentName> {
+    found.chunk_by(|one, next| one.base == next.base).map(|revisions| revisions[revisions.len() - 1])
+}
+
 /// A segment or one of its indexes.
 pub(super) fn segment_file(
     root: &Path,

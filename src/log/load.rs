@@ -49,10 +49,7 @@ impl<E: Env> Segments<E> {
             files::finish_removal(&self.env, &dir).await?;
             names.clear();
         }
-        let parsed = names.iter().filter_map(|name| SegmentName::parse(name));
-        let mut found: Vec<_> =
-            parsed.filter(|(_, kind)| *kind == files::SEGMENT).map(|(name, _)| name).collect();
-        found.sort();
+        let mut found = files::segments_among(&names);
         let (mut parked, mut torn_from, mut is_rebuilt) = (State::default(), Offset(0), false);
         if names.iter().any(|name| name == files::STATE) {
             match files::restore(&self.env, dir.join(files::STATE)).await {
@@ -69,8 +66,8 @@ impl<E: Env> Segments<E> {
         let at_rest = (parked.generation, parked.next_offset, parked.segments.len());
         let mut state = checkpointed.filter(|state| state.generation > parked.generation).unwrap_or(parked);
         let was_cut = std::mem::take(&mut state.is_cut);
-        if let Some(open) = state.segments.last().filter(|_| was_cut) {
-            self.cut_files(id, open).await?;
+        if let Some((open, closed)) = state.segments.split_last().filter(|_| was_cut) {
+            self.cut_files(id, closed, open).await?;
             found = vec![open.name()];
         }
         self.scan_end(id, &mut state, &found, torn_from).await?;
@@ -127,8 +124,7 @@ impl<E: Env> Segments<E> {
         }
         let later = &found[found.partition_point(|name| Some(name.base) <= open)..];
         let is_rewritten = |state: &State| state.segments.last().is_some_and(|last| last.revision > 0);
-        for revisions in later.chunk_by(|one, next| one.base == next.base) {
-            let name = revisions[revisions.len() - 1];
+        for name in files::last_revisions(later) {
             // A crash can leave a rewritten segment beside those that it was made from.
             if name.base < state.next_offset && (name.revision > 0 || is_rewritten(state)) {
                 continue;

@@ -114,7 +114,7 @@ impl<'a, 'b, E: Env> Borrower<'a, 'b, E> {
                     head.is_transactional() && !head.is_control() && head.next_offset() > offer.cleaned;
                 let offsets = next..head.next_offset().min(end);
                 next = offsets.end;
-                if head.is_empty() && head.producer_id().is_none() {
+                if head.is_filler() {
                     self.fill(offsets, draft.as_deref_mut()).await?;
                 } else if let Some(draft) = &mut draft {
                     draft.add(batch).await?;
@@ -188,11 +188,10 @@ impl<'a, 'b, E: Env> Borrower<'a, 'b, E> {
         let mut last_end = None;
         let agrees = |batch: &&Bytes| {
             let (head, base) = (header(batch), header(batch).base_offset());
-            let is_filler = head.is_empty() && head.producer_id().is_none();
             last_end.replace(head.next_offset()).is_none_or(|last_end| last_end == base)
                 && base < wanted.end
                 && head.next_offset() > wanted.start.max(base)
-                && (is_filler || base >= next && head.next_offset() <= wanted.end)
+                && (head.is_filler() || base >= next && head.next_offset() <= wanted.end)
                 // A diverged lender's filler can begin in this log's epoch, and go on over a later one.
                 && [base.max(next), head.next_offset().min(wanted.end) + -1]
                     .iter()

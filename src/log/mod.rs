@@ -1,11 +1,13 @@
 //! A shard's storage: its journal, segments, indexes and caches. `docs/storage.md` has the formats.
 //!
-//! An append goes to the partition's tail in memory, and becomes durable through the `journal` or, if it
-//! is large, through its segment. The `writer` moves tails into segments, and a `checkpoint` then frees
-//! the journal. After a crash, `recover` brings every partition to rest in its own directory.
+//! An `append` goes to the partition's `tail` in memory, and becomes durable through the `journal` or, if it
+//! is large, through its segment. The `writer` moves tails into segments when their turn in the `lanes` comes,
+//! and a `checkpoint` then frees the journal. After a crash, `recover` brings every partition to rest in its own
+//! directory. The `reader` takes from the tail what it can, and finds the rest through the `marks`.
 //!
 //! A partition's durable offset covers a contiguous prefix that survives a crash. Its committed offset
-//! is as much of that as the replicas in sync have too, and consumers see nothing beyond it. After a failed sync the store stops for good: see `Store::failed`.
+//! is as much of that as the replicas in sync have too, and consumers see nothing beyond it. After a failed
+//! sync the store stops for good: see `Store::failed`.
 //!
 //! Open `transactions` hold the stable offset back, and `aborts` finds those that a consumer has to drop.
 //!
@@ -15,6 +17,7 @@
 
 mod aborts;
 mod append;
+mod by_time;
 mod cache;
 mod checkpoint;
 mod chores;
@@ -33,6 +36,7 @@ mod janitor;
 mod journal;
 mod journal_reader;
 mod key_table;
+mod lanes;
 mod load;
 mod loans;
 mod lull;
@@ -59,6 +63,7 @@ mod stable;
 mod state;
 mod store;
 mod sweep;
+mod tail;
 #[cfg(any(test, feature = "fuzz"))]
 mod testing;
 #[cfg(test)]

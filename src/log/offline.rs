@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
 use super::error::{Error, Result};
-use super::files::{self, Handle, SegmentName};
+use super::files::{self, Handle};
 use super::index::{self, ABORTS_PER_BLOCK};
 use super::soundness::Sound;
 use super::state::{Segment, State};
@@ -109,13 +109,8 @@ impl Stored {
 
     /// As much of a state as the names and sizes of the segments tell.
     async fn guess_state<E: Env>(&self, env: &E, names: &[String]) -> Result<State> {
-        let parsed = names.iter().filter_map(|name| SegmentName::parse(name));
-        let mut found =
-            Vec::from_iter(parsed.filter(|(_, kind)| *kind == files::SEGMENT).map(|(name, _)| name));
-        found.sort();
         let mut state = State { next_offset: UNKNOWN_END, ..State::default() };
-        for revisions in found.chunk_by(|one, next| one.base == next.base) {
-            let name = revisions[revisions.len() - 1];
+        for name in files::last_revisions(&files::segments_among(names)) {
             let path = files::segment_file(&self.root, self.id, name, files::SEGMENT);
             state.segments.push(Segment {
                 revision: name.revision,

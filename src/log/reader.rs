@@ -1,10 +1,9 @@
-//! Reads by offset and by time: from the tail if it has the batch, and otherwise through the indexes.
+//! Reads by offset: from the tail if it has the batch, and otherwise through the indexes.
 //!
 //! Every batch from the disk is checked before it is served: its checksum, and the base offset, length
 //! and leader epoch that the checksum leaves out. A bad batch is an error.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,11 +21,10 @@ use super::read_ahead::ReadAhead;
 use super::scan::{Bounds, Scanner};
 use super::state::Segment;
 use super::store::Store;
-use super::walk::is_fault;
+use super::tail::within;
 use super::ward::Suspect;
-use crate::env::wait::{Gate, race};
+use crate::env::wait::Gate;
 use crate::env::{Access, Env};
-use crate::record;
 use crate::types::Offset;
 
 /// More would make commits queue behind reads.
@@ -51,25 +49,6 @@ impl Reader {
             aborts: AbortCache::new(options),
             last_logged: RefCell::default(),
         }
-    }
-}
-
-/// Whether each next batch fits in `max_bytes`. The first always does.
-fn within(max_bytes: usize) -> impl FnMut(&&Bytes) -> bool {
-    let mut total_bytes = 0;
-    move |batch| {
-        total_bytes += batch.len();
-        total_bytes <= max_bytes || total_bytes == batch.len()
-    }
-}
-
-impl Partition {
-    /// As `Store::read_copy`, if that needs no disk.
-    pub(crate) fn read_cached(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Vec<Bytes>> {
-        let inner = self.inner.borrow();
-        Some(
-            inner.cached(offsets)?.map(|batch| &batch.bytes).take_while(within(max_bytes)).cloned().collect(),
-        )
     }
 }
 
@@ -145,111 +124,6 @@ impl<E: Env> Store<E> {
         let mut batches = batches.inspect_err(|error| self.log(error))?;
         batches.retain(|batch| header(batch).base_offset() < offsets.end);
         Ok(batches)
-    }
-
-    /// The first committed record with a timestamp of `at_least_ms` or later, and that timestamp.
-    pub(crate) async fn find_time(
-        self: &Rc<Self>,
-        partition: &Rc<Partition>,
-        at_least_ms: i64,
-    ) -> Result<Option<(Offset, i64)>> {
-        let mut offset = Offset(0);
-        while let Some((from, end)) = self.stretch_reaching(partition, offset, at_least_ms).await? {
-            offset = from;
-            while offset < end {
-                let step_bytes = self.segments.options.index_interval_bytes as usize;
-                let batches = match self.read(partition, offset, step_bytes).await {
-                    Err(Error::OutOfRange) => break,
-                    Ok(batches) if batches.is_empty() => return Ok(None),
-                    batches => batches?,
-                };
-                for batch in batches {
-                    let found = record::find_timestamp(&batch, partition.start_offset(), at_least_ms);
-                    let found = found.map_err(|damage| {
-                        Error::Damaged(format!("the batch at offset {offset} of {}: {damage}", partition.id))
-                    })?;
-                    if found.is_some() {
-                        return Ok(found);
-                    }
-                    offset = header(&batch).next_offset();
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// The first committed offsets from `from` on that the time index does not rule out.
-    async fn stretch_reaching(
-        &self,
-        partition: &Partition,
-        from: Offset,
-        at_least_ms: i64,
-    ) -> Result<Option<(Offset, Offset)>> {
-        let _reading = partition.begin_read().await?;
-        let (from, committed) = (from.max(partition.start_offset()), partition.committed_offset());
-        let reaches = |&(segment, end): &(&Segment, Offset)| {
-            end.min(committed) > from && segment.max_timestamp_ms >= at_least_ms
-        };
-        let span = partition.inner.borrow().state.spans().find(reaches).map(|(segment, end)| (*segment, end));
-        let Some((segment, end)) = span else { return Ok(None) };
-        let mark =
-            self.last_mark(partition, &segment, |mark| mark.earlier_timestamp_ms < at_least_ms).await?;
-        Ok(Some((mark.offset.max(from), end.min(committed))))
-    }
-
-    /// The first record with the greatest timestamp, and that timestamp.
-    pub(crate) async fn find_max_time(
-        self: &Rc<Self>,
-        partition: &Rc<Partition>,
-    ) -> Result<Option<(Offset, i64)>> {
-        let (mut max_ms, mut partly_deleted) = (-1, None);
-        {
-            let state = &partition.inner.borrow().state;
-            for (segment, end) in state.spans().filter(|&(_, end)| end > state.start) {
-                if segment.base < state.start {
-                    partly_deleted = Some((segment.max_timestamp_ms, end));
-                } else {
-                    max_ms = max_ms.max(segment.max_timestamp_ms);
-                }
-            }
-        }
-        let end = partition.appended_offset();
-        let full =
-            || self.segments.space.is_stuck().then(|| Err(Error::Exhausted("the disk is full".to_owned())));
-        race(poll_fn(|cx| partition.poll_durable(end, cx)), self.segments.progress.wait_for(full)).await?;
-        if let Some((claimed_ms, end)) = partly_deleted.filter(|&(claimed_ms, _)| claimed_ms > max_ms) {
-            if let Some(found) = self.find_time(partition, claimed_ms).await? {
-                return Ok(Some(found));
-            }
-            max_ms = max_ms.max(self.max_time_before(partition, end).await?);
-        }
-        match self.find_time(partition, max_ms).await? {
-            // The greatest is on a record that is not committed.
-            None if max_ms >= 0 => {
-                let max_ms = self.max_time_before(partition, partition.committed_offset()).await?;
-                self.find_time(partition, max_ms).await
-            }
-            found => Ok(found),
-        }
-    }
-
-    /// Reads from the start to `end`, for when a segment's greatest timestamp is on a record that is hidden.
-    async fn max_time_before(self: &Rc<Self>, partition: &Rc<Partition>, end: Offset) -> Result<i64> {
-        let (mut offset, mut max_ms) = (partition.start_offset(), -1);
-        while offset < end {
-            let batches = self.read(partition, offset, self.segments.options.transfer_bytes).await?;
-            if batches.is_empty() {
-                break;
-            }
-            for batch in batches {
-                let found = record::max_timestamp(&batch, offset).map_err(|damage| {
-                    Error::Damaged(format!("the batch at offset {offset} of {}: {damage}", partition.id))
-                })?;
-                (offset, max_ms) = (header(&batch).next_offset(), max_ms.max(found));
-            }
-            self.segments.env.yield_if_needed().await;
-        }
-        Ok(max_ms)
     }
 
     async fn read_cold(
@@ -345,7 +219,7 @@ impl<E: Env> Store<E> {
         partition.inner.borrow().usable()?;
         let suspect = Suspect { id: partition.id, name: segment.name() };
         let file = self.segments.file(partition.id, segment.name(), Access::Read).await;
-        if file.as_ref().is_err_and(is_fault) {
+        if file.as_ref().is_err_and(Error::is_fault) {
             self.ward.admit(suspect, from.position);
         }
         let largest_batch_bytes = segment.largest_batch_bytes as usize;

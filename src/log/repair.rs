@@ -4,7 +4,6 @@
 //! is never cut and no offset moves, so the replica keeps its role. Offsets that no replica has stay damaged,
 //! with their bytes, until an operator's order lets them go. See `docs/repair.md`.
 
-use std::future::poll_fn;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,15 +19,12 @@ use super::walk::{Found, Gap};
 use super::ward::{Case, Suspect};
 use super::writer::Goal;
 use crate::env::Env;
-use crate::env::wait::race;
 use crate::types::Offset;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// For an attempt that may have copied the segment in vain.
 const LONGEST_RETRY_AFTER_ERROR: Duration = Duration::from_secs(600);
-/// For a segment that has just been closed to be committed.
-const COMMIT_WAIT: Duration = Duration::from_secs(1);
 /// Of one segment. It is restored all the same if it has more.
 const MAX_KNOWN_GAPS: usize = 1024;
 const MAX_LISTED: usize = 32;
@@ -146,11 +142,8 @@ impl<E: Env> Store<E> {
             )));
         }
 
+        // Its end need not be committed, and may never be while followers cannot copy past the damage.
         let (segment, end) = self.close(partition, suspect).await?;
-        // A cut drops all of a rewritten segment. But with a hole in it, it may never be copied and committed.
-        if end > partition.committed_offset() && holes.is_empty() {
-            return Ok(Some(format!("its segment is restored once offset {} is committed", end + -1)));
-        }
         let rewritten = self.rewrite(partition, (segment, end), &orders, &mut borrower).await;
         if rewritten.is_err() && partition.inner.borrow().untidy {
             // An unfinished draft must not hold its space until the next try, which also repeats this.
@@ -214,16 +207,13 @@ impl<E: Env> Store<E> {
         Ok(case.gaps.clone())
     }
 
-    /// Makes the segment a closed one in a swept partition, and gives its end a moment to be committed.
+    /// Makes the segment a closed one in a swept partition.
     async fn close(&self, partition: &Partition, suspect: Suspect) -> Result<(Segment, Offset)> {
         if partition.inner.borrow().state.segments.last().is_some_and(|open| open.name() == suspect.name) {
             self.roll(partition);
         }
         self.sweep(partition).await?;
-        let (segment, end) = partition.inner.borrow().state.segment_of(suspect.name.base);
-        let committed = async { drop(poll_fn(|cx| partition.poll_committed(end, cx)).await) };
-        race(committed, self.segments.env.sleep(COMMIT_WAIT)).await;
-        Ok((segment, end))
+        Ok(partition.inner.borrow().state.segment_of(suspect.name.base))
     }
 
     /// Judges every gap again, since the disk and the lenders may have changed. Returns what it has discarded.

@@ -100,7 +100,7 @@ impl<E: Env> Store<E> {
             self.roll(partition);
         }
         self.save(partition).await?;
-        // A rewritten segment cannot be cut in the middle, so it holds only what never is.
+        // The start offset never passes the committed one.
         if end > partition.committed_offset() {
             return Ok(());
         }

@@ -9,7 +9,6 @@ use super::error::{Error, Result};
 use super::partition::Partition;
 use super::state::Segment;
 use super::store::Store;
-use super::walk::is_fault;
 use super::ward::Suspect;
 use super::writer::Goal;
 use crate::env::Env;
@@ -62,7 +61,7 @@ impl<E: Env> Store<E> {
             while !walk.is_done() && walk.position < from + STINT_BYTES && failure.is_none() {
                 failure = walk.batch().await.err();
             }
-            if failure.as_ref().is_some_and(is_fault) && is_there() {
+            if failure.as_ref().is_some_and(Error::is_fault) && is_there() {
                 self.ward.admit(suspect, walk.position);
             }
             let read_bytes = walk.position - from;

@@ -49,6 +49,8 @@ impl Sound for State {
             && self.spans().last().is_none_or(|(open, _)| are_in_order(open.base, &self.open_marks))
             && self.open_marks.len() == marks as usize % MARKS_PER_BLOCK
             && open_aborts == aborts as usize % ABORTS_PER_BLOCK
+            && self.epochs.is_sorted_by_key(|&(_, start)| start)
+            && self.epochs.first().map_or(self.next_offset, |&(_, start)| start) <= first
             && self.transactions.as_ref().is_none_or(|it| it.lie_before(self.next_offset))
     }
 }

@@ -1,15 +1,15 @@
 //! One shard's storage as a whole: its partitions, its start and stop, and its background tasks.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::checkpoint::Schedule;
+use super::checkpoint::{RETRY, Schedule};
 use super::error::{Error, Result};
 use super::files;
 use super::janitor::Janitor;
 use super::journal::Journal;
+use super::lanes::Lanes;
 use super::options::Options;
 use super::partition::{Partition, Status};
 use super::reader::Reader;
@@ -19,14 +19,11 @@ use super::ward::Ward;
 use super::writer::Goal;
 use crate::env::Env;
 use crate::env::wait::{Gate, Signal};
-use crate::types::{Durability, PartitionId, ShardIndex};
+use crate::types::{PartitionId, ShardIndex};
 
 /// When the producer table is full, producers that have been silent this long make room. It is well above
 /// the two minutes for which clients retry a batch by default.
 pub(super) const CROWDED_PRODUCER_EXPIRY_MS: i64 = 10 * 60 * 1000;
-pub(super) const COMMIT_WRITERS: usize = 12;
-/// Before each write of the trickle. The more traffic there is, the more has gathered by then.
-const TRICKLE_PAUSE: Duration = Duration::from_micros(1500);
 
 pub(crate) struct Store<E: Env> {
     pub(super) segments: Segments<E>,
@@ -51,30 +48,13 @@ pub(crate) struct Store<E: Env> {
     pub(super) offline: RefCell<BTreeSet<PartitionId>>,
     /// How many partitions have been taken out.
     lives: Cell<u32>,
-    lanes: [Queue; 3],
-    /// How many partitions wait in the commit lane, or are being written by it.
-    committing: Cell<usize>,
+    pub(super) lanes: Lanes,
     /// Pairs of producer and partition, and when they were last swept for room.
     pub(super) producers: Cell<usize>,
     pub(super) producers_swept_ms: Cell<i64>,
     journal_wants_file: Signal,
     running_tasks: Cell<usize>,
     task_ended: Signal,
-}
-
-/// Segment writes that a producer waits for do not queue behind those that nobody waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
-    Commit,
-    Background,
-    /// Small writes in lulls. While it keeps up, no large write gets in the way of a commit.
-    Trickle,
-}
-
-#[derive(Default)]
-struct Queue {
-    partitions: RefCell<VecDeque<Rc<Partition>>>,
-    signal: Signal,
 }
 
 impl<E: Env> Store<E> {
@@ -99,8 +79,7 @@ impl<E: Env> Store<E> {
             partitions: RefCell::default(),
             offline: RefCell::default(),
             lives: Cell::new(0),
-            lanes: Default::default(),
-            committing: Cell::new(0),
+            lanes: Lanes::default(),
             producers: Cell::new(0),
             producers_swept_ms: Cell::new(0),
             journal_wants_file: Signal::default(),
@@ -112,11 +91,7 @@ impl<E: Env> Store<E> {
         store.spawn(async |store| store.run_journal_growth().await);
         store.spawn(async |store| store.run_checkpoints().await);
         store.spawn(async |store| store.run_janitor().await);
-        for (lane, writers) in [(Lane::Commit, COMMIT_WRITERS), (Lane::Background, 2), (Lane::Trickle, 1)] {
-            for _ in 0..writers {
-                store.spawn(async move |store| store.run_writer(lane).await);
-            }
-        }
+        store.spawn_writers();
         Ok(store)
     }
 
@@ -124,9 +99,9 @@ impl<E: Env> Store<E> {
     pub(crate) async fn stop(&self) -> Result<()> {
         self.stopping.set(true);
         self.journal.close();
-        let lanes = self.lanes.iter().map(|lane| &lane.signal);
-        lanes
-            .chain([&self.schedule.signal, &self.janitor.signal, &self.journal_wants_file])
+        self.lanes.wake_writers();
+        [&self.schedule.signal, &self.janitor.signal, &self.journal_wants_file]
+            .into_iter()
             .for_each(Signal::notify);
         self.task_ended.wait_until(|| self.running_tasks.get() == 0).await;
         self.chores.emptied().await;
@@ -245,20 +220,6 @@ impl<E: Env> Store<E> {
         partition.inner.borrow_mut().settle(self.journal.durable_entries());
     }
 
-    pub(super) fn enqueue(&self, lane: Lane, partition: &Rc<Partition>) {
-        if !partition.queued[lane as usize].replace(true) {
-            let queue = &self.lanes[lane as usize];
-            queue.partitions.borrow_mut().push_back(partition.clone());
-            self.committing.update(|count| count + usize::from(lane == Lane::Commit));
-            queue.signal.notify();
-        }
-    }
-
-    /// How many partitions have batches that skipped the journal on their way to the disk.
-    pub(super) fn committing_segments(&self) -> usize {
-        self.committing.get()
-    }
-
     /// Runs a task that `stop` waits for.
     pub(super) fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) + 'static) {
         self.running_tasks.update(|count| count + 1);
@@ -268,49 +229,6 @@ impl<E: Env> Store<E> {
             store.running_tasks.update(|count| count - 1);
             store.task_ended.notify();
         });
-    }
-
-    async fn run_writer(&self, lane: Lane) {
-        let goal = match (lane, self.segments.options.durability) {
-            (Lane::Commit, Durability::Sync) => Goal::Synced,
-            _ => Goal::Written,
-        };
-        let queue = &self.lanes[lane as usize];
-        let next = || {
-            if self.stopping.get() { Some(None) } else { queue.partitions.borrow_mut().pop_front().map(Some) }
-        };
-        while let Some(partition) = queue.signal.wait_for(next).await {
-            // The flag stays set during the write, so that one partition never occupies two writers.
-            let flushed = match lane {
-                Lane::Trickle => self.trickle(&partition).await,
-                Lane::Commit | Lane::Background => self.flush(&partition, goal).await,
-            };
-            partition.queued[lane as usize].set(false);
-            self.committing.update(|count| count - usize::from(lane == Lane::Commit));
-            let more = match lane {
-                Lane::Commit => partition.inner.borrow().awaits_segment(),
-                Lane::Background | Lane::Trickle => self.background_lane(&partition) == Some(lane),
-            };
-            match flushed {
-                Ok(()) if more => self.enqueue(lane, &partition),
-                // A checkpoint writes and syncs everything, and tries until it succeeds.
-                Err(Error::Exhausted(_)) => self.schedule.request(),
-                Ok(()) | Err(_) => {}
-            }
-        }
-    }
-
-    async fn trickle(&self, partition: &Partition) -> Result<()> {
-        let is_due = || self.background_lane(partition) == Some(Lane::Trickle);
-        if is_due() {
-            self.segments.env.sleep(TRICKLE_PAUSE).await;
-            let _lull = self.segments.lulls.next(&self.segments.env, || false).await;
-            // Waiting for the partition would keep the lulls from others.
-            if is_due() && partition.writing.is_empty() {
-                self.flush(partition, Goal::Written).await?;
-            }
-        }
-        Ok(())
     }
 
     async fn run_journal(&self) {
@@ -338,7 +256,7 @@ impl<E: Env> Store<E> {
                 Ok(()) => {}
                 Err(Error::Exhausted(_)) => {
                     self.schedule.request();
-                    self.segments.env.sleep(super::checkpoint::RETRY).await;
+                    self.segments.env.sleep(RETRY).await;
                 }
                 Err(_) => return,
             }

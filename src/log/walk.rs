@@ -54,11 +54,6 @@ pub(super) struct Walk<E: Env> {
     pub(super) offset: Offset,
 }
 
-/// Whether the fault is with the file, and not with the broker's resources or its plans.
-pub(super) fn is_fault(error: &Error) -> bool {
-    matches!(error, Error::Damaged(_) | Error::Io(_))
-}
-
 impl<E: Env> Store<E> {
     /// The segment, which ends at `end`, is in its file.
     pub(super) async fn walk(&self, partition: &Partition, segment: Segment, end: Offset) -> Walk<E> {
@@ -108,14 +103,14 @@ impl<E: Env> Walk<E> {
             pacer.step().await?;
         }
         let mut outcome = self.batch().await;
-        if outcome.as_ref().is_err_and(is_fault) {
+        if outcome.as_ref().is_err_and(Error::is_fault) {
             // One bad sector fails a long read, though the batches before it are sound.
             self.scanner = self.scanner_at(self.position, self.offset, BLOCK_BYTES).ok();
             outcome = self.batch().await;
         }
         let cause = match outcome {
             Ok(batch) => return Ok(Found::Batch(batch)),
-            Err(error) if is_fault(&error) => error.to_string(),
+            Err(error) if error.is_fault() => error.to_string(),
             Err(error) => return Err(error),
         };
         let claim = self

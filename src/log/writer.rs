@@ -126,6 +126,11 @@ impl<E: Env> Segments<E> {
         if let Some(base) = self.uncreated_segment(partition) {
             self.start_segment(partition, base).await?;
         }
+        self.write_blocks(partition).await
+    }
+
+    /// Writes the index blocks that wait. The caller holds `partition.writing`.
+    pub(super) async fn write_blocks(&self, partition: &Partition) -> Result<()> {
         loop {
             let block = partition.inner.borrow().state.unwritten_blocks.front().cloned();
             let Some(block) = block else { return Ok(()) };

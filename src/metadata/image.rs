@@ -1,7 +1,8 @@
 //! The metadata at one moment. A clone costs a few reference counts and shares all that stays unchanged.
 
+mod stored;
+
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -126,15 +127,6 @@ impl Image {
     pub(crate) fn colliding_topic(&self, name: &str) -> Option<&Arc<Topic>> {
         let key = name::collision_key(name);
         self.topic_by_name(&key).or_else(|| self.topic_by_id(*self.dotted.get(key.as_str())?))
-    }
-
-    /// The topics that `older` has and this image lacks. Skips all that the two share.
-    pub(crate) fn removed_since(&self, older: &Image) -> Vec<Arc<Topic>> {
-        let removed = older.by_id.diff(&self.by_id).filter_map(|change| match change {
-            DiffItem::Remove(_, topic) => Some(Arc::clone(topic)),
-            DiffItem::Add(..) | DiffItem::Update { .. } => None,
-        });
-        removed.collect()
     }
 
     /// The topics that differ from those of `older`, in order of id. Skips all that the two share.
@@ -294,31 +286,6 @@ impl Image {
         self.settings_bytes -= settings_bytes(&topic.overrides);
         topic.partitions.iter().for_each(|partition| self.totals.remove(&topic.name, partition));
         Some(())
-    }
-}
-
-impl BorshSerialize for Image {
-    fn serialize<W: Write>(&self, writer: &mut W) -> io::Result<()> {
-        let brokers: Vec<&Broker> = self.brokers.values().map(Arc::as_ref).collect();
-        let topics: Vec<&Topic> = self.topics().map(Arc::as_ref).collect();
-        let deleted: Vec<TopicId> = self.deleted_topics().collect();
-        (self.version, self.next_producer_id, brokers, topics, &*self.broker_settings, deleted)
-            .serialize(writer)?;
-        (&self.acls, &self.users, &self.quotas).serialize(writer)
-    }
-}
-
-impl BorshDeserialize for Image {
-    fn deserialize_reader<R: Read>(reader: &mut R) -> io::Result<Self> {
-        let (version, next_producer_id, brokers, topics, settings, deleted) =
-            <(u64, i64, Vec<Broker>, Vec<Topic>, _, Vec<TopicId>)>::deserialize_reader(reader)?;
-        let brokers = brokers.into_iter().map(|broker| (broker.registration.id, Arc::new(broker))).collect();
-        let (broker_settings, deleted) = (Arc::new(settings), deleted.into());
-        let mut image =
-            Self { version, next_producer_id, brokers, broker_settings, deleted, ..Self::default() };
-        (image.acls, image.users, image.quotas) = <(Acls, Users, Quotas)>::deserialize_reader(reader)?;
-        topics.into_iter().try_for_each(|topic| image.insert(topic)).map_err(io::Error::other)?;
-        Ok(image)
     }
 }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::space::{self, Gauge};
 use super::{Control, Counts, Disk, Partitions, Report, ShardReport};
 use crate::config::BrokerConfig;
 
@@ -31,6 +32,7 @@ pub(crate) struct Board {
 struct Desks {
     shards: Vec<Desk<Counts>>,
     control: Desk<Control>,
+    space: Gauge,
     /// With the version of the image that they were counted in.
     partitions: (u64, Partitions),
     /// With when it was begun.
@@ -60,12 +62,13 @@ impl Board {
     pub(crate) fn new(config: Arc<BrokerConfig>, shards: u16) -> io::Result<(Arc<Self>, Posts)> {
         let (control, control_post) = Desk::new()?;
         let (shards, posts) = (0..shards).map(|_| Desk::new()).collect::<io::Result<(Vec<_>, Vec<_>)>>()?;
-        let desks = Mutex::new(Desks { shards, control, partitions: Default::default(), last: None });
+        let space = Gauge::new(&config.log_dirs);
+        let desks = Mutex::new(Desks { shards, control, space, partitions: Default::default(), last: None });
         Ok((Arc::new(Self { config, started: Instant::now(), desks }), (control_post, posts)))
     }
 
-    /// The figures as of some time after this call, but for those of a stalled thread. Callers that wait together
-    /// share one report. It needs tokio's timers, and is safe to drop.
+    /// The figures as of some time after this call, but for those of a stalled thread or disk. Callers that wait
+    /// together share one report. It needs tokio's timers, and is safe to drop.
     pub(crate) async fn report(&self) -> Arc<Report> {
         let called = Instant::now();
         let desks = &mut *self.desks.lock().await;
@@ -77,6 +80,8 @@ impl Board {
         let begun = Instant::now();
         desks.control.ask();
         desks.shards.iter_mut().for_each(Desk::ask);
+        desks.space.ask(begun + PATIENCE, space::of_file_system).await;
+        desks.space.wait().await;
         desks.control.wait().await;
         for desk in &mut desks.shards {
             desk.wait().await;
@@ -98,9 +103,7 @@ impl Board {
         let answers = || desks.shards.iter().filter_map(|desk| desk.latest.as_deref());
         let disks = self.config.log_dirs.iter().enumerate().map(|(place, path)| Disk {
             path: path.clone(),
-            space: rustix::fs::statvfs(path)
-                .ok()
-                .map(|it| (it.f_bavail.saturating_mul(it.f_frsize), it.f_blocks.saturating_mul(it.f_frsize))),
+            space: desks.space.latest[place],
             refuses_writes: answers().any(|counts| counts.storage[place].refuses_writes),
         });
         Report {

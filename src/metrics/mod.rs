@@ -7,6 +7,7 @@ mod board;
 mod histogram;
 mod partitions;
 mod report;
+mod space;
 
 pub(crate) use board::{Board, Post};
 pub(crate) use histogram::{BOUNDS, Histogram};

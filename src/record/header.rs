@@ -124,9 +124,14 @@ impl Header {
         if self.is_control() { 0 } else { self.record_count.get() as u64 }
     }
 
-    /// Only compaction makes batches without records.
+    /// Only compaction and repair make batches without records.
     pub(crate) fn is_empty(&self) -> bool {
         self.record_count.get() == 0
+    }
+
+    /// Whether it only takes up offsets, and tells nothing of a producer either.
+    pub(crate) fn is_filler(&self) -> bool {
+        self.is_empty() && self.producer_id().is_none()
     }
 
     pub(crate) fn is_zstd(&self) -> bool {

@@ -4,12 +4,9 @@
 //! way. Any other request waits for those, and holds up the ones behind it, as in Kafka.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
 use std::pin::pin;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 use kafka_protocol::messages::ApiKey;
@@ -20,29 +17,15 @@ use super::input::{Frame, Input, SMALL_BYTES};
 use super::link::{Link, Phase, Use};
 use super::login::Login;
 use super::replication::feed;
+use super::replies::{Replies, Waiting};
 use super::{Shard, courier, delegation};
 use crate::env::wait::Signal;
 use crate::env::{Env, Stream};
 use crate::guard::INNER_LISTENER;
-use crate::protocol::{self, Malformed, Output, Request, explain, replication};
+use crate::protocol::{self, Malformed, Request, explain, replication};
 
 /// No request is taken while this much in replies waits to be sent or for its records.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
-const SLICES_PER_WRITE: usize = 128;
-
-/// A reply that waits for the disk or for followers.
-enum Waiting {
-    Produce(produce::Reply),
-    Commit(offset_commit::Reply),
-}
-
-#[derive(Default)]
-struct Replies {
-    /// Replies that wait, oldest first, each with when its request arrived. They follow `output`.
-    waiting: VecDeque<(Waiting, Duration)>,
-    waiting_bytes: usize,
-    output: Output,
-}
 
 struct Connection<'a, E: Env, S> {
     shard: &'a Shard<E>,
@@ -189,7 +172,7 @@ impl<'a, E: Env, S: Stream> Connection<'a, E, S> {
     }
 
     async fn log_in(&self, login: &mut Login, frame: Frame) -> Result<(), End> {
-        self.until(|replies| replies.waiting.is_empty()).await?;
+        self.until(|replies| replies.waiting_count() == 0).await?;
         let step = self.link.for_handler(login.handle(self.shard, self.link, &frame.bytes)).await;
         self.replies.borrow_mut().output.push(step.reply.freeze());
         step.failure.map_or(Ok(()), |cause| Err(End::Login(cause)))
@@ -220,7 +203,7 @@ impl<'a, E: Env, S: Stream> Connection<'a, E, S> {
             self.replies.borrow_mut().push(Waiting::Commit(reply), arrived);
             return Ok(());
         }
-        self.until(|replies| replies.waiting.is_empty()).await?;
+        self.until(|replies| replies.waiting_count() == 0).await?;
         self.link.room(0).await.ok_or(End::Closed)?;
         let reply = match request {
             Some(request) => self.link.for_handler(api::handle(self.shard, self.link, request)).await?,
@@ -243,100 +226,14 @@ impl<'a, E: Env, S: Stream> Connection<'a, E, S> {
         self.link.while_open(self.sent.wait_until(|| ready(&self.replies.borrow()))).await.ok_or(End::Closed)
     }
 
-    /// Sends the replies that are due. Ready when none is left.
+    /// Ready when no reply is left.
     fn poll_send(&self, cx: &mut Context<'_>) -> Poll<()> {
         let replies = &mut *self.replies.borrow_mut();
-        let before = (replies.waiting.len(), replies.backlog_bytes());
-        replies.release(self.shard, self.link, cx);
-        while !replies.output.is_empty() && self.link.phase() != Phase::Closed {
-            match self.poll_write(cx, &replies.output) {
-                Poll::Ready(Ok(sent_bytes @ 1..)) => replies.output.advance(sent_bytes),
-                Poll::Ready(_) => self.link.advance(Phase::Closed),
-                Poll::Pending => break,
-            }
-            if replies.output.is_empty() {
-                self.link.note_progress();
-            }
-        }
-        let flushed = self.stream.borrow_mut().poll_flush(cx);
-        if let Poll::Ready(Err(_)) = flushed
-            && self.link.phase() != Phase::Closed
-        {
-            self.link.advance(Phase::Closed);
-        }
-        let is_flushed = flushed.is_ready() || self.link.phase() == Phase::Closed;
-        if self.link.phase() == Phase::Closed {
-            *replies = Replies::default();
-        }
-        self.link.hold(Use::Output, replies.backlog_bytes() + self.stream.borrow().held_bytes());
-        self.link.awaits_commit.set(!replies.waiting.is_empty() && replies.output.is_empty() && is_flushed);
-        if before != (replies.waiting.len(), replies.backlog_bytes()) {
+        let before = (replies.waiting_count(), replies.backlog_bytes());
+        let polled = replies.poll_send(self.shard, self.link, &mut *self.stream.borrow_mut(), cx);
+        if before != (replies.waiting_count(), replies.backlog_bytes()) {
             self.sent.notify();
         }
-        if replies.backlog_bytes() == 0 && is_flushed { Poll::Ready(()) } else { Poll::Pending }
-    }
-
-    fn poll_write(&self, cx: &mut Context<'_>, output: &Output) -> Poll<io::Result<usize>> {
-        let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-        let count = output.io_slices(&mut slices);
-        self.stream.borrow_mut().poll_write(cx, &slices[..count])
-    }
-}
-
-impl Waiting {
-    fn cost_bytes(&self) -> usize {
-        match self {
-            Self::Produce(reply) => reply.cost_bytes(),
-            Self::Commit(reply) => reply.cost_bytes(),
-        }
-    }
-
-    /// Appends the reply to `output` once it may be sent, and gives its API and its first error.
-    fn poll_release<E: Env>(
-        &mut self,
-        shard: &Shard<E>,
-        link: &Link,
-        cx: &mut Context<'_>,
-        output: &mut Output,
-    ) -> Poll<(ApiKey, Option<i16>)> {
-        Poll::Ready(match self {
-            Self::Produce(reply) => {
-                ready!(reply.poll_ready(shard, link, cx));
-                reply.encode(output.buffer());
-                (ApiKey::Produce, reply.first_error())
-            }
-            Self::Commit(reply) => {
-                ready!(reply.poll_ready(cx));
-                reply.encode(output.buffer());
-                (ApiKey::OffsetCommit, reply.first_error())
-            }
-        })
-    }
-}
-
-impl Replies {
-    fn push(&mut self, reply: Waiting, arrived: Duration) {
-        self.waiting_bytes += reply.cost_bytes();
-        self.waiting.push_back((reply, arrived));
-    }
-
-    fn backlog_bytes(&self) -> usize {
-        self.waiting_bytes + self.output.len()
-    }
-
-    /// Moves the replies that are due to the output.
-    fn release<E: Env>(&mut self, shard: &Shard<E>, link: &Link, cx: &mut Context<'_>) {
-        // One look at the clock serves all that a commit releases.
-        let mut now = None;
-        while let Some((reply, arrived)) = self.waiting.front_mut() {
-            let Poll::Ready((api, error)) = reply.poll_release(shard, link, cx, &mut self.output) else {
-                return;
-            };
-            shard.tally.note_request(api as i16, *now.get_or_insert_with(|| shard.env.now()) - *arrived);
-            shard.tally.note_error(api as i16, error);
-            self.waiting_bytes -= reply.cost_bytes();
-            self.waiting.pop_front();
-        }
-        self.waiting.shrink_to(8);
+        polled
     }
 }

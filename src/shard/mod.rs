@@ -29,6 +29,7 @@ mod reconcile;
 mod repair;
 mod replica;
 mod replication;
+mod replies;
 mod rights;
 mod routes;
 mod server;

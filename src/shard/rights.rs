@@ -12,7 +12,7 @@ use super::link::Link;
 use crate::auth::Principal;
 use crate::auth::acl::Operation::{self, *};
 use crate::auth::acl::{CLUSTER, ResourceType};
-use crate::auth::authorizer::{Authorizer, Caller, Viewer};
+use crate::auth::authorizer::{Caller, Viewer};
 use crate::config::SecurityConfig;
 use crate::controller::Refusal;
 use crate::env::Env;
@@ -82,10 +82,6 @@ impl Rights<'_> {
         self.link.principal()
     }
 
-    fn authorizer(&self) -> Authorizer<'_> {
-        Authorizer { super_users: &self.config.super_users, allow_everyone: self.config.allow_everyone }
-    }
-
     fn as_caller<T>(&self, act: impl FnOnce(&Caller<'_>) -> T) -> T {
         act(&Caller { principal: &self.principal(), address: self.link.peer.ip().to_canonical() })
     }
@@ -94,7 +90,7 @@ impl Rights<'_> {
     pub(crate) fn allows_quietly(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         !self.is_enforced()
             || self.as_caller(|caller| {
-                self.authorizer().allows(self.mailbox.image().acls(), caller, operation, kind, name)
+                self.config.authorizer().allows(self.mailbox.image().acls(), caller, operation, kind, name)
             })
     }
 
@@ -110,7 +106,7 @@ impl Rights<'_> {
     /// Quietly. This alone visits all patterns of a type, so its answer is kept.
     pub(crate) fn may_write_any_topic(&self) -> bool {
         let (image, known) = (self.mailbox.image(), &self.link.verdicts.writes_any);
-        let (acls, authorizer) = (image.acls(), self.authorizer());
+        let (acls, authorizer) = (image.acls(), self.config.authorizer());
         match known.get() {
             _ if !self.is_enforced() => true,
             Some((version, verdict)) if version == acls.version() => verdict,
@@ -227,7 +223,7 @@ impl Rights<'_> {
     }
 
     pub(crate) fn group_operations(&self, id: &str) -> i32 {
-        self.operations(ResourceType::Group, id, &[Read, Delete, Describe])
+        self.operations(ResourceType::Group, id, &[Read, Delete, Describe, DescribeConfigs, AlterConfigs])
     }
 
     /// Empty for a client that may not describe the cluster.

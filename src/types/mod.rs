@@ -1,5 +1,7 @@
 //! Identifiers and offsets. Each is a type of its own so that one cannot be passed for another.
 
+pub(crate) mod duration;
+
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;

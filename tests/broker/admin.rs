@@ -81,6 +81,7 @@ fn validate_only_creates_nothing() {
     let request = CreateTopicsRequest::default().with_topics(topics.clone()).with_validate_only(true);
     let reply = server.connect().call(7, &request).topics.remove(0);
     assert_eq!((reply.error_code, reply.num_partitions, reply.replication_factor), (OK, 3, 1));
+    assert!(!reply.topic_id.is_nil());
     assert_eq!(create(&server.address, topics), [OK]);
 }
 

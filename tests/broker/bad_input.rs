@@ -11,7 +11,9 @@ use kafka_protocol::messages::*;
 use crate::common::broker::{Broker, MEMORY_BYTES};
 use crate::common::wait_until;
 use crate::wire::batch::{Batch, Codec, noise, record_prefix};
-use crate::wire::{Connection, FETCH, OK, PRODUCE, Partition, Topic, creatable, frame, name, request_bytes};
+use crate::wire::{
+    Connection, FETCH, OK, PRODUCE, Partition, Topic, creatable, frame, header, name, request_bytes,
+};
 
 /// A broker, and a well-behaved client of the shard that the test mistreats.
 struct Scene {
@@ -51,11 +53,6 @@ impl Scene {
         let peak = self.broker.peak_rss_bytes();
         assert!(peak <= MEMORY_BYTES + MEMORY_BYTES / 10, "resident memory reached {} MiB", peak >> 20);
     }
-}
-
-/// A request header without tagged fields, with no client id.
-fn header(key: i16, version: i16) -> Vec<u8> {
-    [&key.to_be_bytes()[..], &version.to_be_bytes(), &[0, 0, 0, 1, 0xff, 0xff]].concat()
 }
 
 #[test]

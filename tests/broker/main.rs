@@ -19,6 +19,7 @@ mod host;
 mod http;
 mod idempotence;
 mod layers;
+mod limits;
 mod log_dirs;
 mod manual;
 mod packages;

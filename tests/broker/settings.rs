@@ -187,6 +187,7 @@ fn a_bad_change_gets_kafkas_error_and_changes_nothing() {
         (own, ("retention.ms", SET, None), InvalidRequest),
         (own, ("segment.ms", DELETE, None), InvalidRequest),
         ((TOPIC, "missing"), ("retention.ms", SET, Some("1")), UnknownTopicOrPartition),
+        ((TOPIC, "missing"), ("retention.ms", SET, Some("soon")), InvalidConfig),
         ((TOPIC, "a b"), ("retention.ms", SET, Some("1")), InvalidTopicException),
         ((TOPIC, ""), ("retention.ms", SET, Some("1")), InvalidRequest),
         (BROKER, ("num.partitions", SET, Some("3")), InvalidRequest),

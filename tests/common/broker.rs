@@ -16,6 +16,8 @@ pub(crate) const MEMORY_BYTES: u64 = 128 << 20;
 const MAX_SHARDS: u16 = 7;
 /// The claim, the shards and HTTP.
 const BLOCK_PORTS: u16 = MAX_SHARDS + 2;
+/// Names a program to start in place of this build's `corelog`. Each broker then prints its peak memory.
+const OTHER_SERVER: &str = "CORELOG_TEST_SERVER";
 
 pub(crate) struct Broker {
     process: Option<Child>,
@@ -124,7 +126,7 @@ impl Broker {
     }
 
     fn command(&self) -> Command {
-        let binary = env!("CARGO_BIN_EXE_corelog");
+        let binary = &std::env::var(OTHER_SERVER).unwrap_or_else(|_| env!("CARGO_BIN_EXE_corelog").into());
         let mut command = programs::command(if self.disk_bytes.is_some() { "unshare" } else { binary });
         if let Some(bytes) = self.disk_bytes {
             // Entering a user namespace may clear the parent-death signal, so it is set again inside.
@@ -219,14 +221,30 @@ impl Broker {
 
     /// The most resident memory that this run of the broker has had.
     pub(crate) fn peak_rss_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:")
+    }
+
+    pub(crate) fn rss_bytes(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    pub(crate) fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count() as u64
+    }
+
+    fn status_bytes(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a live broker");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a live broker");
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        let is_live = self.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None)));
+        if is_live && std::env::var_os(OTHER_SERVER).is_some() {
+            println!("peak resident memory: {} MiB", self.peak_rss_bytes() >> 20);
+        }
         let ended = self.process.take().and_then(|mut process| {
             let ended = process.try_wait().ok().flatten();
             let _ = process.kill();

@@ -121,11 +121,21 @@ def soak(rig: Rig, turn: Turn) -> Run:
     seconds = rig.options.scaled(SOAK_SECONDS, 4)
     minute = max(1, seconds // SOAK_MINUTES)
     second, last = range(minute, 2 * minute), range(seconds - minute, seconds)
+    descriptors: dict[int, int] = {}
+
+    def count_descriptors() -> None:
+        """In each second of the two minutes."""
+        opened = time.monotonic()
+        for index in (*second, *last):
+            time.sleep(max(0, opened + index - time.monotonic()))
+            descriptors[index] = broker.descriptors()
+
     with serving(rig, turn.broker) as broker:
         result = rig.load(
             broker,
             "soak",
             turn,
+            {"measuring": count_descriptors},
             duration=f"{seconds}s",
             max_bytes=None,
             keep_topic=True,
@@ -144,6 +154,8 @@ def soak(rig: Rig, turn: Turn) -> Run:
             last_p99_ms=last_p99_ms,
             second_megabytes=resident_megabytes(result, second),
             last_megabytes=resident_megabytes(result, last),
+            second_descriptors=max(descriptors[index] for index in second),
+            last_descriptors=max(descriptors[index] for index in last),
             deleted_percent=100 * deleted / result["totals"]["acknowledged_records"],
         )
     if not deleted:
@@ -189,6 +201,8 @@ SOAK = Part(
         "last_p99_ms": "Ack p99 in the last minute, ms",
         "second_megabytes": "Highest resident memory in the second minute, MB",
         "last_megabytes": "Highest resident memory in the last minute, MB",
+        "second_descriptors": "Most open descriptors in the second minute",
+        "last_descriptors": "Most open descriptors in the last minute",
         "deleted_percent": "Records deleted by the end, %",
         **TITLES,
     },
@@ -206,6 +220,12 @@ SOAK = Part(
             "last_megabytes",
             goal=1.2,
             over=Source(figure="second_megabytes"),
+        ),
+        Target(
+            "last minute's open descriptors, to the second's",
+            "last_descriptors",
+            goal=1.2,
+            over=Source(figure="second_descriptors"),
         ),
     ],
     further_brokers=FURTHER,

@@ -50,6 +50,11 @@ impl Bearer {
         };
         let (wanted, token) =
             parse().ok_or_else(|| Failure::open("the message is not one of OAUTHBEARER"))?;
+        Ok(Self { wanted, ..Self::new(token)? })
+    }
+
+    /// For a token that came without an authorization id.
+    pub(crate) fn new(token: &str) -> Result<Self, Failure> {
         let header = token.split_once('.').and_then(|(header, _)| from_base64(header));
         let header = header.and_then(|json| serde_json::from_slice::<Header>(&json).ok());
         let header = header.filter(|header| header.crit.is_none()).ok_or_else(not_a_token)?;
@@ -59,7 +64,7 @@ impl Bearer {
                 "the token is not signed with RS256 to RS512, PS256 to PS512, ES256, ES384 or EdDSA",
             )
         })?;
-        Ok(Self { token: Secret::new(token), wanted, algorithm, key_id: header.kid })
+        Ok(Self { token: Secret::new(token), wanted: String::new(), algorithm, key_id: header.kid })
     }
 
     pub(crate) fn has_key_in(&self, keys: &KeySet) -> bool {

@@ -3,7 +3,7 @@
 use subtle::ConstantTimeEq;
 
 use super::scram::decoy;
-use super::{Failure, Lookup, Next, Progress, SaslSettings, check_acting_as};
+use super::{Failure, Lookup, MAX_MESSAGE_BYTES, Next, Progress, SaslSettings, check_acting_as};
 use crate::auth::Principal;
 use crate::auth::users::Credential;
 use crate::secure::scram::Hash;
@@ -18,26 +18,12 @@ pub(crate) struct PasswordCheck {
 }
 
 pub(super) fn step(settings: &SaslSettings, lookup: Lookup, text: &str) -> Result<Next, Failure> {
-    let (user, password) = parse(text)?;
-    let listed = settings.jaas(Mechanism::Plain).and_then(|jaas| jaas.get(&format!("user_{user}")));
-    if listed.is_some_and(|listed| is_same(listed, password)) {
-        return Ok(Next::Reply(Progress::done(Principal::user(user))));
-    }
-    let stored = [Hash::Sha256, Hash::Sha512].into_iter().find_map(|hash| Some((hash, lookup(user, hash)?)));
-    let (user, password) = (user.to_owned(), Secret::new(password));
-    Ok(Next::Hash(PasswordCheck { user, password, stored, is_listed: listed.is_some() }))
-}
-
-/// The user and the password.
-fn parse(text: &str) -> Result<(&str, &str), Failure> {
     let [wanted, user, password] = Vec::from_iter(text.split('\0'))[..] else {
         return Err(Failure::open("the message is not one of PLAIN"));
     };
-    if user.is_empty() || password.is_empty() {
-        return Err(Failure::open("the user's name or the password is empty"));
-    }
+    let check = PasswordCheck::unless_listed(settings, lookup, user, password)?;
     check_acting_as(wanted, user)?;
-    Ok((user, password))
+    Ok(check.map_or_else(|| Next::Reply(Progress::done(Principal::user(user))), Next::Hash))
 }
 
 /// The time that this takes shows neither where they differ nor whether their lengths do.
@@ -47,6 +33,33 @@ fn is_same(password: &str, given: &str) -> bool {
 }
 
 impl PasswordCheck {
+    /// None if the JAAS line has this user with this password, which settles it.
+    pub(crate) fn unless_listed(
+        settings: &SaslSettings,
+        lookup: Lookup,
+        user: &str,
+        password: &str,
+    ) -> Result<Option<Self>, Failure> {
+        if user.is_empty() || password.is_empty() {
+            return Err(Failure::open("the user's name or the password is empty"));
+        }
+        if user.len() + password.len() > MAX_MESSAGE_BYTES {
+            return Err(Failure::open(format!("the login has more than {MAX_MESSAGE_BYTES} bytes")));
+        }
+        // HMAC pads its key with zeros, so they would make another spelling of a password.
+        if user.contains('\0') || password.contains('\0') {
+            return Err(Failure::open("the user's name or the password has a zero byte"));
+        }
+        let listed = settings.jaas(Mechanism::Plain).and_then(|jaas| jaas.get(&format!("user_{user}")));
+        if listed.is_some_and(|listed| is_same(listed, password)) {
+            return Ok(None);
+        }
+        let stored =
+            [Hash::Sha256, Hash::Sha512].into_iter().find_map(|hash| Some((hash, lookup(user, hash)?)));
+        let (user, password) = (user.to_owned(), Secret::new(password));
+        Ok(Some(Self { user, password, stored, is_listed: listed.is_some() }))
+    }
+
     /// Takes milliseconds, for an unknown user too.
     pub(crate) fn run(self) -> Result<Progress, Failure> {
         let is_stored = self.stored.is_some();

@@ -31,8 +31,6 @@ fn find(client: &mut Client, scope: &Scope) -> Result<Vec<OpenWrite>> {
     let leaderless = topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() - partitions.len();
     if !scope.partitions.is_empty() {
         partitions = topics[0].select(&scope.partitions)?;
-        partitions.sort();
-        partitions.dedup();
     } else if leaderless > 0 {
         note(format_args!("warning: this leaves out {} without a leader", counted(leaderless, "partition")));
     }

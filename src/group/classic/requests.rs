@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Classic, Member, State};
 use crate::group::membership::{Claim, Join};
-use crate::group::{Context, Step, Ticket, have_common_protocol, refused_join, refused_sync, require};
+use crate::group::{Context, Step, Ticket, refused_join, refused_sync, require};
 
 /// From this version of JoinGroup on, a leader can be told to keep the assignment that there is.
 const FIRST_WITH_SKIP_ASSIGNMENT: i16 = 9;
@@ -45,6 +45,9 @@ impl Classic {
     }
 
     pub(in crate::group) fn join(&mut self, step: &mut Step<'_>, join: Join) -> Result {
+        let fits = join.fits(self.members.values().map(|member| &member.protocols[..]));
+        let same_type = self.members.is_empty() || join.protocol_type == self.protocol_type;
+        require(fits && same_type, InconsistentGroupProtocol)?;
         let instance = join.identity.instance.as_ref();
         let is_invited = instance.is_none() && self.invited.contains_key(&join.member);
         let known = if join.member.is_empty() {
@@ -77,10 +80,6 @@ impl Classic {
         known: Option<&StrBytes>,
         is_invited: bool,
     ) -> Result {
-        let others = self.members.iter().filter(|(id, _)| Some(*id) != known);
-        let fits = have_common_protocol(&join.protocols, others.map(|(_, member)| &member.protocols[..]));
-        let same_type = self.members.is_empty() || join.protocol_type == self.protocol_type;
-        require(fits && same_type, InconsistentGroupProtocol)?;
         let max_size = cx.config.max_size;
         require(known.is_some() || self.members.len() < max_size, GroupMaxSizeReached)?;
         require(

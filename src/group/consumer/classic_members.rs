@@ -13,7 +13,7 @@ use super::{Consumer, Member, Subscription};
 use crate::group::membership::{Claim, Join};
 use crate::group::record::{ClassicProfile, Identity, Phase, Profile};
 use crate::group::{CONSUMER_PROTOCOL, Protocol, Step, Ticket};
-use crate::group::{embedded, have_common_protocol, refused_join, require};
+use crate::group::{embedded, refused_join, require};
 
 type Result<T = ()> = std::result::Result<T, ResponseError>;
 
@@ -44,10 +44,9 @@ impl Consumer {
             }
             (None, _) => self.members.contains_key(&join.member).then(|| join.member.clone()),
         };
-        let others = self.members.iter().filter(|(id, _)| Some(*id) != old.as_ref());
-        let others = others.filter_map(|(_, member)| Some(&member.profile.classic.as_ref()?.protocols[..]));
-        let fits = join.protocol_type == *CONSUMER_PROTOCOL && have_common_protocol(&join.protocols, others);
-        require(fits, InconsistentGroupProtocol)?;
+        let classics = self.members.values().filter_map(|member| member.profile.classic.as_ref());
+        let fits = join.fits(classics.map(|classic| &classic.protocols[..]));
+        require(fits && join.protocol_type == *CONSUMER_PROTOCOL, InconsistentGroupProtocol)?;
         let id = if join.member.is_empty() { join.new_member_id(step) } else { join.member.clone() };
         if join.must_return_with_id() {
             step.answer_join(join.ticket, refused_join(id, MemberIdRequired));

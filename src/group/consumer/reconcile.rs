@@ -7,6 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Consumer, Member};
 use crate::group::Step;
 use crate::group::record::{Change, Held, Phase, Progress};
+use crate::metadata::Image;
 use crate::types::PartitionId;
 
 impl Progress {
@@ -26,9 +27,8 @@ impl Consumer {
         owned: Option<&BTreeSet<PartitionId>>,
     ) -> bool {
         let member = &self.members[id];
-        let Some(next) = self.next_progress(member, owned).filter(|next| *next != member.progress) else {
-            return false;
-        };
+        let next = self.next_progress(step.cx.image, member, owned);
+        let Some(next) = next.filter(|next| *next != member.progress) else { return false };
         let (reassigned, phase) = (!next.assigned.keys().eq(member.progress.assigned.keys()), next.phase);
         self.write(step, Change::Progress(id.clone(), Some(next)));
         self.members.entry(id.clone()).and_modify(|member| match phase {
@@ -38,12 +38,26 @@ impl Consumer {
         reassigned
     }
 
-    fn next_progress(&self, member: &Member, owned: Option<&BTreeSet<PartitionId>>) -> Option<Progress> {
+    fn next_progress(
+        &self,
+        image: &Image,
+        member: &Member,
+        owned: Option<&BTreeSet<PartitionId>>,
+    ) -> Option<Progress> {
         let (now, epoch) = (&member.progress, self.target_epoch.number);
         let owns_any =
             |held: &Held| held.keys().any(|partition| owned.is_none_or(|owned| owned.contains(partition)));
-        if now.phase == Phase::Stable && now.epoch == epoch || owns_any(&now.revoking) {
+        if now.phase == Phase::Stable && now.epoch == epoch {
             return None;
+        }
+        // Until it has let go, a member only loses the topics that it has unsubscribed from.
+        if owns_any(&now.revoking) {
+            let (topics, mut next) = (member.profile.subscription.topics(image), now.clone());
+            let is_unread = |partition: &PartitionId, _: &mut i32| {
+                topics.binary_search_by_key(&partition.topic, |(topic, _)| *topic).is_err()
+            };
+            next.revoking.extend(next.assigned.extract_if(.., is_unread));
+            return Some(next);
         }
         let is_kept = |(partition, _): &(PartitionId, i32)| member.target.binary_search(partition).is_ok();
         let (mut assigned, revoking): (Held, Held) = now.assigned.clone().into_iter().partition(is_kept);

@@ -180,7 +180,7 @@ fn a_live_group_migrates_only_if_the_policy_and_its_assignor_allow() {
 fn an_uncompacted_log_gives_a_member_its_last_protocol_and_metadata() {
     for (name, metadata) in [("p", "more topics"), ("q", "")] {
         let mut world = World::new(&[]);
-        let [leader] = world.settle([member()]);
+        let [leader] = world.settle([offering(&["p", "q"])]);
         let mut changed = offering(&[name]).with_member_id(leader.member_id);
         changed.protocols[0].metadata = metadata.into();
         world.settle([changed]);

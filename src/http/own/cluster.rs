@@ -27,7 +27,7 @@ pub(super) struct WhoAmI {
 pub(super) async fn whoami(caller: Caller, state: State) -> Json<WhoAmI> {
     Json(WhoAmI {
         principal: caller.principal().as_str().into(),
-        login: state.asks_who(),
+        login: state.guard().asks_who(),
         authorizer: state.config.security.has_authorizer,
         cluster_id: state.cluster_id().map(Into::into),
         broker_id: state.config.node_id.0,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -11,7 +12,7 @@ use super::rig::{Rig, batch};
 use super::tiny_options;
 use crate::env::{Access, Clock, Disk};
 use crate::log::partition::header;
-use crate::log::{Append, Cut, Error, Lenders, Options, Replicated, files, order_name};
+use crate::log::{Append, Cut, Error, Lenders, Options, Partition, Replicated, files, order_name};
 use crate::record::{self, HEADER_BYTES, testing};
 use crate::types::{BrokerId, LeaderEpoch, Offset};
 
@@ -79,6 +80,13 @@ impl Rig {
     fn order(&self, offsets: Range<i64>) {
         let path = segment_of(0).with_file_name(order_name(&(Offset(offsets.start)..Offset(offsets.end))));
         self.run(self.sim.open(&path, Access::Direct)).unwrap();
+    }
+
+    /// The partition, in which nothing more is committed until `partition` is next called.
+    fn stalled(&self) -> Rc<Partition> {
+        let partition = self.partition(0).unwrap();
+        partition.set_replicated(Replicated::default());
+        partition
     }
 
     /// From the start offset, with `None` for what a consumer is refused.
@@ -263,17 +271,66 @@ fn damage_before_the_start_offset_needs_no_copy() {
 }
 
 #[test]
-fn a_segment_is_not_rewritten_before_it_is_committed() {
-    let (rig, good) = (replica(1), replica(0));
-    rig.spoil(21, 99);
+fn a_cut_after_a_discard_keeps_the_committed_records_of_that_segment_through_any_crash() {
+    let mut crashes = 0;
+    for seed in 0..80 {
+        let (mut rig, target) = (replica(seed), 25 + seed as i64 % 3);
+        rig.spoil(21, 99);
+        let partition = rig.stalled();
+        (25..29).for_each(|at| _ = rig.store.append(&partition, batch(at, BATCH_BYTES), rig.how()).unwrap());
+        rig.order(21..22);
+        rig.mend(&[]);
+        assert_eq!((rig.store.report().discarded_offsets, partition.committed_offset()), (1, Offset(25)));
+
+        rig.sim.halt_after(1 + seed as usize);
+        let outcome = rig.sim.run(rig.store.cut(&partition, Cut::From(Offset(target))));
+        let is_cut = outcome.map(Result::unwrap).is_some();
+        crashes += usize::from(!is_cut);
+        rig.restart().unwrap();
+        let end = rig.append(0, batch(99, BATCH_BYTES)).unwrap().base.0;
+        assert!(end == target || end == 29 && !is_cut, "seed {seed}: cut at {target}, it ends at {end}");
+        let expected = Vec::from_iter((0..=end as usize).filter(|&offset| offset != 21));
+        assert_eq!(rig.offsets(0), expected, "seed {seed}");
+
+        // The segments alone say the same.
+        rig.reopen();
+        rig.flip(&segment_of(0).with_file_name(files::STATE), 30, 0x01);
+        assert_eq!(rig.offsets(0), expected, "seed {seed}");
+    }
+    assert!((10..80).contains(&crashes), "{crashes} crashes do not cover a cut from end to end");
+}
+
+#[test]
+fn a_segment_is_restored_before_it_is_committed_and_a_cut_takes_its_aborts_along() {
+    let [mut rig, lender] = [(); 2].map(|()| Rig::new(tiny_options()));
+    [&rig, &lender].into_iter().for_each(|rig| rig.play(&rig.partition(0).unwrap(), "1a 1- 2b 2+ 1c"));
+    rig.spoil_batch(2);
+    let partition = rig.stalled();
+    rig.play(&partition, "1- 2d 2-");
+    rig.mend(&[Some(&lender)]);
+    assert_eq!((rig.store.report().repaired_segments, partition.committed_offset()), (1, Offset(5)));
+    rig.run(rig.store.cut(&partition, Cut::From(Offset(5)))).unwrap();
+    rig.restart().unwrap();
     let partition = rig.partition(0).unwrap();
-    partition.set_replicated(Replicated::default());
-    rig.store.append(&partition, batch(0, BATCH_BYTES), rig.how()).unwrap();
-    rig.mend(&[Some(&good)]);
-    rig.run(rig.store.cut(&partition, Cut::From(Offset(25)))).unwrap();
-    assert_eq!(partition.appended_offset(), Offset(25));
+    assert_eq!((partition.appended_offset(), partition.stable_offset()), (Offset(5), Offset(4)));
+    rig.play(&partition, "1+");
+    assert_eq!(rig.visible(&partition), [2, 4]);
+}
+
+#[test]
+fn a_cut_in_a_damaged_segment_without_an_index_leaves_a_state_that_loads() {
+    let [mut rig, good] = [(); 2].map(|()| Rig::new(tiny_options()));
+    for rig in [&rig, &good] {
+        (0..30).for_each(|offset| _ = rig.append(0, batch(offset, BATCH_BYTES)).unwrap());
+    }
+    rig.store.roll(&rig.partition(0).unwrap());
+    rig.reopen();
+    rig.spoil(0, 99);
+    rig.run(rig.sim.remove_file(&Rig::segment_file(0, "offsets"))).unwrap();
+    rig.run(rig.store.cut(&rig.partition(0).unwrap(), Cut::From(Offset(2)))).unwrap();
+    rig.restart().unwrap();
     assert_eq!(rig.complaint(&[Some(&good)]), "");
-    assert!(rig.each_offset() == good.each_offset());
+    assert!(rig.each_offset() == good.each_offset()[..2]);
 }
 
 #[test]

@@ -168,7 +168,9 @@ pub(super) fn resource(
         _ => cx.rights.require_cluster(operation)?,
     }
     match (kind, name) {
-        (TOPIC, "") => Err(invalid_request("Name a topic. The defaults for topics are broker settings.")),
+        (TOPIC, "") if operation == Operation::AlterConfigs => {
+            Err(invalid_request("Name a topic. The defaults for topics are broker settings."))
+        }
         (TOPIC, _) if name::check(name).is_err() => Err(missing_topic(name)),
         (TOPIC, _) => Ok(Resource::Topic(name.to_owned())),
         (BROKER, "") => Ok(Resource::Broker(None)),

@@ -50,7 +50,7 @@ pub(crate) async fn handle(
         .map(|(name, results)| ReassignableTopicResponse::default().with_name(name).with_partitions(results));
     let (code, message) = status(allowed);
     AlterPartitionReassignmentsResponse::default()
-        .with_allow_replication_factor_change(may_resize)
+        .with_allow_replication_factor_change(may_resize || request.topics.is_empty())
         .with_error_code(code)
         .with_error_message(message)
         .with_responses(topics.collect())

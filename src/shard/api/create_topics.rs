@@ -42,9 +42,7 @@ pub(crate) async fn handle(
         let mut result =
             CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
         let Ok(topic) = outcome else { return result };
-        if !validate_only {
-            result.topic_id = topic.id.into();
-        }
+        result.topic_id = topic.id.into();
         if !cx.rights.allows_quietly(Operation::DescribeConfigs, ResourceType::Topic, &topic.name) {
             return result.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
         }

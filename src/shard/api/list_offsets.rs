@@ -67,6 +67,16 @@ async fn find<E: Env>(
     read_committed: bool,
     version: i16,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
+    let first_version = match asked.timestamp {
+        EARLIEST.. => 0,
+        MAX_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        _ => i16::MAX,
+    };
+    if version < first_version {
+        return Err(ResponseError::UnsupportedVersion);
+    }
     let led = shard.route(topic, asked.partition_index).await?.check_epoch(asked.current_leader_epoch)?;
     let Led { store, partition, epoch, .. } = &led;
     // Until then the last leader may have shown a higher watermark than this one has (KIP-207).
@@ -74,14 +84,13 @@ async fn find<E: Env>(
     let is_unsure = ends.committed < ends.epoch_start;
     let unsure =
         if version >= 5 { ResponseError::OffsetNotAvailable } else { ResponseError::LeaderNotAvailable };
-    let found = match (asked.timestamp, version) {
-        (LATEST, _) | (MAX_TIMESTAMP, 7..) if is_unsure => return Err(unsure),
-        (LATEST, _) => Ok(Some((visible_end(partition, read_committed), -1))),
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(Some((partition.start_offset(), -1))),
-        (MAX_TIMESTAMP, 7..) => store.find_max_time(partition).await,
-        (LATEST_TIERED, 9..) => Ok(None),
-        (0.., _) => store.find_time(partition, asked.timestamp).await,
-        _ => return Err(ResponseError::UnsupportedVersion),
+    let found = match asked.timestamp {
+        LATEST | MAX_TIMESTAMP if is_unsure => return Err(unsure),
+        LATEST => Ok(Some((visible_end(partition, read_committed), -1))),
+        EARLIEST | EARLIEST_LOCAL => Ok(Some((partition.start_offset(), -1))),
+        MAX_TIMESTAMP => store.find_max_time(partition).await,
+        LATEST_TIERED => Ok(None),
+        time_ms => store.find_time(partition, time_ms).await,
     };
     let is_search = asked.timestamp >= 0 || asked.timestamp == MAX_TIMESTAMP;
     let found = led

@@ -68,7 +68,9 @@ pub(super) async fn handle<E: Env>(
             let answer = WritableTxnMarkerTopicResult::default().with_partitions(partitions.collect());
             result.topics.push(answer.with_name(topic.name));
         }
-        response.markers.push(result);
+        if result.topics.iter().any(|topic| !topic.partitions.is_empty()) {
+            response.markers.push(result);
+        }
     }
     response
 }

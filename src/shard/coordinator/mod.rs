@@ -133,7 +133,7 @@ impl<E: Env> Shard<E> {
         while !coordinator.stopping.get() {
             coordinator.wake_ms.set(self.now_ms() + LONGEST_SLEEP_MS);
             let older = std::mem::replace(&mut image, self.mailbox.image());
-            let lost_topics = !image.removed_since(&older).is_empty();
+            let lost_topics = image.changed_since(&older).iter().any(|(_, after)| after.is_none());
             drop(older);
             self.tick_due::<Groups>(lost_topics).await;
             self.tick_due::<Transactions>(lost_topics).await;

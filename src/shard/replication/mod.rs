@@ -7,7 +7,9 @@
 
 mod catch_up;
 pub(super) mod feed;
+mod intake;
 mod isr;
+mod meter;
 mod source;
 mod subscriptions;
 

@@ -1,5 +1,5 @@
 //! The follower's end of a standing fetch: subscribes each partition, cuts its log where the leader's differs,
-//! appends what arrives, and reports what is durable.
+//! hands what arrives to the `intake`, and reports what is durable.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -13,16 +13,15 @@ use foldhash::HashMap;
 use futures_util::future::{join3, join4};
 use futures_util::{StreamExt, stream};
 
+use super::intake::{self, Setback};
+use super::meter::Meter;
 use super::source::Source;
-use super::{MAX_STEP_BYTES, PARTITIONS_AT_ONCE, PING_INTERVAL, RATE_CHECK};
+use super::{PARTITIONS_AT_ONCE, PING_INTERVAL};
 use crate::env::Env;
-use crate::env::wait::Signal;
-use crate::log::{Cut, Replicated, Watcher};
+use crate::log::{Cut, Watcher};
 use crate::metadata::BrokerState;
 use crate::protocol::peer;
 use crate::protocol::replication::{Follow, Records, Ticket, ToFollower, ToLeader};
-use crate::record::{self, sieve};
-use crate::replica::Bucket;
 use crate::shard::Shard;
 use crate::shard::dial::Dialled;
 use crate::shard::input::Input;
@@ -43,9 +42,7 @@ pub(super) struct Subscriptions<'a, E: Env> {
     jobs: RefCell<VecDeque<Job>>,
     /// To be tried again.
     failed: RefCell<Vec<Term>>,
-    /// The leader waits for a `Resume`, at the rate of this replica if it is still known.
-    unpaid: Cell<Option<Option<Term>>>,
-    metered: Signal,
+    meter: Meter<'a, E>,
 }
 
 struct Slot {
@@ -63,12 +60,6 @@ enum Job {
     MoveStart(Rc<Slot>, Offset),
 }
 
-/// Why a subscription ends.
-enum Setback {
-    Cut(Cut),
-    Failed,
-}
-
 impl<'a, E: Env> Subscriptions<'a, E> {
     pub(super) fn new(shard: &'a Shard<E>, source: &'a Source, wire: &'a Wire<Dialled<E>>) -> Self {
         Self {
@@ -80,15 +71,14 @@ impl<'a, E: Env> Subscriptions<'a, E> {
             watcher: Rc::default(),
             jobs: RefCell::default(),
             failed: RefCell::default(),
-            unpaid: Cell::new(None),
-            metered: Signal::default(),
+            meter: Meter::new(shard),
         }
     }
 
     /// Returns when the connection has ended, and the jobs under way have.
     pub(super) async fn run(&self, input: Input<'_, E, Dialled<E>>) {
         let link = &self.wire.link;
-        let timed = link.while_open(join3(self.ping(), self.retry(), self.pay()));
+        let timed = link.while_open(join3(self.ping(), self.retry(), self.meter.pay(self.wire)));
         join4(self.listen(input), self.do_jobs(), self.report(), timed).await;
     }
 
@@ -189,7 +179,8 @@ impl<'a, E: Env> Subscriptions<'a, E> {
                 ToFollower::Records(records) => {
                     frame.bytes.advance(message_bytes);
                     if records.is_metered {
-                        self.charge(records.ticket, frame.bytes.len());
+                        let term = self.slot(records.ticket).map(|slot| slot.term.clone());
+                        self.meter.charge(term, frame.bytes.len());
                     }
                     let Some(slot) = self.slot(records.ticket) else {
                         // The leader had yet to check it when it was given up.
@@ -219,48 +210,11 @@ impl<'a, E: Env> Subscriptions<'a, E> {
         self.wire.close();
     }
 
-    fn append(&self, slot: &Slot, records: &Records, mut batches: Bytes) -> Result<(), Setback> {
-        let (replica, log) = (&slot.term.replica, &slot.term.replica.log);
+    fn append(&self, slot: &Slot, records: &Records, batches: Bytes) -> Result<(), Setback> {
         slot.term.check().map_err(|_| Setback::Failed)?;
-        // The leader cannot compare a log that ends before its start, and may have dropped markers there.
-        let is_unchecked = log.appended_offset() < records.marks.start;
-        if records.from > log.appended_offset() || is_unchecked && log.last_epoch().is_some() {
-            return Err(Setback::Cut(Cut::RestartAt(records.from)));
-        }
-        if log.last_epoch().is_none() {
-            log.set_purged_offset(records.marks.purged);
-        } else if records.marks.purged > log.appended_offset().max(log.purged_offset()) {
-            // It was no replica for a while, or lost its end, and may have keys whose tombstones are gone.
-            return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
-        } else if replica.copied_in.get() != slot.epoch
-            && records.marks.purged > log.appended_offset()
-            && log.has_open_transaction()
-        {
-            // Its copy was broken off inside a transaction, and this leader may never have kept the marker for it.
-            return Err(Setback::Cut(Cut::RestartAt(Offset(0))));
-        }
-        replica.copied_in.set(slot.epoch);
-        let how = replica.how_to_append(slot.epoch, self.shard.env.wall_ms());
-        while !batches.is_empty() {
-            let head = record::verify(&batches).map_err(|damage| {
-                tracing::warn!("a batch for {} arrived damaged, and is asked for again: {damage}", log.id());
-                Setback::Failed
-            })?;
-            let (head, end) = (head.clone(), log.appended_offset());
-            let mut batch = batches.split_to(head.size_bytes());
-            if head.base_offset() != end {
-                // Compaction may have joined batches on both sides of this log's end into one empty one.
-                if !head.is_empty() || !(head.base_offset()..head.next_offset()).contains(&end) {
-                    return Err(Setback::Cut(Cut::From(head.base_offset())));
-                }
-                batch = sieve::filler(end, (head.next_offset() - end) as i32, head.leader_epoch()).into();
-            }
-            self.shard.stores.of(replica).append_copy(log, batch, how).map_err(|_| Setback::Failed)?;
-        }
-        let marks = records.marks;
-        log.set_replicated(Replicated { in_sync: marks.committed, everywhere: marks.everywhere });
-        if slot.leaders_start.replace(Some(marks.start)) != Some(marks.start) {
-            log.wake_all();
+        intake::append(self.shard, &slot.term.replica, slot.epoch, records, batches)?;
+        if slot.leaders_start.replace(Some(records.marks.start)) != Some(records.marks.start) {
+            slot.term.replica.log.wake_all();
         }
         Ok(())
     }
@@ -327,33 +281,6 @@ impl<'a, E: Env> Subscriptions<'a, E> {
             let has_space = |term: &mut Term| self.shard.stores.of(&term.replica).has_space_for(1);
             failed.extract_if(.., has_space).for_each(|term| self.add_job(Job::Subscribe(term, None)));
             self.failed.borrow_mut().extend(failed);
-        }
-    }
-
-    fn rate(&self, term: Option<&Term>) -> Option<u64> {
-        term?.replica.throttles.borrow().as_ref()?.receiving_rate(&self.shard.config_in_force())
-    }
-
-    fn charge(&self, ticket: Ticket, size_bytes: usize) {
-        let term = self.slot(ticket).map(|slot| slot.term.clone());
-        if let Some(rate) = self.rate(term.as_ref()) {
-            self.shard.commons.received().charge(size_bytes, rate, self.shard.env.now());
-        }
-        self.unpaid.set(Some(term));
-        self.metered.notify();
-    }
-
-    async fn pay(&self) {
-        let env = &self.shard.env;
-        loop {
-            let term = self.metered.wait_for(|| self.unpaid.take()).await;
-            let rate = || self.rate(term.as_ref().filter(|term| term.holds()));
-            let delay = |rate| self.shard.commons.received().delay(rate, env.now());
-            while let Some(delay) = rate().map(delay).filter(|delay| !delay.is_zero()) {
-                env.sleep(delay.min(RATE_CHECK)).await;
-            }
-            self.wire
-                .send(&ToLeader::Resume { max_bytes: Bucket::step_bytes(rate()).min(MAX_STEP_BYTES) as u32 });
         }
     }
 }

@@ -43,7 +43,7 @@ fn launch(command: Command) -> (Background, Cli, Vec<Pid>) {
     assert_eq!(Http::at(console).get("/api/v1/whoami").ok()["broker_id"], 3);
     let pid = |broker: &Value| Pid::from_raw(broker["pid"].as_i64().unwrap() as i32).unwrap();
     let pids = ready["brokers"].as_array().unwrap().iter().map(pid).collect();
-    (running, Cli { address: ready["bootstrap_servers"].as_str().unwrap().into() }, pids)
+    (running, Cli::at(ready["bootstrap_servers"].as_str().unwrap().into()), pids)
 }
 
 /// An orphan stays a zombie where nothing reaps it.

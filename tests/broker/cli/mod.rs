@@ -23,6 +23,7 @@ mod dev;
 mod groups;
 mod moves;
 mod records;
+mod runner;
 mod settings;
 mod topics;
 mod transactions;
@@ -31,6 +32,8 @@ use std::fs::File;
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
+pub(crate) use runner::Cli;
+use runner::assert_failed;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -38,68 +41,27 @@ use tempfile::NamedTempFile;
 use crate::common::broker::{Broker, claim_ports};
 use crate::common::cluster::Cluster;
 use crate::common::programs::{self, Finished};
-use crate::common::{PATIENCE, temp_dir, wait_for, wait_until};
+use crate::common::{temp_dir, wait_for, wait_until};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_corelog");
 const NO_REBALANCE_DELAY: &str = "group.initial.rebalance.delay.ms=0";
 
 fn start(settings: &[&str]) -> (Broker, Cli) {
     let broker = Broker::start(&[&[NO_REBALANCE_DELAY], settings].concat());
-    let cli = Cli { address: broker.address() };
+    let cli = Cli::at(broker.address());
     (broker, cli)
-}
-
-/// Runs commands against a broker or a cluster. Their arguments are separated by spaces.
-struct Cli {
-    address: String,
 }
 
 impl Cli {
     /// Starts from the brokers that are awake now, in order of id.
     fn of(cluster: &Cluster) -> Cli {
-        Cli { address: cluster.bootstrap() }
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = programs::command(BINARY);
-        command.args(arguments.split(' ')).args(["--bootstrap-server", &self.address]);
-        if !arguments.contains("--timeout") {
-            command.arg(format!("--timeout={}s", PATIENCE.as_secs() / 2));
-        }
-        command
-    }
-
-    #[track_caller]
-    fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> Finished {
-        programs::run(&mut self.command(arguments), input.as_ref())
-    }
-
-    #[track_caller]
-    fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> String {
-        let finished = self.run(arguments, input);
-        assert!(finished.status.success(), "{arguments}: {finished:?}");
-        finished.stdout
-    }
-
-    #[track_caller]
-    fn text(&self, arguments: &str) -> String {
-        self.feed(arguments, "")
-    }
-
-    #[track_caller]
-    fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+        Cli::at(cluster.bootstrap())
     }
 
     /// All that is in a topic, with further options.
     #[track_caller]
     fn read(&self, arguments: &str) -> String {
         self.text(&format!("consume {arguments} --from-beginning --exit-at-end"))
-    }
-
-    #[track_caller]
-    fn fails(&self, arguments: &str, status: i32, message: &str) {
-        assert_failed(&self.run(arguments, ""), status, message);
     }
 
     /// `produce`, which runs until it is closed.
@@ -112,12 +74,6 @@ impl Cli {
         command.args(["--bootstrap-server", &self.address]).args(arguments.split(' '));
         command
     }
-}
-
-#[track_caller]
-fn assert_failed(finished: &Finished, status: i32, message: &str) {
-    assert_eq!(finished.status.code(), Some(status), "{finished:?}");
-    assert!(finished.stderr.contains(message), "no {message:?} in {finished:?}");
 }
 
 fn numbered(numbers: std::ops::Range<usize>) -> String {
@@ -206,7 +162,7 @@ fn the_commands_work_against_apache_kafka() {
     serve.args([NO_REBALANCE_DELAY, "offsets.topic.num.partitions=2", "log.cleaner.enable=false"]);
     serve.args([transactions::UNVERIFIED, "transaction.state.log.num.partitions=2"]);
     let mut kafka = Background::start(serve);
-    let cli = Cli { address };
+    let cli = Cli::at(address);
     wait_until("Kafka to serve", || {
         assert_eq!(kafka.child.try_wait().unwrap(), None, "{:?}", std::fs::read_to_string(&kafka.stderr));
         cli.run("config get --broker 1", "").status.success()
@@ -243,7 +199,7 @@ fn a_broker_that_is_down_or_stuck_gives_status_4() {
     cli.fails("topic list --timeout 200ms", 4, "does not answer");
     broker.signal(Signal::CONT);
 
-    let second_is_up = Cli { address: format!("127.0.0.1:{},{}", broker.port(5), broker.address()) };
+    let second_is_up = Cli::at(format!("127.0.0.1:{},{}", broker.port(5), broker.address()));
     assert_eq!(second_is_up.json("topic list"), Value::Array(Vec::new()));
     broker.stop();
     cli.fails("topic list", 4, &format!("cannot reach a broker at {}: Connection refused", broker.address()));
@@ -256,6 +212,9 @@ fn wrong_arguments_give_status_2() {
     cli.fails("topic create a --config retention.ms", 2, "KEY=VALUE");
     cli.fails("topic alter a", 2, "--partitions");
     cli.fails("topic list --timeout 5", 2, "a number and a unit");
+    for command in ["topic list --timeout", "consume a --from-datetime"] {
+        cli.fails(&format!("{command} 18446744073709551615s1000ms"), 2, "such as");
+    }
     cli.fails("consume a --group g --offset 1", 2, "cannot be used with");
     cli.fails("produce a --input-format whole --key-separator ,", 2, "only for --input-format lines");
     cli.fails("group reset g --topic a", 2, "--to-earliest");

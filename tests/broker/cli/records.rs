@@ -169,7 +169,7 @@ fn relay_until_produce(mut client: TcpStream, mut broker: TcpStream) {
 #[test]
 fn a_batch_whose_acknowledgement_is_lost_is_stored_once() {
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    let cli = Cli { address: relay.local_addr().unwrap().to_string() };
+    let cli = Cli::at(relay.local_addr().unwrap().to_string());
     let (broker, _) = start(&["shards=1", &format!("advertised.listeners=PLAINTEXT://{}", cli.address)]);
     let address = broker.address();
     std::thread::spawn(move || {

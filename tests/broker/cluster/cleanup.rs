@@ -31,6 +31,19 @@ fn values_of(partition: &mut Partition, key: &str) -> Vec<Option<String>> {
     records(partition).into_iter().filter(|record| record.1 == key).map(|record| record.2).collect()
 }
 
+/// Brings broker 2 back and adds broker 3. Then each restarts, and is checked as the leader.
+fn check_returning_and_new_replica(cluster: &mut Cluster, check: impl Fn(Partition)) {
+    cluster.restart(2);
+    cluster.relocate("t", 0, &[1, 2, 3]);
+    for broker in [2, 3] {
+        cluster.kill(broker);
+        cluster.restart(broker);
+        cluster.wait_until_in_sync("t");
+        cluster.hand_over("t", 0, broker);
+        check(cluster.leader("t", 0));
+    }
+}
+
 #[test]
 fn deleted_records_are_gone_from_the_followers_when_the_reply_comes() {
     let mut cluster = steady(2, EAGER);
@@ -85,16 +98,9 @@ fn a_follower_behind_the_leaders_start_and_a_new_replica_begin_there_even_inside
     let expected = served(&mut leader);
     assert_eq!(expected.len(), 2);
 
-    cluster.restart(2);
-    cluster.relocate("t", 0, &[1, 2, 3]);
-    for broker in [2, 3] {
-        cluster.kill(broker);
-        cluster.restart(broker);
-        cluster.wait_until_in_sync("t");
-        cluster.hand_over("t", 0, broker);
-        let mut leader = cluster.leader("t", 0);
+    check_returning_and_new_replica(&mut cluster, |mut leader| {
         assert_eq!((leader.look_up(EARLIEST).0, &served(&mut leader)), (first + 2, &expected));
-    }
+    });
 }
 
 #[test]
@@ -115,16 +121,9 @@ fn a_new_replica_and_a_returning_one_copy_a_compacted_topic_with_its_gaps() {
     expected.sort();
     wait_until("compaction", || records(&mut leader) == expected);
 
-    cluster.restart(2);
-    cluster.relocate("t", 0, &[1, 2, 3]);
-    for broker in [2, 3] {
-        cluster.kill(broker);
-        cluster.restart(broker);
-        cluster.wait_until_in_sync("t");
-        cluster.hand_over("t", 0, broker);
-        let mut leader = cluster.leader("t", 0);
+    check_returning_and_new_replica(&mut cluster, |mut leader| {
         wait_until("the same records from the new leader", || records(&mut leader) == expected);
-    }
+    });
     assert_eq!(cluster.leader("t", 0).append(&keyed(&[content("next", Some("v"), &[])])), 200);
 }
 

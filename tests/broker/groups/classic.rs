@@ -79,6 +79,22 @@ fn a_member_that_takes_an_id_and_vanishes_leaves_the_group_empty_and_holds_nobod
 }
 
 #[test]
+fn a_rebalancing_group_is_described_with_its_former_assignments() {
+    let server = Server::with(SETTINGS);
+    let group = Group::new(&server.address);
+    let mut member = group.classic_member();
+    member.settle_alone();
+    member.join();
+    let shown = group.describe().members.remove(0);
+    assert_eq!((&shown.member_metadata[..], &shown.member_assignment[..]), (&b""[..], &b"all"[..]));
+
+    // Read, Delete, Describe, DescribeConfigs and AlterConfigs.
+    let request = DescribeGroupsRequest::default().with_groups(vec![group.id.clone()]);
+    let reply = group.connect().call(5, &request.with_include_authorized_operations(true));
+    assert_eq!(reply.groups[0].authorized_operations, 0xd48);
+}
+
+#[test]
 fn a_member_needs_no_id_before_join_group_v4() {
     let server = Server::with(SETTINGS);
     for version in 0..=4 {
@@ -135,6 +151,8 @@ fn a_bad_request_gets_kafkas_error_and_changes_nothing() {
         (fresh().with_member_id("nobody".into()), UnknownMemberId),
         (fresh().with_protocol_type("consumer".into()), InconsistentGroupProtocol),
         (fresh().with_protocols(Vec::new()), InconsistentGroupProtocol),
+        (other_protocol.clone().with_member_id(member.id()), InconsistentGroupProtocol),
+        (other_protocol.clone().with_member_id("nobody".into()), InconsistentGroupProtocol),
         (other_protocol, InconsistentGroupProtocol),
     ] {
         assert_eq!(group.connect().call(9, &request).error_code, error.code(), "{request:?}");

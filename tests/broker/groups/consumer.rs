@@ -107,6 +107,23 @@ fn a_member_that_does_not_let_go_is_dropped() {
 }
 
 #[test]
+fn a_member_that_is_letting_go_loses_more_topics_at_once_and_is_shown_with_them_until_it_has() {
+    let server = Server::with(SETTINGS);
+    let (group, left, right) = (Group::new(&server.address), server.topic(1, &[]), server.topic(1, &[]));
+    let member = &mut group.consumer(&[&left, &right]);
+    settle(&group, &mut [member], &[2]);
+    let shown = || group.describe_consumers().members[0].assignment.topic_partitions.len();
+    for names in [vec![name(&left.name)], Vec::new()] {
+        member.request.subscribed_topic_names = Some(names.clone());
+        let told = member.connection.call(1, &member.request).assignment.unwrap().topic_partitions;
+        assert_eq!((told.len(), shown()), (names.len(), 2));
+    }
+    settle(&group, &mut [member], &[0]);
+    assert_eq!(shown(), 0);
+    assert_eq!(group.describe_consumers().members[0].subscribed_topic_regex.as_deref(), Some(""));
+}
+
+#[test]
 fn a_bad_request_gets_kafkas_error_with_a_message_and_changes_nothing() {
     let server = Server::with(SETTINGS);
     let (group, topic) = (Group::new(&server.address), server.topic(1, &[]));

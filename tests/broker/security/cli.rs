@@ -1,54 +1,16 @@
 //! `--command-config`, and `corelog user`, `acl` and `quota`.
 
-use std::path::PathBuf;
-use std::process::Command;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::rig::*;
+use crate::cli::Cli;
 use crate::common::background::Program;
 use crate::common::broker::Broker;
-use crate::common::programs::{self, Finished};
 use crate::common::wait_until;
-
-/// Runs commands as one client. Their arguments are separated by spaces.
-struct Cli {
-    address: String,
-    config: Option<PathBuf>,
-}
 
 impl Cli {
     fn new(address: &str, client: &Client) -> Cli {
         Cli { address: address.into(), config: Some(client.properties_file()) }
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = programs::command(env!("CARGO_BIN_EXE_corelog"));
-        command.args(arguments.split(' ')).args(["--bootstrap-server", &self.address, "--timeout=60s"]);
-        command.args(self.config.iter().map(|path| format!("--command-config={}", path.display())));
-        command
-    }
-
-    #[track_caller]
-    fn run(&self, arguments: &str, input: &str) -> Finished {
-        programs::run(&mut self.command(arguments), input.as_bytes())
-    }
-
-    #[track_caller]
-    fn feed(&self, arguments: &str, input: &str) -> String {
-        let finished = self.run(arguments, input);
-        assert!(finished.status.success() && finished.stderr.is_empty(), "{arguments}: {finished:?}");
-        finished.stdout
-    }
-
-    #[track_caller]
-    fn text(&self, arguments: &str) -> String {
-        self.feed(arguments, "")
-    }
-
-    #[track_caller]
-    fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
     }
 
     /// Waits until a table has these rows.
@@ -59,14 +21,6 @@ impl Cli {
             let shown = text.lines().skip(1).map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
             shown.eq(rows.iter().copied())
         });
-    }
-
-    #[track_caller]
-    fn fails(&self, arguments: &str, status: i32, message: &str) {
-        let finished = self.run(arguments, "");
-        assert_eq!(finished.status.code(), Some(status), "{arguments}: {finished:?}");
-        assert!(finished.stderr.contains(message), "no {message:?} in {finished:?}");
-        assert!(!finished.stderr.contains("-secret"), "{finished:?}");
     }
 }
 

@@ -67,7 +67,9 @@ fn passwords_and_tokens_are_those_of_the_listener() {
     // A stored user's password is remembered, but not beyond a change.
     admin.post("/api/v1/users", json!({"user": "dave", "password": "ä:1"})).ok();
     (0..2).for_each(|_| assert_eq!(principal(&broker, &with("dave", "ä:1")), "User:dave"));
-    http(&with("dave", "other")).get(WHO).refusal(401);
+    for wrong in ["other", "ä:1\0"] {
+        http(&with("dave", wrong)).get(WHO).refusal(401);
+    }
     admin.put("/api/v1/users/dave/password", json!({"password": "other"})).ok();
     http(&with("dave", "ä:1")).get(WHO).refusal(401);
     assert_eq!(principal(&broker, &with("dave", "other")), "User:dave");
@@ -89,6 +91,16 @@ fn passwords_and_tokens_are_those_of_the_listener() {
     http(&bearer(Provider::new("a").token("erin"))).get(WHO).assert_refused(401, "signature is wrong");
     let expired = provider.token_with("erin", |claims| claims["exp"] = json!(1));
     http(&bearer(expired)).get(WHO).assert_refused(401, "expired");
+}
+
+#[test]
+fn wrong_passwords_do_not_keep_a_health_check_out() {
+    let settings = ["http.max.connections=2", "connection.failed.authentication.delay.ms=600000"];
+    let broker = Secured::start(SASL_PLAINTEXT, &settings);
+    let guesser = Http::secured(&broker, &broker.stranger().with_login(PLAIN, "alice", "a-guess"));
+    let _delayed = [(); 2].map(|()| guesser.begin("GET", WHO, &[]));
+    wait_until("both to be judged", || broker.log().matches("authentication failed").count() == 2);
+    Http::of(&broker).get("/health/live").ok();
 }
 
 #[test]

@@ -9,7 +9,7 @@ mod limits;
 mod matrix;
 mod quotas;
 mod reload;
-mod rig;
+pub(crate) mod rig;
 mod sasl;
 mod settings;
 mod state;

@@ -55,6 +55,17 @@ pub(crate) fn allow(user: &str, operation: Operation, on: On) -> AclCreation {
         .with_permission_type(3)
 }
 
+pub(crate) fn any_acl() -> DescribeAclsRequest {
+    DescribeAclsRequest::default()
+        .with_resource_type_filter(1)
+        .with_resource_name_filter(None)
+        .with_pattern_type_filter(1)
+        .with_principal_filter(None)
+        .with_host_filter(None)
+        .with_operation(1)
+        .with_permission_type(1)
+}
+
 /// Matches this rule alone.
 pub(crate) fn filter(acl: &AclCreation) -> DeleteAclsFilter {
     DeleteAclsFilter::default()

@@ -28,17 +28,6 @@ fn reading(user: &str, topic: &str) -> AclCreation {
     allow(user, Operation::Read, On::Topic(topic))
 }
 
-fn any_acl() -> DescribeAclsRequest {
-    DescribeAclsRequest::default()
-        .with_resource_type_filter(1)
-        .with_resource_name_filter(None)
-        .with_pattern_type_filter(1)
-        .with_principal_filter(None)
-        .with_host_filter(None)
-        .with_operation(1)
-        .with_permission_type(1)
-}
-
 /// Each resource as its name and its ACLs' principals.
 fn acls(admin: &mut Connection, request: &DescribeAclsRequest) -> Vec<String> {
     let reply = admin.call(3, request);

@@ -97,6 +97,7 @@ fn a_bad_token_is_refused_with_its_cause_and_never_logged() {
         (with("aud", json!(["web"])), "expected.audience"),
         (with("aud", Value::Null), "expected.audience"),
         (with("sub", json!(" ")), "is not a name"),
+        (with("sub", json!("x".repeat(1025))), "is not a name"),
         (Provider::new("a").token("alice"), "signature is wrong"),
         (Provider::new("b").token("alice"), "no key for ES256 with the id \"b\""),
         (unsigned, "not signed with"),

@@ -62,6 +62,13 @@ fn each_offset_of_a_request_has_its_own_fate_and_keeps_its_metadata() {
         let found = group.connect().call(7, &group.fetch_request(&topic)).topics.remove(0).partitions;
         assert_eq!((found[0].committed_leader_epoch, found[0].metadata.as_deref()), (4, Some("kept")));
         assert_eq!(group.committed(&topic), [9, -1]);
+
+        // A partition that does not exist is named as such, whatever else is wrong.
+        request.producer_id = ProducerId(1 << 40);
+        let reply = group.connect().call(versions.commit_offsets, &request);
+        let results = reply.topics.iter().flat_map(|topic| &topic.partitions);
+        let unknown = results.filter(|it| it.error_code == UnknownTopicOrPartition.code());
+        assert_eq!(Vec::from_iter(unknown.map(|it| it.partition_index)), [2]);
     }
 }
 

@@ -26,6 +26,11 @@ pub(crate) fn frame(parts: &[&[u8]]) -> Vec<u8> {
     [&(payload.len() as i32).to_be_bytes()[..], &payload].concat()
 }
 
+/// A request header without tagged fields, with no client id.
+pub(crate) fn header(key: i16, version: i16) -> Vec<u8> {
+    [&key.to_be_bytes()[..], &version.to_be_bytes(), &[0, 0, 0, 1, 0xff, 0xff]].concat()
+}
+
 /// A whole frame.
 pub(crate) fn request_bytes<R: Request>(version: i16, correlation_id: i32, request: &R) -> Vec<u8> {
     let header = RequestHeader::default()

@@ -10,7 +10,7 @@ pub(crate) mod login;
 mod topic;
 mod txn;
 
-pub(crate) use connection::{Connection, frame, request_bytes};
+pub(crate) use connection::{Connection, frame, header, request_bytes};
 pub(crate) use group::{ClassicMember, Consumer, Group};
 pub(crate) use topic::{EARLIEST, FETCH, LATEST, PRODUCE, Partition, Topic, creatable, name, unique};
 pub(crate) use txn::{Producer, Versions};

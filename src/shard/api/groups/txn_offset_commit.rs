@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 use super::offset_commit::{screen, warn_if_too_large};
 use crate::auth::acl::Operation;
 use crate::env::Env;
-use crate::group::{Commit, refused_commit};
+use crate::group::{Commit, commit_response};
 use crate::metadata::name::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::shard::courier::{Admission, Enlistment};
@@ -44,8 +44,16 @@ pub(super) async fn handle<E: Env>(
     let mut refused = Vec::new();
     let allowed = rights.transaction(Operation::Write, &transactional_id);
     let allowed = allowed.and_then(|()| screen(rights, &mut commit, &mut refused));
+    let exists = |name: &str, asked: &OffsetCommitRequestPartition| {
+        let image = shard.mailbox.image();
+        image.topic_by_name(name).is_some_and(|topic| topic.partition(asked.partition_index).is_some())
+    };
     let committed = async {
         allowed?;
+        let mut topics = commit.topics.iter();
+        if !topics.any(|topic| topic.partitions.iter().any(|asked| exists(&topic.name, asked))) {
+            return Err(UnknownTopicOrPartition);
+        }
         if commit.group_id.is_empty() {
             return Err(InvalidGroupId);
         }
@@ -68,7 +76,11 @@ pub(super) async fn handle<E: Env>(
         let (response, written) = proposed.await?;
         written.committed().await.map(|()| response)
     };
-    let mut response = committed.await.unwrap_or_else(|error| refused_commit(&commit, error));
+    let mut response = committed.await.unwrap_or_else(|error| {
+        commit_response(&commit, |name, asked| {
+            allowed.and(Err(if exists(name, asked) { error } else { UnknownTopicOrPartition }))
+        })
+    });
     warn_if_too_large(shard, &commit.group_id, &response);
     response.topics.append(&mut refused);
     transactional_response(response)

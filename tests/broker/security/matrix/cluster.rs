@@ -12,10 +12,11 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::scene::{CLUSTER, Scene, TOPIC, all_acls, count_acls};
+use super::scene::{CLUSTER, Scene, TOPIC, count_acls};
 use super::{Case, case};
 use crate::common::wait_until;
 use crate::security::rig::Operation::*;
+use crate::security::rig::any_acl;
 use crate::security::rig::{PLAIN, SCRAM_SHA_256, allow, credential, filter};
 use crate::wire::{Connection, OK, name, unique};
 
@@ -127,7 +128,7 @@ fn security() -> Vec<Case> {
     vec![
         case(&[], |_, _| SaslHandshakeRequest::default().with_mechanism(PLAIN.into())),
         case(&[], |_, _| SaslAuthenticateRequest::default().with_auth_bytes("\0admin\0admin-secret".into())),
-        case(&[(Describe, CLUSTER)], |_, _| all_acls()),
+        case(&[(Describe, CLUSTER)], |_, _| any_acl()),
         case(&[(Alter, CLUSTER)], |scene, _| {
             let user = unique("user");
             watch_acls(scene, &user);

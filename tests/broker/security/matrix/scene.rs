@@ -1,9 +1,9 @@
 //! What one request of the matrix is about. A super user sets it up.
 
-use kafka_protocol::messages::{DescribeAclsRequest, TopicName};
+use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
-use crate::security::rig::On;
+use crate::security::rig::{On, any_acl};
 use crate::wire::batch::Batch;
 use crate::wire::{Connection, Group, Producer, Topic, Versions, name, unique};
 
@@ -96,19 +96,8 @@ impl Scene {
     }
 }
 
-pub(super) fn all_acls() -> DescribeAclsRequest {
-    DescribeAclsRequest::default()
-        .with_resource_type_filter(1)
-        .with_resource_name_filter(None)
-        .with_pattern_type_filter(1)
-        .with_principal_filter(None)
-        .with_host_filter(None)
-        .with_operation(1)
-        .with_permission_type(1)
-}
-
 /// Of one user, or of all.
 pub(super) fn count_acls(connection: &mut Connection, user: Option<&str>) -> usize {
-    let request = all_acls().with_principal_filter(user.map(|user| format!("User:{user}").into()));
+    let request = any_acl().with_principal_filter(user.map(|user| format!("User:{user}").into()));
     connection.call(3, &request).resources.iter().map(|resource| resource.acls.len()).sum()
 }

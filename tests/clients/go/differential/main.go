@@ -124,13 +124,29 @@ func (c *comparison) run(seed uint64, settle time.Duration) (string, string) {
 				return difference, messages
 			}
 			c.met[c.allowed[index].String()]++
+			if c.verbose {
+				fmt.Println("  allowed", difference)
+			}
 		}
 		// From here on the two may hold different things.
 		if changesState(key) && expected.successes() != got.successes() || key == kmsg.WriteTxnMarkers {
 			break
 		}
+		if changesState(key) {
+			c.expireVacantGroups()
+		}
 	}
 	return "", ""
+}
+
+// corelog may forget a group without members or offsets at once, and Kafka does at its next check for expiry.
+// This stands in for that check.
+func (c *comparison) expireVacantGroups() {
+	for _, group := range c.kafka.emptyGroups() {
+		if !slices.Contains(c.corelog.emptyGroups(), group) && !c.kafka.hasOffsets(group) {
+			c.kafka.call(&kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
+		}
+	}
 }
 
 func (c *comparison) report() {

@@ -30,6 +30,7 @@ type maker struct {
 	topic, setting  string
 	partition       int32
 	isTransactional bool
+	deletedUsers    []string
 	// The struct's type, such as FetchRequestTopic.
 	owner string
 	field string
@@ -131,7 +132,7 @@ func (m *maker) within(part string) bool {
 	return strings.Contains(m.owner, part)
 }
 
-// A batch of one to three records. Sequences count as if every batch without a flaw were taken.
+// A batch of one to three records.
 func (m *maker) batch() []byte {
 	count := 1 + m.random.Int32N(3)
 	time := firstTimestamp + m.random.Int64N(10)
@@ -157,8 +158,13 @@ func (m *maker) batch() []byte {
 		batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = writer.id, writer.epoch, writer.sequences[place]
 		batch.FirstSequence += map[any]int32{"gap": 5, "repeat": -count}[flaw]
 		batch.ProducerEpoch += map[any]int16{"older": -1, "newer": 1}[flaw]
-		if flaw == "" {
-			writer.sequences[place] += count
+		// Kafka remembers the least sequence that a transaction has tried, and corelog does not. Naming the case
+		// keeps that from excusing any other gap.
+		if m.isTransactional {
+			batch.FirstSequence = max(batch.FirstSequence, 0)
+			if flaw == "gap" && writer.sequences[place] == 0 {
+				m.oddField = "start"
+			}
 		}
 	}
 	batch.NumRecords += map[any]int32{"count": 1}[flaw]

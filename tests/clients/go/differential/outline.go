@@ -167,7 +167,8 @@ func (o outline) sharesError(other outline, path string) bool {
 	return false
 }
 
-var labels = regexp.MustCompile(`\[[^]]*\]`)
+// Of the names in a path, a difference keeps only a setting's.
+var labels = regexp.MustCompile(`(Configs\[[^]]*\])|\[[^]]*\]`)
 
 // Each as "PATH: KAFKA'S, CORELOG'S". If error codes differ, only those.
 func (o outline) differences(other outline) []string {
@@ -181,7 +182,7 @@ func (o outline) differences(other outline) []string {
 			continue
 		}
 		absent := map[bool]string{false: "absent"}
-		difference := fmt.Sprintf("%s: %s, %s", labels.ReplaceAllString(path[1:], ""),
+		difference := fmt.Sprintf("%s: %s, %s", labels.ReplaceAllString(path[1:], "$1"),
 			kafka+absent[inKafka], corelog+absent[inCorelog])
 		if path == ".Connection" {
 			return []string{difference}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -149,6 +151,21 @@ func (s *side) step(api apiVersion, draw uint64, settle time.Duration) (sent, re
 	return s.outline(request), s.outline(response), maker.oddField
 }
 
+// Those of the present sequence.
+func (s *side) emptyGroups() (groups []string) {
+	request := &kmsg.ListGroupsRequest{StatesFilter: []string{"Empty"}}
+	for _, listed := range s.call(request, 4).(*kmsg.ListGroupsResponse).Groups {
+		if listed.Group == "" || strings.HasPrefix(listed.Group, s.prefix) {
+			groups = append(groups, listed.Group)
+		}
+	}
+	return groups
+}
+
+func (s *side) hasOffsets(group string) bool {
+	return len(s.call(&kmsg.OffsetFetchRequest{Group: group}, 7).(*kmsg.OffsetFetchResponse).Topics) > 0
+}
+
 func (s *side) learnTopics() {
 	for _, topic := range s.call(kmsg.NewPtrMetadataRequest(), 12).(*kmsg.MetadataResponse).Topics {
 		s.topicIDs[*topic.Topic] = topic.TopicID
@@ -160,6 +177,8 @@ func (s *side) learn(request kmsg.Request, response kmsg.Response) {
 	switch reply := response.(type) {
 	case *kmsg.CreateTopicsResponse:
 		s.learnTopics()
+	case *kmsg.ProduceResponse:
+		s.learnOfProduce(request.(*kmsg.ProduceRequest), reply)
 	case *kmsg.InitProducerIDResponse:
 		id, fresh := request.(*kmsg.InitProducerIDRequest).TransactionalID, s.newProducer(reply.ProducerID, reply.ProducerEpoch)
 		if reply.ErrorCode == 0 && id == nil {
@@ -190,6 +209,30 @@ func (s *side) newProducer(id int64, epoch int16) producer {
 		s.alias("producer", id)
 	}
 	return producer{id, epoch, map[place]int32{}}
+}
+
+// A producer's next sequence follows the last that was taken.
+func (s *side) learnOfProduce(request *kmsg.ProduceRequest, reply *kmsg.ProduceResponse) {
+	taken := map[place]bool{}
+	for _, topic := range reply.Topics {
+		name := cmp.Or(topic.Topic, strings.TrimPrefix(s.aliases[topic.TopicID], "id of "))
+		for _, partition := range topic.Partitions {
+			taken[place{name, partition.Partition}] = partition.ErrorCode == 0
+		}
+	}
+	for _, topic := range request.Topics {
+		for _, partition := range topic.Partitions {
+			at, batch := place{topic.Topic, partition.Partition}, kmsg.RecordBatch{}
+			if !taken[at] || batch.ReadFrom(partition.Records) != nil {
+				continue
+			}
+			for _, writer := range []producer{s.idempotent, s.transactional} {
+				if writer.id == batch.ProducerID && writer.epoch == batch.ProducerEpoch {
+					writer.sequences[at] = max(writer.sequences[at], batch.FirstSequence+batch.NumRecords)
+				}
+			}
+		}
+	}
 }
 
 func (s *side) learnOfHeartbeat(reply *kmsg.ConsumerGroupHeartbeatResponse) {

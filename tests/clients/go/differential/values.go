@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -259,7 +260,7 @@ func (m *maker) ofSecurity(name string) any {
 	}
 	switch name {
 	case "Name":
-		return m.mostly(m.named("x", "y"), "")
+		return m.userName()
 	case "Mechanism":
 		return m.mostly(1, 0, 3)
 	case "Iterations":
@@ -268,6 +269,18 @@ func (m *maker) ofSecurity(name string) any {
 		return make([]byte, 32)
 	}
 	return nil
+}
+
+// To delete and set one user's credential in one request is an odd value.
+func (m *maker) userName() string {
+	name := m.mostly(m.named("x", "y"), "").(string)
+	if m.within("Deletion") {
+		m.deletedUsers = append(m.deletedUsers, name)
+	} else if slices.Contains(m.deletedUsers, name) {
+		m.field = "twice"
+		return m.mostly(m.prefix+"z", name).(string)
+	}
+	return name
 }
 
 func (m *maker) ofACLs(name string) any {

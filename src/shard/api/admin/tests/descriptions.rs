@@ -193,13 +193,14 @@ fn settings_come_with_their_sources_and_with_synonyms_and_documentation_when_ask
 #[test]
 fn settings_are_described_for_this_broker_and_its_topics_only() {
     let broker = Broker::start(&[]);
-    let asked = [(4, "1"), (4, ""), (4, "10001"), (4, "2"), (4, "x"), (2, "missing"), (2, "a b"), (8, "1")];
+    let asked =
+        [(4, "1"), (4, ""), (4, "10001"), (4, "2"), (4, "x"), (2, "missing"), (2, "a b"), (2, ""), (8, "1")];
     let resources = asked.map(|(kind, name)| resource(kind, name, None)).into();
     let results =
         broker.describe_configs(DescribeConfigsRequest::default().with_resources(resources), 4).results;
     assert_eq!(
         results.iter().map(|result| result.error_code).collect::<Vec<_>>(),
-        [0, 0, 42, 42, 42, 3, 17, 42]
+        [0, 0, 42, 42, 42, 3, 17, 17, 42]
     );
     assert!(
         results[0].configs.iter().any(|entry| &*entry.name == "shards" && entry.value == Some(text("2")))

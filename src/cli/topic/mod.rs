@@ -1,7 +1,7 @@
 //! `corelog topic`.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+mod describe;
+mod explain;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
@@ -10,11 +10,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::{Common, TopicName, key_and_value};
-use super::output::{Table, comma_list, counted, escape, or_dash};
-use super::{config, moves, time};
+use super::output::{Table, counted};
+use super::{config, moves};
 use crate::admin::configs::Changes;
-use crate::admin::topics::{Retention, replication_factor};
-use crate::client::{Client, Error, NewTopic, Resource, Source, TopicPartition};
+use crate::admin::topics::replication_factor;
+use crate::client::{Client, Error, NewTopic, Resource};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -114,7 +114,7 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
     match command {
         Command::Create(arguments) => create(client, &arguments, common),
         Command::List { exclude_internal } => list(client, exclude_internal, common),
-        Command::Describe(topic) => describe(client, topic.get(), common),
+        Command::Describe(topic) => describe::run(client, topic.get(), common),
         Command::Alter(arguments) => alter(client, &arguments, common),
         Command::SetReplication { topic, factor, options } => moves::run(
             client,
@@ -123,7 +123,7 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
             common,
         ),
         Command::Delete { topic, if_exists } => delete(client, topic.get(), if_exists, common),
-        Command::Explain { topic, partitions } => explain(client, topic.get(), &partitions, common),
+        Command::Explain { topic, partitions } => explain::run(client, topic.get(), &partitions, common),
     }
 }
 
@@ -185,84 +185,6 @@ fn list(client: &mut Client, exclude_internal: bool, common: &Common) -> Result<
     })
 }
 
-#[derive(Serialize)]
-struct Described<'a> {
-    topic: &'a str,
-    id: Option<String>,
-    internal: bool,
-    replication_factor: usize,
-    configs: BTreeMap<String, Option<String>>,
-    partitions: Vec<DescribedPartition<'a>>,
-}
-
-#[derive(Serialize)]
-struct DescribedPartition<'a> {
-    partition: i32,
-    leader: Option<i32>,
-    replicas: &'a [i32],
-    isr: &'a [i32],
-    adding: &'a [i32],
-    removing: &'a [i32],
-    start_offset: Option<i64>,
-    end_offset: Option<i64>,
-}
-
-fn describe(client: &mut Client, name: &str, common: &Common) -> Result<()> {
-    let (topic, moves) = (client.topic(name)?, client.reassignments()?);
-    let led: Vec<TopicPartition> = topic.led_partitions().collect();
-    let (starts, ends) = (client.available_starts(&led)?, client.available_ends(&led)?);
-    let own =
-        client.settings(&Resource::Topic(name.into()))?.into_iter().filter(|s| s.source == Source::Topic);
-    let partitions = topic.partitions.iter().zip(topic.all_partitions()).map(|(partition, key)| {
-        Ok(DescribedPartition {
-            partition: partition.index,
-            leader: partition.leader.map(|node| client.broker_of(node)).transpose()?,
-            replicas: &partition.replicas,
-            isr: &partition.isr,
-            adding: moves.get(&key).map_or(&[], |moving| &moving.adding),
-            removing: moves.get(&key).map_or(&[], |moving| &moving.removing),
-            start_offset: starts.get(&key).copied(),
-            end_offset: ends.get(&key).copied(),
-        })
-    });
-    let described = Described {
-        topic: name,
-        id: topic.id.map(|id| id.to_string()),
-        internal: topic.internal,
-        replication_factor: replication_factor(&topic, &moves),
-        configs: own.map(|setting| (setting.name, setting.value)).collect(),
-        partitions: partitions.collect::<Result<_>>()?,
-    };
-    common.report(&described, || described.text())
-}
-
-impl Described<'_> {
-    fn text(&self) -> String {
-        let mut facts = Table::default();
-        facts.row(&[&"Topic:", &self.topic]);
-        facts.row(&[&"Id:", &or_dash(self.id.as_ref())]);
-        facts.row(&[&"Partitions:", &self.partitions.len()]);
-        facts.row(&[&"Replication factor:", &self.replication_factor]);
-        for (name, value) in &self.configs {
-            facts.row(&[&"Config:", &format_args!("{name}={}", value.as_deref().unwrap_or_default())]);
-        }
-        let headings =
-            ["PARTITION", "LEADER", "REPLICAS", "ISR", "START-OFFSET", "END-OFFSET", "ADDING", "REMOVING"];
-        let is_moving = self.partitions.iter().any(|row| row.adding.len() + row.removing.len() > 0);
-        let columns = headings.len() - if is_moving { 0 } else { 2 };
-        let mut table = Table::new(&headings[..columns]);
-        for row in &self.partitions {
-            let [replicas, isr, adding, removing] =
-                [row.replicas, row.isr, row.adding, row.removing].map(comma_list);
-            let (start, end) = (or_dash(row.start_offset), or_dash(row.end_offset));
-            let cells: [&dyn Display; 8] =
-                [&row.partition, &or_dash(row.leader), &replicas, &isr, &start, &end, &adding, &removing];
-            table.row(&cells[..columns]);
-        }
-        format!("{facts}\n{table}")
-    }
-}
-
 fn alter(client: &mut Client, arguments: &Alter, common: &Common) -> Result<()> {
     let name = arguments.topic.get();
     let resource = Resource::Topic(name.into());
@@ -289,29 +211,5 @@ fn delete(client: &mut Client, name: &str, if_exists: bool, common: &Common) -> 
     common.report(&json!({ "topic": name, "deleted": deleted }), || match deleted {
         true => format!("Deleted topic {name:?}.\n"),
         false => format!("There is no topic {name:?}.\n"),
-    })
-}
-
-fn explain(client: &mut Client, name: &str, indexes: &[i32], common: &Common) -> Result<()> {
-    let partitions = client.topic(name)?.select(indexes)?;
-    let explained = Vec::from_iter(client.explain(&partitions)?.into_iter().map(Retention::from));
-    common.report(&json!({ "topic": name, "partitions": explained }), || {
-        let mut table =
-            Table::new(&["PARTITION", "START-OFFSET", "END-OFFSET", "BYTES", "SEGMENTS", "OLDEST-EXPIRES"]);
-        let mut reasons = String::new();
-        for row in &explained {
-            let expires = or_dash(row.expires_at_ms.map(time::format));
-            table.row(&[
-                &row.partition,
-                &row.start_offset,
-                &row.end_offset,
-                &row.size_bytes,
-                &row.segments,
-                &expires,
-            ]);
-            reasons += &format!("Partition {}: {}\n", row.partition, escape(&row.reason));
-            reasons.extend(row.trouble.iter().map(|trouble| format!("  Trouble: {}\n", escape(trouble))));
-        }
-        format!("{table}\n{reasons}")
     })
 }

@@ -1,7 +1,6 @@
-//! A shard's list of connections, and the memory that they draw on.
-//!
-//! A connection that needs memory waits for it. While one waits, those that have sat on theirs without
-//! finishing a request or a reply are closed, largest first, so a stalled client cannot stall the rest.
+//! A shard's list of connections.
+
+mod memory;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,17 +10,13 @@ use std::time::Duration;
 
 use super::Budget;
 use super::admission::Seat;
-use super::input::SMALL_BYTES;
 use super::overtaking::Refused;
 use super::quota::Meter;
 use super::rights::Verdicts;
 use crate::auth::Principal;
-use crate::env::Env;
 use crate::env::wait::{Signal, race};
-
-/// How long a connection may sit on memory that another is waiting for.
-const PATIENCE: Duration = Duration::from_secs(1);
-const CROWDED_INTERVAL: Duration = Duration::from_millis(100);
+use memory::Cause;
+pub(super) use memory::Use;
 
 pub(super) struct Links {
     limit_bytes: usize,
@@ -63,24 +58,6 @@ pub(super) struct Link {
     principal: RefCell<Principal>,
     pub(super) verdicts: Verdicts,
     pub(super) meter: Meter,
-}
-
-/// What keeps a connection from going on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Cause {
-    Peer,
-    Memory(usize),
-    Disk,
-    /// Its request, such as a long poll.
-    Handler,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Use {
-    Input,
-    /// The request that is being handled.
-    Work,
-    Output,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,57 +150,6 @@ impl Links {
     pub(super) fn advance_all(&self, phase: Phase) {
         self.open.borrow().values().for_each(|link| link.advance(phase));
     }
-
-    /// Closes idle connections, and those that keep memory from others. Never returns.
-    pub(super) async fn reap(&self, env: &impl Env, max_idle: Duration) {
-        let interval = (max_idle / 4).clamp(CROWDED_INTERVAL, Duration::from_secs(10));
-        loop {
-            race(self.changed.wait_until(|| self.crowded.get()), env.sleep(interval)).await;
-            let now = env.now();
-            for link in self.open.borrow().values() {
-                if link.progressed.take() {
-                    link.progressed_at.set(now);
-                } else if now - link.progressed_at.get() > max_idle {
-                    link.advance(Phase::Closed);
-                }
-            }
-            if self.crowded.take() {
-                self.close_stalled(now);
-                env.sleep(CROWDED_INTERVAL).await;
-                // Whoever still lacks memory says so again.
-                self.freed.notify();
-            }
-        }
-    }
-
-    fn close_stalled(&self, now: Duration) {
-        let open = self.open.borrow();
-        let is_stalled =
-            |link: &&Rc<Link>| link.held_bytes() > 0 && now - link.progressed_at.get() > PATIENCE;
-        let mut stalled: Vec<_> = open.values().filter(is_stalled).collect();
-        stalled.sort_by_key(|link| std::cmp::Reverse(link.held_bytes()));
-        let mut used_bytes = self.used_bytes.get();
-        for link in stalled.iter().filter(|link| link.is_at_fault()) {
-            link.evict("it has stalled");
-            used_bytes -= link.held_bytes();
-            if used_bytes <= self.large_limit_bytes / 4 {
-                break;
-            }
-        }
-        // Those that wait for memory are not at fault, but one has to go if they wait for each other.
-        let need =
-            |link: &Link| if let Cause::Memory(bytes) = link.waits_for.get() { Some(bytes) } else { None };
-        stalled.retain(|link| need(link).is_some());
-        let mut held_bytes: usize = stalled.iter().map(|link| link.held_bytes()).sum();
-        let least_bytes = stalled.iter().filter_map(|link| need(link)).min().unwrap_or(0);
-        for link in stalled {
-            if held_bytes + least_bytes <= self.large_limit_bytes {
-                break;
-            }
-            link.evict("too many large requests are arriving at once for `memory`");
-            held_bytes -= link.held_bytes();
-        }
-    }
 }
 
 impl Link {
@@ -293,88 +219,6 @@ impl Link {
 
     pub(super) fn note_progress(&self) {
         self.progressed.set(true);
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.held_bytes.iter().map(Cell::get).sum()
-    }
-
-    /// Records what the connection now holds for one use, whether or not there is room for it.
-    pub(super) fn hold(&self, what: Use, bytes: usize) {
-        if bytes > 0 && self.held_bytes() == 0 {
-            self.note_progress();
-        }
-        let before = self.held_bytes[what as usize].replace(bytes);
-        self.links.used_bytes.update(|used| used - before + bytes);
-        if bytes < before {
-            self.links.freed.notify();
-        }
-    }
-
-    /// Waits until there is room for `least_bytes` more, and returns how much room there is.
-    pub(super) async fn room(&self, least_bytes: usize) -> Option<usize> {
-        let links = &self.links;
-        let limit_bytes =
-            if least_bytes <= SMALL_BYTES { links.limit_bytes } else { links.large_limit_bytes };
-        let room = || {
-            let used_bytes = links.used_bytes.get();
-            if used_bytes + least_bytes <= limit_bytes {
-                return Some(links.large_limit_bytes.saturating_sub(used_bytes).max(least_bytes));
-            }
-            links.crowded.set(true);
-            links.changed.notify();
-            None
-        };
-        match room() {
-            Some(bytes) => Some(bytes),
-            None => self.excused(Cause::Memory(least_bytes), links.freed.wait_for(room)).await,
-        }
-    }
-
-    pub(super) fn is_memory_scarce(&self) -> bool {
-        self.links.used_bytes.get() > self.links.large_limit_bytes / 4
-    }
-
-    /// As `while_open`, for a wait that is the broker's doing and so is not held against the connection.
-    pub(super) async fn for_disk<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        self.excused(Cause::Disk, wait).await
-    }
-
-    async fn excused<T>(&self, cause: Cause, wait: impl Future<Output = T>) -> Option<T> {
-        self.because(cause, self.while_open(wait)).await
-    }
-
-    /// Awaits the handler of a request, to its end.
-    pub(super) async fn for_handler<T>(&self, handler: impl Future<Output = T>) -> T {
-        self.because(Cause::Handler, handler).await
-    }
-
-    async fn because<T>(&self, cause: Cause, wait: impl Future<Output = T>) -> T {
-        let before = self.waits_for.replace(cause);
-        let outcome = wait.await;
-        self.waits_for.set(before);
-        self.note_progress();
-        outcome
-    }
-
-    fn is_at_fault(&self) -> bool {
-        match self.waits_for.get() {
-            Cause::Peer => !self.awaits_commit.get(),
-            Cause::Handler => self.held_bytes() > SMALL_BYTES,
-            Cause::Memory(_) | Cause::Disk => false,
-        }
-    }
-
-    fn evict(&self, why: &str) {
-        // Strangers could fill the log.
-        if self.phase.get() != Phase::Closed && !self.is_stranger() {
-            tracing::warn!(
-                "closing {}, which holds {} bytes that others wait for: {why}",
-                self.peer,
-                self.held_bytes()
-            );
-        }
-        self.advance(Phase::Closed);
     }
 
     pub(super) fn remove(&self) {
