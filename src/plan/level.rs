@@ -5,12 +5,11 @@
 //! where it is and scarce where it goes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use foldhash::HashMap;
 
-/// How many of a bin's next items are compared for one move.
-const WINDOW: usize = 16;
+const LEAST_SHORTLIST: usize = 32;
 
 pub(super) struct Item {
     pub(super) bin: usize,
@@ -44,6 +43,35 @@ pub(super) fn level(items: &mut [Item], fixed: &[usize], rules: &mut impl Rules)
     while Round::new(items, fixed, rules).is_some_and(Round::run) {}
 }
 
+/// Items of one topic in a bin's queue. Of those for another bin, the greatest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Run {
+    is_free: bool,
+    /// How many more of the topic this bin had than the other, when last looked at.
+    gain: isize,
+    /// Places in the queue.
+    start: Reverse<usize>,
+    end: usize,
+}
+
+/// The best runs between two bins. All of them, for every pair, would take too much memory.
+struct Shortlist {
+    runs: BinaryHeap<Run>,
+    best_left_out: Option<Run>,
+}
+
+impl Shortlist {
+    fn of(mut runs: Vec<Run>, length: usize) -> Self {
+        let mut best_left_out = None;
+        if runs.len() > length {
+            runs.select_nth_unstable_by(length, |one, other| other.cmp(one));
+            best_left_out = runs.drain(length..).next();
+        }
+        runs.shrink_to_fit();
+        Self { runs: runs.into(), best_left_out }
+    }
+}
+
 /// One pass over the items, in which each moves at most once.
 struct Round<'a, R> {
     items: &'a mut [Item],
@@ -52,10 +80,10 @@ struct Round<'a, R> {
     by_load: BTreeSet<(usize, usize)>,
     /// By topic and bin.
     in_topic: HashMap<(usize, usize), isize>,
-    /// By bin: its items, those that it should lose first in front.
+    /// By bin: its items, sorted by topic.
     queues: Vec<Vec<usize>>,
-    /// By two bins: how much of the first's queue cannot go to the second.
-    passed: Vec<usize>,
+    /// By two bins: what may still go from the first to the second.
+    shortlists: HashMap<(usize, usize), Shortlist>,
 }
 
 impl<'a, R: Rules> Round<'a, R> {
@@ -66,21 +94,16 @@ impl<'a, R: Rules> Round<'a, R> {
         if loads.iter().max()? - loads.iter().min()? < 2 {
             return None;
         }
-        let (mut in_topic, mut totals) = (HashMap::default(), HashMap::<usize, isize>::default());
-        items.iter().for_each(|item| *totals.entry(item.topic).or_default() += 1);
-        let mut queues = vec![Vec::new(); bins];
-        let mut surpluses = Vec::with_capacity(items.len());
+        let (mut in_topic, mut queues) = (HashMap::default(), vec![Vec::new(); bins]);
         for (place, item) in items.iter().enumerate() {
-            let rank: &mut isize = in_topic.entry((item.topic, item.bin)).or_default();
-            *rank += 1;
-            surpluses.push(*rank * bins as isize - totals[&item.topic]);
+            *in_topic.entry((item.topic, item.bin)).or_default() += 1;
             queues[item.bin].push(place);
         }
         for queue in &mut queues {
-            queue.sort_by_cached_key(|&place| Reverse((items[place].is_free, surpluses[place])));
+            queue.sort_by_key(|&place| (items[place].topic, items[place].is_free, Reverse(place)));
         }
         let by_load = loads.iter().copied().zip(0..).collect();
-        Some(Self { items, rules, loads, by_load, in_topic, queues, passed: vec![0; bins * bins] })
+        Some(Self { items, rules, loads, by_load, in_topic, queues, shortlists: HashMap::default() })
     }
 
     /// Whether anything moved.
@@ -134,14 +157,36 @@ impl<'a, R: Rules> Round<'a, R> {
     }
 
     fn pick(&mut self, from: usize, to: usize) -> Option<usize> {
-        let can_go = |item: &usize| self.items[*item].bin == from && self.rules.allows(*item, to);
-        let (queue, passed) = (&self.queues[from], &mut self.passed[from * self.loads.len() + to]);
-        *passed += queue[*passed..].iter().take_while(|item| !can_go(item)).count();
-        queue[*passed..].iter().copied().take(WINDOW).filter(can_go).min_by_key(|&item| {
-            let Item { topic, is_free, .. } = self.items[item];
+        let (items, queue) = (&*self.items, &self.queues[from]);
+        let look_at = |start: usize, end: usize| {
+            let start =
+                (start..end).find(|&at| items[queue[at]].bin == from && self.rules.allows(queue[at], to))?;
+            let Item { topic, is_free, .. } = items[queue[start]];
             let count = |bin| self.in_topic.get(&(topic, bin)).copied().unwrap_or(0);
-            (!is_free, count(to) - count(from))
-        })
+            Some(Run { is_free, gain: count(from) - count(to), start: Reverse(start), end })
+        };
+        let shortlist = || {
+            let (kind, mut end) = (|item: &usize| (items[*item].topic, items[*item].is_free), 0);
+            let runs = queue.chunk_by(|one, next| kind(one) == kind(next)).filter_map(|run| {
+                end += run.len();
+                look_at(end - run.len(), end)
+            });
+            Shortlist::of(runs.collect(), (queue.len() / self.loads.len()).max(LEAST_SHORTLIST))
+        };
+        let list = self.shortlists.entry((from, to)).or_insert_with(shortlist);
+        loop {
+            if list.runs.peek() < list.best_left_out.as_ref() {
+                *list = shortlist();
+            }
+            let best = list.runs.peek()?;
+            match look_at(best.start.0, best.end) {
+                Some(run) if run == *best => return Some(queue[run.start.0]),
+                changed => {
+                    list.runs.pop();
+                    list.runs.extend(changed);
+                }
+            }
+        }
     }
 
     /// Returns the bin that the item has left.

@@ -96,6 +96,22 @@ fn a_new_broker_gets_its_share_of_every_topic() {
 }
 
 #[test]
+fn a_small_topic_beside_a_large_one_is_spread_as_evenly() {
+    for (partitions, factor) in [(12, 3), (8, 1)] {
+        let mut layout = cluster("----");
+        add_topic(&mut layout, (0..50).map(|index| (index..index + 3).map(|broker| broker % 3)));
+        add_topic(&mut layout, (0..partitions).map(|index| (index..index + factor).map(|broker| broker % 3)));
+        let mut after = apply(&layout, &rebalance(&layout).unwrap(), true);
+        after.topics.remove(0);
+        let counts = by_broker(&after, REPLICAS);
+        assert!(
+            counts.iter().all(|count| count.abs_diff((partitions * factor / 4) as usize) <= 1),
+            "{counts:?}"
+        );
+    }
+}
+
+#[test]
 fn leaders_are_passed_along_a_chain_without_copying() {
     let mut layout = cluster("---");
     // Broker 0 leads two and broker 2 none, and they share no partition.
