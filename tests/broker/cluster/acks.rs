@@ -66,6 +66,20 @@ fn a_leader_that_is_replaced_fails_its_waiting_producers_and_consumers() {
     assert_eq!(consumer.fetched().error_code, NotLeaderOrFollower.code());
 }
 
+#[test]
+fn a_leader_that_cannot_commit_calls_no_batch_out_of_order() {
+    let mut cluster = steady(3, &[]);
+    let mut leader = cluster.create("t", &[&[1, 2, 3]], &[]).partition(0);
+    let producer = leader.new_producer_id();
+    let [first, later] = [0, 5].map(|sequence| Batch::of("x").by(producer, 0, sequence));
+    cluster.pause(3);
+    for batch in [&first, &later] {
+        assert_eq!(produce_within(&mut leader, batch, 200).error_code, RequestTimedOut.code());
+    }
+    cluster.resume(3);
+    assert_eq!(leader.refusal(&later), OutOfOrderSequenceNumber.code());
+}
+
 /// Keeps requests in flight until one fails, and counts those that were acknowledged.
 fn write_until_refused(mut leader: Partition, acknowledged: &AtomicI64) {
     let batch = Batch::of(noise(0, 3000));
@@ -186,16 +200,20 @@ fn no_two_shards_of_a_cluster_give_out_the_same_producer_id() {
 }
 
 #[test]
-fn a_new_producers_second_batch_cannot_overtake_its_refused_first() {
+fn a_batch_behind_a_refused_one_gets_its_error_and_cannot_overtake_it() {
     let mut cluster = steady(2, &[]);
     let mut leader = cluster.create("t", &[&[1, 2]], &[MIN_ISR_2]).partition(0);
     let producer = leader.new_producer_id();
-    let [first, second] = [("first", 0), ("second", 1)].map(|(value, n)| Batch::of(value).by(producer, 0, n));
-    cluster.stop(2);
-    cluster.wait_for_isr("t", 0, &[1]);
-    assert_eq!(leader.refusal(&first), NotEnoughReplicas.code());
-    cluster.restart(2);
-    cluster.wait_until_in_sync("t");
-    assert_eq!(leader.refusal(&second), OutOfOrderSequenceNumber.code());
-    assert_eq!([&first, &second].map(|batch| leader.append(batch)), [0, 1]);
+    // The producer is new to the partition, and then known.
+    for next in [0, 2] {
+        let [first, second] = [next, next + 1].map(|sequence| Batch::of("x").by(producer, 0, sequence));
+        cluster.stop(2);
+        cluster.wait_for_isr("t", 0, &[1]);
+        assert_eq!(leader.refusal(&first), NotEnoughReplicas.code());
+        cluster.restart(2);
+        cluster.wait_until_in_sync("t");
+        assert_eq!(leader.refusal(&second), NotEnoughReplicas.code());
+        assert_eq!([&first, &second].map(|batch| leader.append(batch)), [next, next + 1].map(i64::from));
+    }
+    assert_eq!(leader.refusal(&Batch::of("x").by(producer, 0, 9)), OutOfOrderSequenceNumber.code());
 }

@@ -147,13 +147,13 @@ fn without_its_coordinator_a_write_is_refused_for_now_and_none_overtakes_it() {
 
     cluster.restart(2);
     cluster.wait_for_leader(STATES, 0, Some(2));
-    for producer in [&mut old, &mut new] {
+    for (producer, error) in [(&mut old, NotEnoughReplicas), (&mut new, OutOfOrderSequenceNumber)] {
         let second = producer.stamp(&leader, Batch::of("second")).with(BASE_SEQUENCE, 1);
         let request =
             leader.produce_request(&second).with_transactional_id(Some(producer.transactional_id.clone()));
         producer.describe();
         let reply = leader.connection.call(producer.versions.produce, &request);
-        assert_eq!(reply.responses[0].partition_responses[0].error_code, OutOfOrderSequenceNumber.code());
+        assert_eq!(reply.responses[0].partition_responses[0].error_code, error.code());
         producer.write(&mut leader, "first");
         producer.commit();
     }

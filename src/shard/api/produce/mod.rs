@@ -105,16 +105,15 @@ pub(in crate::shard) async fn handle<E: Env>(
             admitted = recompressed.map(|()| led).map_err(rejected);
         }
         let appended = admitted.and_then(|led| {
-            if let Some(head) = &idempotent {
-                if head.is_transactional() {
-                    admissions.recheck(outcomes.len(), led, head, version)?;
-                }
-                if let Some(expected) = link.refused.ahead_of(topic, index, head, &led.partition, now_ms) {
-                    return Err(refused(Refusal::OutOfSequence { expected, got: head.base_sequence() }));
-                }
+            if let Some(head) = idempotent.as_ref().filter(|head| head.is_transactional()) {
+                admissions.recheck(outcomes.len(), led, head, version)?;
             }
             let size_bytes = batch.len();
-            let (outcome, offset) = append(led, index, batch, now_ms, commit_by.is_some())?;
+            let append = || append(led, index, batch, now_ms, commit_by.is_some());
+            let (outcome, offset) = match &idempotent {
+                Some(head) => in_order(link, led, (topic, index), head, now_ms, append),
+                None => append(),
+            }?;
             shard.tally.produced.update(|sum| sum.plus(size_bytes, (offset.0 - outcome.base_offset) as u64));
             waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
             outcomes.push(outcome);
@@ -125,7 +124,13 @@ pub(in crate::shard) async fn handle<E: Env>(
             if let Some(head) = idempotent.filter(|_| is_retriable) {
                 // On a new connection the client resends all in order.
                 must_reconnect |= error == ResponseError::KafkaStorageError
-                    || !link.refused.note(topic, index, &head, now_ms);
+                    || !link.refused.note(topic, index, &head, error, now_ms);
+            }
+            // A gap is fatal to some clients, and a deposed leader sees one where batches went to its successor.
+            // Such a leader cannot commit its log, so its client gets an error to retry instead.
+            if let (ResponseError::OutOfOrderSequenceNumber, Ok(led), Some(_)) = (error, &led, commit_by) {
+                let offset = led.partition.appended_offset();
+                waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
             }
             outcomes.push(failed(shard, link, topic, index, failure));
         }
@@ -236,6 +241,28 @@ fn append<E: Env>(
         leader: None,
     };
     Ok((outcome, appended.next))
+}
+
+/// Appends an idempotent batch, unless it would overtake one that was refused on this connection.
+fn in_order<E: Env, T>(
+    link: &Link,
+    led: &Led<E>,
+    (topic, index): (&TopicRef, i32),
+    head: &Header,
+    now_ms: i64,
+    append: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let Some(earlier) = link.refused.ahead_of(topic, index, head, now_ms) else { return append() };
+    match head.producer_id().is_some_and(|id| led.partition.knows_producer(id)).then(append) {
+        None | Some(Err((ResponseError::OutOfOrderSequenceNumber, _))) => {
+            Err((earlier, Some("an earlier batch was refused: send that one again first".into())))
+        }
+        Some(Err(failure)) => Err(failure),
+        Some(Ok(appended)) => {
+            link.refused.forget(topic, index, head);
+            Ok(appended)
+        }
+    }
 }
 
 fn rejected(rejection: Rejection) -> Failure {
