@@ -11,6 +11,7 @@ use std::rc::Rc;
 use bytes::{Bytes, BytesMut};
 
 use super::partition::Partition;
+use super::prefetch::prefetch;
 use crate::protocol::Output;
 
 const FIRST_SIZE_BYTES: usize = 8 << 20;
@@ -18,6 +19,7 @@ const FIRST_SIZE_BYTES: usize = 8 << 20;
 /// so a slow reader keeps no chunk alive.
 const PACKED_BELOW_BYTES: usize = Output::COPY_BELOW_BYTES;
 const CHUNK_BYTES: usize = 64 << 10;
+const LINE_BYTES: usize = 64;
 
 /// A batch on its way into the log. One that is lent is copied only once it is accepted.
 pub(crate) enum Batch<'a> {
@@ -92,7 +94,12 @@ impl Cache {
                     *chunk = BytesMut::with_capacity(CHUNK_BYTES);
                 }
                 chunk.extend_from_slice(&batch);
-                chunk.split().freeze()
+                let kept = chunk.split().freeze();
+                // A chunk is cold, and `split` waits for the copy. The next batch is likely of the same size.
+                for line in 0..=kept.len().div_ceil(LINE_BYTES) {
+                    prefetch(chunk.as_ptr().wrapping_add(line * LINE_BYTES));
+                }
+                kept
             }
             Batch::Lent(bytes) => Bytes::copy_from_slice(bytes),
             Batch::Given(bytes) => bytes.freeze(),

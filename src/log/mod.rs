@@ -46,6 +46,7 @@ mod options;
 mod outcomes;
 mod partition;
 mod policy;
+mod prefetch;
 mod producers;
 mod read_ahead;
 mod reader;

@@ -8,6 +8,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::partition::{Inner, Partition, header};
+use super::prefetch::prefetch;
 use crate::types::Offset;
 
 pub(super) struct Cached {
@@ -122,6 +123,10 @@ impl Inner {
             return None;
         }
         let size_bytes = self.tail.pop_front()?.bytes.len();
+        // The front of a tail is cold, so each eviction fetches ahead for the next.
+        if let Some(later) = self.tail.get(1) {
+            prefetch(later);
+        }
         if self.tail.len() <= self.tail.capacity() / 4 {
             self.tail.shrink_to(self.tail.len() * 2);
         }

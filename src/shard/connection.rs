@@ -117,7 +117,11 @@ impl<'a, E: Env, S: Stream> Connection<'a, E, S> {
                     Box::pin(self.link.while_open(self.shard.sit_out(self.link))).await.ok_or(End::Closed)?;
                 }
                 self.until(|replies| replies.backlog_bytes() < MAX_BACKLOG_BYTES).await?;
-                let frame = input.next().await?;
+                // Most small requests arrive with the one before, and need not pass through a future.
+                let frame = match input.buffered() {
+                    Some(frame) => frame,
+                    None => input.next().await?,
+                };
                 if let Some(login) = login.as_deref_mut()
                     && login.wants(self.shard, &frame.bytes)
                 {

@@ -46,18 +46,28 @@ impl<E: Clock, S: Stream> Input<'_, E, S> {
         }
     }
 
+    /// The next frame, if all of it has been read.
+    #[inline]
+    pub(super) fn buffered(&mut self) -> Option<Frame> {
+        let size_bytes = usize::try_from(i32::from_be_bytes(*self.buffer.first_chunk()?)).ok()?;
+        if size_bytes > self.max_bytes.min(self.buffer.len() - PREFIX_BYTES) {
+            return None;
+        }
+        self.buffer.advance(PREFIX_BYTES);
+        Some(Frame { bytes: self.buffer.split_to(size_bytes), owns_buffer: false })
+    }
+
     pub(super) async fn next(&mut self) -> Result<Frame, End> {
         loop {
+            if let Some(frame) = self.buffered() {
+                return Ok(frame);
+            }
             let mut end = 0;
             if let Some(prefix) = self.buffer.first_chunk() {
                 let claimed = i32::from_be_bytes(*prefix);
                 let size_bytes = usize::try_from(claimed).ok().filter(|&bytes| bytes <= self.max_bytes);
                 let size_bytes = size_bytes.ok_or(End::Size { claimed, max_bytes: self.max_bytes })?;
                 end = PREFIX_BYTES + size_bytes;
-                if self.buffer.len() >= end {
-                    self.buffer.advance(PREFIX_BYTES);
-                    return Ok(Frame { bytes: self.buffer.split_to(size_bytes), owns_buffer: false });
-                }
                 if size_bytes > SMALL_BYTES {
                     return self.read_large(end).await;
                 }
