@@ -37,10 +37,11 @@ const BATCH_BYTES: u64 = 128 << 10;
 /// Stands in for no limit. A run reserves disk for the results of all of it.
 const LONGEST: &str = "1h";
 
-/// By a majority of its keys, so that one stray key is reported as such.
+/// By a majority of its keys, so that one stray key is reported as such. Those that both formats have do not count.
 pub(super) fn is_its_format(entries: &[Entry], our_keys: &[String]) -> bool {
-    let theirs = entries.iter().filter(|entry| KEYS.contains(&&*entry.key)).count();
-    theirs > entries.iter().filter(|entry| our_keys.iter().any(|key| **key == *entry.key)).count()
+    let keys = entries.iter().map(|entry| &*entry.key).filter(|key| !["name", "topics"].contains(key));
+    let theirs = keys.clone().filter(|key| KEYS.contains(key)).count();
+    theirs > keys.filter(|key| our_keys.iter().any(|ours| ours == key)).count()
 }
 
 pub(super) fn refuse_driver_file(entries: &[Entry]) -> Result<(), Problem> {

@@ -110,6 +110,7 @@ fn a_file_means_the_same_however_it_was_saved() {
 fn a_mistake_names_the_file_the_line_and_the_remedy() {
     for (lines, message) in [
         ("partitons: 3", r#"2: unknown key "partitons": the nearest is "partitions""#),
+        ("partitons: 3\nname: x\ntopics: 2", r#"2: unknown key "partitons""#),
         ("record_bytes: 30", r#"2: unknown key "record_bytes": the nearest is "record-bytes""#),
         ("messageSize: 30", r#"2: unknown key "messageSize""#),
         ("\"a\\e[2J\": 1", r#"2: unknown key "a\u{1b}[2J""#),

@@ -1,5 +1,7 @@
 //! `corelog broker`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail};
 use clap::{Subcommand, value_parser};
 use serde_json::json;
@@ -12,6 +14,9 @@ use crate::admin::cluster::find_broker;
 use crate::client::Client;
 use crate::protocol::layout::State;
 use crate::types::BrokerId;
+
+/// A broker counts as stopping for a moment after its process has ended.
+const STOP_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -44,7 +49,11 @@ pub(super) fn run(command: Command, common: &Common) -> Result<()> {
 }
 
 fn remove(client: &mut Client, id: BrokerId, confirm: &Confirm, common: &Common) -> Result<()> {
-    let layout = client.layout(None)?;
+    let (began, mut layout) = (Instant::now(), client.layout(None)?);
+    while find_broker(&layout, id)?.state == State::Stopping && began.elapsed() < STOP_WAIT {
+        std::thread::sleep(Duration::from_millis(100));
+        layout = client.layout(None)?;
+    }
     let broker = find_broker(&layout, id)?;
     let replicas = layout.partitions().filter(|(_, partition)| partition.is_on(id)).count();
     if replicas > 0 {

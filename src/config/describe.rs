@@ -70,6 +70,9 @@ impl BrokerConfig {
     pub(crate) fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<Described> {
         let describe = |setting: &Setting| {
             let mut entry = self.describe(setting, setting.name);
+            if setting.keys.is_empty() {
+                entry.synonyms.clear();
+            }
             if let Some(value) = overrides.get(setting.name).and_then(|value| setting.kind.normalise(value)) {
                 (entry.value, entry.source) = (Some(value.clone()), FROM_TOPIC);
                 entry.synonyms.insert(0, synonym(setting.name, value, FROM_TOPIC));

@@ -34,7 +34,10 @@ impl BrokerConfig {
             self.in_force(setting.expect("a name in the table"))?.parse::<u64>().ok()
         };
         let for_each_shard = |name| number(name).map(|all| all.div_ceil(self.shards.into()) as usize);
-        let max_connections = for_each_shard("max.connections").unwrap_or(DEFAULT_SHARD_CONNECTIONS);
+        // A connection takes about 8 KiB.
+        let affordable = self.shard_memory_bytes() / 4 / (8 << 10);
+        let max_connections =
+            for_each_shard("max.connections").unwrap_or(DEFAULT_SHARD_CONNECTIONS.min(affordable));
         let cleaner_buffer_bytes = for_each_shard("log.cleaner.dedupe.buffer.size");
         let backoff_ms = number("log.cleaner.backoff.ms").unwrap_or_default();
         let policies = Policies {

@@ -14,6 +14,7 @@ const SECURITY_LISTENER: &str = "http.security.listener.name";
 const ALLOWED_HOSTS: &str = "http.allowed.hosts";
 /// The most open files that are kept for its connections to shards.
 const MAX_DIALLED: usize = 8192;
+const MAX_LARGE_REPLIES_BYTES: u64 = 128 << 20;
 
 #[rustfmt::skip]
 pub(super) static HTTP: &[Setting] = &[
@@ -45,6 +46,8 @@ pub(crate) struct HttpConfig {
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) max_connections: usize,
     pub(crate) max_request_bytes: usize,
+    /// For all large replies together, while they wait to be read.
+    pub(crate) large_replies_bytes: u64,
     pub(crate) request_timeout: Duration,
 }
 
@@ -67,6 +70,7 @@ impl HttpConfig {
             allowed_hosts,
             max_connections: given.parsed("http.max.connections"),
             max_request_bytes: given.parsed("http.max.request.bytes"),
+            large_replies_bytes: MAX_LARGE_REPLIES_BYTES.min(config.memory_bytes / 8),
             request_timeout: interval(given, "http.request.timeout.ms"),
         })
     }

@@ -201,9 +201,13 @@ impl BrokerConfig {
         expected.max(registered_brokers).clamp(1, 3) as i16
     }
 
+    pub(crate) fn shard_memory_bytes(&self) -> usize {
+        self.memory_bytes as usize / usize::from(self.shards)
+    }
+
     /// A larger request closes its connection.
     pub(crate) fn max_request_bytes(&self) -> usize {
-        self.socket_request_max_bytes.min(self.memory_bytes as usize / usize::from(self.shards) / 8)
+        self.socket_request_max_bytes.min(self.shard_memory_bytes() / 8)
     }
 
     /// A warning, if a topic allows larger batches than a request can carry.

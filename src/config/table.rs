@@ -119,8 +119,8 @@ pub(super) static BROKER: &[Setting] = &[
     broker(&[("socket.receive.buffer.bytes", 1)], Size(-1, INT), Some("-1"),
         "SO_RCVBUF of client connections. With -1 the kernel sizes it."),
     broker(&[("max.connections", 1)], Integer(1, INT), None,
-        "Client connections, split evenly among shards and rounded up. By default 10000 a shard. The limit on open \
-         files may lower it."),
+        "Client connections, split evenly among shards and rounded up. By default 10000 a shard, or one for each \
+         32 KiB of its memory if that is fewer. The limit on open files may lower it."),
     broker(&[("connections.max.idle.ms", 1)], Integer(-1, LONG), Some("600000"),
         "A connection that is idle for this long is closed. With -1 none is."),
     broker(&[("fetch.max.bytes", 1)], Size(1024, INT), Some("57671680"),

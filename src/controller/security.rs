@@ -97,7 +97,7 @@ pub(super) fn alter_quotas(draft: &mut Draft, change: QuotaChange) -> Result<(),
         return Ok(());
     }
     if before.is_empty() && draft.image.quotas().len() >= MAX_QUOTA_ENTITIES {
-        return Err(full(format!("quotas for {MAX_QUOTA_ENTITIES} entities")));
+        return Err(full(format!("{MAX_QUOTA_ENTITIES} entities with quotas")));
     }
     draft.push(Record::QuotasSet(change.entity, rates));
     Ok(())

@@ -30,8 +30,6 @@ const HEADERS: [(HeaderName, &str); 5] = [
 ];
 
 const SMALL_REPLY_BYTES: u64 = 1 << 20;
-/// For all larger replies together, while they wait to be read.
-const LARGE_REPLIES_BYTES: u64 = 128 << 20;
 
 /// Gives its room back once the last of it is sent.
 struct LargeReply {
@@ -61,7 +59,7 @@ impl Routes {
             .merge(console::routes())
             .method_not_allowed_fallback(wrong_method)
             .fallback(no_route);
-        let large_replies = Arc::new(Semaphore::new(LARGE_REPLIES_BYTES as usize));
+        let large_replies = Arc::new(Semaphore::new(state.config.http.large_replies_bytes as usize));
         Self { router: TowerToHyperService::new(router.with_state(state.clone())), large_replies, state }
     }
 
@@ -89,8 +87,8 @@ impl Routes {
         if size_bytes <= SMALL_REPLY_BYTES {
             return Ok(response);
         }
-        let room =
-            self.large_replies.clone().try_acquire_many_owned(size_bytes.min(LARGE_REPLIES_BYTES) as u32);
+        let counted_bytes = size_bytes.min(self.state.config.http.large_replies_bytes);
+        let room = self.large_replies.clone().try_acquire_many_owned(counted_bytes as u32);
         let room =
             room.map_err(|_| ApiError::unavailable("too many large replies are waiting to be read"))?;
         let (parts, body) = response.into_parts();

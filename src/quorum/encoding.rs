@@ -18,7 +18,10 @@ use crate::metadata::Record;
 const FORMAT_VERSION: u8 = 3;
 
 pub(super) fn encode(value: &impl BorshSerialize) -> io::Result<Vec<u8>> {
-    borsh::to_vec(&(FORMAT_VERSION, value))
+    // A snapshot is large, and a vector that grows would take up to three times its size.
+    let mut bytes = Vec::with_capacity(borsh::object_length(&(FORMAT_VERSION, value))?);
+    (FORMAT_VERSION, value).serialize(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub(super) fn decode<T: BorshDeserialize>(bytes: &[u8]) -> io::Result<T> {

@@ -44,17 +44,17 @@ impl StateMachine {
 
     /// Returns the snapshot's bytes. A builder that finishes late does not replace a newer snapshot.
     async fn save(&self) -> io::Result<Vec<u8>> {
-        let bytes = encode(&(SnapshotHeader::from(&self.applied), &self.image))?;
-        let (copy, last_applied) = (bytes.clone(), self.applied.last_log_id);
+        let bytes = Arc::new(encode(&(SnapshotHeader::from(&self.applied), &self.image))?);
+        let (shared, last_applied) = (bytes.clone(), self.applied.last_log_id);
         let written = self.store.write(Durability::Immediate, move |transaction| {
             let stored = transaction.open_table(STATE)?.get(SNAPSHOT)?.map(|bytes| meta_of(bytes.value()));
             if stored.transpose()?.is_some_and(|stored| stored.last_log_id > last_applied) {
                 return Ok(());
             }
-            put(transaction, SNAPSHOT, &copy)
+            put(transaction, SNAPSHOT, &shared)
         });
         written.await?;
-        Ok(bytes)
+        Ok(Arc::unwrap_or_clone(bytes))
     }
 }
 

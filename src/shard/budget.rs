@@ -39,7 +39,7 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn new(config: &BrokerConfig, open_files: u64) -> Self {
         let shards = usize::from(config.shards);
-        let memory_bytes = config.memory_bytes as usize / shards;
+        let memory_bytes = config.shard_memory_bytes();
         let max_request_bytes = config.max_request_bytes();
         let network_bytes = max_request_bytes + memory_bytes / 16;
         let io_bytes = (memory_bytes / 16).min(8 * MIB);

@@ -232,6 +232,7 @@ fn the_default_memory_fits_the_machine() {
 #[test]
 fn the_connection_limit_is_shared_among_shards() {
     assert_eq!(load("max.connections=10\nshards=4", &[]).unwrap().0.max_connections, 3);
+    assert_eq!(load("memory=128M\nshards=2", &[]).unwrap().0.max_connections, 2048);
 }
 
 #[test]

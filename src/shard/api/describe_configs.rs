@@ -46,9 +46,10 @@ pub(crate) fn handle(
         Resource::Broker(Some(_)) => Ok(entries(cx.config.describe_broker())),
         Resource::Broker(None) => Ok(entries(cx.config.describe_cluster())),
     };
-    let mut reply_bytes = 0;
+    let (mut reply_bytes, max_bytes) = (0, MAX_REPLY_BYTES.min(cx.config.shard_memory_bytes() / 4));
     let results = distinct(&request.resources).into_iter().map(|((kind, name), keys)| {
-        let mut outcome = if reply_bytes < MAX_REPLY_BYTES { describe(kind, name) } else { Err(too_large()) };
+        let mut outcome =
+            if reply_bytes < max_bytes { describe(kind, name) } else { Err(too_large(max_bytes)) };
         if let (Ok(entries), Some(keys)) = (&mut outcome, keys) {
             entries.retain(|entry| keys.contains(&entry.name));
             entries.shrink_to_fit();
@@ -108,8 +109,7 @@ fn size_bytes(entry: &Entry) -> usize {
     size_of_val(entry) + texts + entry.synonyms.iter().map(synonym_bytes).sum::<usize>()
 }
 
-fn too_large() -> Refusal {
-    let message =
-        format!("The reply has reached {} MiB: ask for fewer topics at once.", MAX_REPLY_BYTES >> 20);
+fn too_large(max_bytes: usize) -> Refusal {
+    let message = format!("The reply has reached {} MiB: ask for fewer topics at once.", max_bytes >> 20);
     Refusal::new(ResponseError::PolicyViolation, message)
 }

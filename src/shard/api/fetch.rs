@@ -71,7 +71,11 @@ pub(super) async fn handle<E: Env>(
     let work_bytes = 2 * (session.cost_bytes() - counted_bytes);
     link.hold(Use::Work, work_bytes);
 
-    let readable_bytes = wait(shard, link, &mut session, &request).await;
+    let mut readable_bytes = wait(shard, link, &mut session, &request).await;
+    if session.reads_committed() {
+        // For the lists of aborted transactions. An entry is less than a quarter of its marker.
+        readable_bytes = readable_bytes.saturating_add(readable_bytes / 4);
+    }
     let wanted_bytes =
         readable_bytes.min(request.max_bytes.max(1) as usize).min(shard.budget.max_fetch_bytes);
     let wanted_bytes = quota.as_ref().map_or(wanted_bytes, |quota| wanted_bytes.min(quota.portion()));

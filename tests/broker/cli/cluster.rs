@@ -50,6 +50,14 @@ fn status_names_each_partition_at_risk_and_needs_no_quorum() {
 }
 
 #[test]
+fn a_broker_is_removed_as_soon_as_it_has_stopped() {
+    let mut cluster = Cluster::with_controller(&[1, 2], &[]);
+    let cli = Cli::of(&cluster);
+    cluster.stop(2);
+    assert!(cli.text("broker remove 2 --yes").ends_with("Removed broker 2.\n"));
+}
+
+#[test]
 fn a_lost_voter_is_removed() {
     let mut cluster = Cluster::start(3, &[]);
     let cli = Cli::of(&cluster);

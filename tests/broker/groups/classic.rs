@@ -157,6 +157,7 @@ fn a_bad_request_gets_kafkas_error_and_changes_nothing() {
     ] {
         assert_eq!(group.connect().call(9, &request).error_code, error.code(), "{request:?}");
     }
+    assert_eq!(group.connect().call(4, &LeaveGroupRequest::default()).error_code, InvalidGroupId.code());
     assert_eq!(group.commit_as(&member.id(), member.generation - 1, &topic, 5), IllegalGeneration.code());
     assert_eq!(group.commit_as(&"nobody".into(), member.generation, &topic, 5), UnknownMemberId.code());
     assert_eq!(group.commit(&topic, 0, 5), UnknownMemberId.code());

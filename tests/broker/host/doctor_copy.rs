@@ -38,7 +38,7 @@ fn a_sound_server_passes_strictly_but_for_what_a_copy_cannot_show() {
     let live = ["io-uring", "data-directory", "free-space", "direct-io", "disk-speed"];
     assert_eq!(checks_with(&report, "unchecked"), live);
     assert_found(&report, "irq-affinity", "ok", "nvme0n1 interrupts 4 CPUs");
-    assert_eq!(report["capacity"]["connections_per_shard"], 10_000);
+    assert_eq!(report["capacity"]["connections_per_shard"], 4096);
     assert_eq!(machine.files(), before);
 }
 

@@ -59,11 +59,12 @@ fn write_and_read(clients: &mut [Partition]) {
 #[test]
 #[ignore = "for tests/limits/run"]
 fn ten_thousand_connections_work_while_waves_of_others_come_and_go() {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&["memory=512M"]);
     let topic = Topic::create(&broker.address(), "t", 8, &[]);
     let connect = |count: i32| Vec::from_iter((0..count).map(|n| topic.partition(n % 8)));
+    let idle = broker.descriptors() + SLACK_DESCRIPTORS;
     let mut staying = connect(10_000);
-    holds_steady(&broker, 60, Duration::from_secs(4), |_| {
+    holds_steady(&broker, 150, Duration::from_secs(4), |_| {
         write_and_read(&mut staying);
         let mut wave = connect(2000);
         write_and_read(&mut wave);
@@ -78,23 +79,23 @@ fn ten_thousand_connections_work_while_waves_of_others_come_and_go() {
             };
             client.connection.write_all(&last).unwrap();
         }
-        wait_until("the wave to be gone", || broker.descriptors() < 10_200);
+        wait_until("the wave to be gone", || broker.descriptors() < idle + 10_000);
     });
     drop(staying);
-    wait_until("all to be gone", || broker.descriptors() < 200);
+    wait_until("all to be gone", || broker.descriptors() < idle);
 }
 
 #[test]
 #[ignore = "for tests/limits/run"]
 fn a_hundred_thousand_partitions_are_written_to_while_their_topics_come_and_go() {
-    let broker = Broker::start(&["memory=256M"]);
+    let broker = Broker::start(&["memory=1G"]);
     let create = |n: usize| {
         accepted(create(&broker, [creatable(&n.to_string(), 1000, &[])]));
         Topic::find(&broker.address(), &n.to_string())
     };
     let mut topics = Vec::from_iter((0..100).map(create));
     let (batch, mut written) = (Batch::of([0; 100]), [0; 100]);
-    holds_steady(&broker, 18, Duration::from_secs(30), |round| {
+    holds_steady(&broker, 45, Duration::from_secs(30), |round| {
         for n in round * 10 % 100..round * 10 % 100 + 10 {
             topics[n].delete();
             (topics[n], written[n]) = (create(n), 0);

@@ -22,6 +22,9 @@ use crate::common::broker::Broker;
 use crate::common::wait_until;
 use crate::wire::{Connection, OK};
 
+/// The metadata is outside the budget, and takes a multiple of its size while a snapshot is written.
+const FOR_SNAPSHOTS: &str = "memory=256M";
+
 fn report(what: &str, began: Instant, outcome: &str) {
     println!("{:>6} ms  {what}: {outcome:.160}", began.elapsed().as_millis());
 }

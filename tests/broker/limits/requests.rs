@@ -17,6 +17,16 @@ const EXPLAIN_RETENTION: i16 = 10_000;
 const MOVE_REPLICAS: i16 = 10_003;
 
 #[test]
+#[ignore = "for tests/limits/run"]
+fn a_small_shard_takes_only_the_connections_that_fit_in_its_memory() {
+    let broker = Broker::start(&[]);
+    let mut open = Vec::from_iter((0..2048).map(|_| Connection::open(&broker.address())));
+    let hello = ApiVersionsRequest::default();
+    open.iter_mut().for_each(|connection| accepted(connection.call(0, &hello)));
+    closed("connection 2,049", &broker, "raise max.connections", &request_bytes(0, 1, &hello));
+}
+
+#[test]
 fn a_request_beyond_a_limit_closes_its_connection() {
     let broker = Broker::start(&["memory=600M"]);
     let metadata = |count: i32, rest: usize| frame(&[&header(3, 1), &count.to_be_bytes(), &vec![0; rest]]);

@@ -7,7 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 
-use super::{accepted, create, refused};
+use super::{FOR_SNAPSHOTS, accepted, create, refused};
 use crate::common::broker::Broker;
 use crate::wire::{Connection, OK, creatable, name};
 
@@ -84,7 +84,7 @@ fn a_cluster_full_of_partitions_grows_no_topic() {
 #[test]
 #[ignore = "for tests/limits/run"]
 fn a_cluster_full_of_settings_takes_no_more() {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&[FOR_SNAPSHOTS]);
     let value = "x".repeat(32_000 - FREE.len());
     let add = |n: usize| create(&broker, [creatable(&n.to_string(), 1, &[(FREE, &value)])]);
     let fitting = (32 << 20) / 32_000;

@@ -194,6 +194,24 @@ fn aborted_lists_cover_transactions_that_span_segments_also_after_a_stop_and_a_c
 }
 
 #[test]
+fn an_aborted_list_takes_no_room_from_the_next_partition() {
+    let server = Server::with(&[SETTINGS, &["shards=1"]].concat());
+    let (mut first, mut second) = (server.partition(), server.partition());
+    let mut producer = Producer::new(&server.address, Versions::V2);
+    producer.write(&mut first, "x");
+    producer.abort();
+    assert!(first.settled().is_empty());
+    second.append(&Batch::of("plain"));
+    let mut request = first.fetch_request(0).with_isolation_level(READ_COMMITTED);
+    request.topics.extend(second.fetch_request(0).topics);
+    let reply = first.connection.call(FETCH, &request);
+    assert_eq!(
+        Vec::from_iter(reply.responses.iter().map(|it| offsets(&it.partitions[0]))),
+        [vec![0, 1], vec![0]]
+    );
+}
+
+#[test]
 fn a_transaction_whose_first_records_are_deleted_still_holds_back_and_hides_the_rest() {
     let server = Server::with(SETTINGS);
     let (mut partition, mut producer) = (server.partition(), Producer::new(&server.address, Versions::V2));

@@ -50,6 +50,8 @@ func (h *historian) connect(options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(strings.Split(h.servers, ",")...),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.UnknownTopicRetries(-1),
+		// Otherwise a broker that dies before its first reply is taken for one that wants TLS.
+		kgo.AlwaysRetryEOF(),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.DialTimeout(3*time.Second),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)),

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -35,7 +36,11 @@ func runTransactions(server, topic string) {
 }
 
 func (t transactor) options(id string) []kgo.Opt {
-	return []kgo.Opt{kgo.SeedBrokers(t.server), kgo.TransactionalID(id), kgo.RecordPartitioner(kgo.ManualPartitioner())}
+	return []kgo.Opt{
+		kgo.SeedBrokers(t.server), kgo.TransactionalID(id), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		// A test keeps one open while several JVMs start.
+		kgo.TransactionTimeout(10 * time.Minute),
+	}
 }
 
 func (t transactor) obey(ctx context.Context, words []string) error {

@@ -40,6 +40,9 @@ async fn leave<E: Env>(
     members: Vec<MemberIdentity>,
 ) -> Result<Vec<MemberResponse>, ResponseError> {
     rights.group(Operation::Read, group)?;
+    if group.is_empty() {
+        return Err(ResponseError::InvalidGroupId);
+    }
     let (host, mut responses) = (shard.host_of(group).await?, Vec::new());
     for MemberIdentity { member_id, group_instance_id, .. } in members {
         let (left, _) =

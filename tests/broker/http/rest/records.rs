@@ -161,7 +161,7 @@ fn large_replies_that_are_not_read_have_a_limit() {
     let record = json!({"value": {"type": "STRING", "data": "x".repeat(7_800_000)}});
     assert_eq!(http.post(&format!("{}/topics/t/records", root(&http)), record).ok()["error_code"], 200);
     let path = "/api/v1/topics/t/records?offset=0&limit=1";
-    let unread = [(); 17].map(|()| {
+    let unread = [(); 2].map(|()| {
         let mut connection = http.begin("GET", path, &[]);
         read_until(&mut connection, "200 OK");
         connection

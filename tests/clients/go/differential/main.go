@@ -128,8 +128,9 @@ func (c *comparison) run(seed uint64, settle time.Duration) (string, string) {
 				fmt.Println("  allowed", difference)
 			}
 		}
-		// From here on the two may hold different things.
-		if changesState(key) && expected.successes() != got.successes() || key == kmsg.WriteTxnMarkers {
+		// From here on the two may hold different things. Kafka adds a partition to a transaction before it checks acks.
+		if changesState(key) && expected.successes() != got.successes() || key == kmsg.WriteTxnMarkers ||
+			key == kmsg.Produce && api.version >= 12 && oddField == "Acks" {
 			break
 		}
 		if changesState(key) {

@@ -148,7 +148,46 @@ func (s *side) step(api apiVersion, draw uint64, settle time.Duration) (sent, re
 		time.Sleep(settle)
 	}
 	s.learn(request, response)
+	switch reply := response.(type) {
+	case *kmsg.FetchResponse:
+		dropNeedlessAborts(reply)
+	case *kmsg.OffsetFetchResponse:
+		for _, group := range request.(*kmsg.OffsetFetchRequest).Groups {
+			if api.version >= 9 && group.MemberID != nil && *group.MemberID == "" {
+				maker.oddField = "emptyMember"
+			}
+		}
+	case *kmsg.ListOffsetsResponse:
+		if s.namesDeletedRecord(reply) {
+			maker.oddField = "deleted"
+		}
+	}
 	return s.outline(request), s.outline(response), maker.oddField
+}
+
+func (s *side) namesDeletedRecord(reply *kmsg.ListOffsetsResponse) bool {
+	for _, topic := range reply.Topics {
+		for _, found := range topic.Partitions {
+			earliest := kmsg.ListOffsetsRequestTopicPartition{Partition: found.Partition, Timestamp: -2}
+			asked := kmsg.ListOffsetsRequestTopic{Topic: topic.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{earliest}}
+			request := &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{asked}}
+			if found.Offset >= 0 && found.Offset < s.call(request, 1).(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0].Offset {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Kafka lists aborted transactions also for a partition whose batches found no room.
+func dropNeedlessAborts(fetched *kmsg.FetchResponse) {
+	for _, topic := range fetched.Topics {
+		for index, partition := range topic.Partitions {
+			if len(partition.RecordBatches) == 0 && len(partition.AbortedTransactions) > 0 {
+				topic.Partitions[index].AbortedTransactions = partition.AbortedTransactions[:0]
+			}
+		}
+	}
 }
 
 // Those of the present sequence.

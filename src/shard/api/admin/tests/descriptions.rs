@@ -219,7 +219,7 @@ fn other_spellings_of_the_brokers_id_do_not_multiply_the_reply() {
 
 #[test]
 fn a_reply_of_settings_stops_growing_at_its_limit() {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&["memory=1G"]);
     let names: Vec<String> = (0..20_000).map(|number| format!("t{number}")).collect();
     for names in names.chunks(10_000) {
         let topics = names.iter().map(|name| topic(name, 1)).collect();
