@@ -84,6 +84,8 @@ pub(super) static PER_LISTENER: &[Setting] = &[
         "Whether OAUTHBEARER may go without an expected audience."),
     broker(&[("sasl.oauthbearer.allow.unverified.issuer", 1)], Boolean, Some("false"),
         "Whether it may go without an expected issuer."),
+    broker(&[("sasl.oauthbearer.allow.unsigned", 1)], Boolean, Some("false"),
+        "For tests only: OAUTHBEARER takes unsigned tokens, so anyone can log in as any user."),
     broker(&[("sasl.oauthbearer.sub.claim.name", 1)], Text, Some("sub"), "The claim with the user's name."),
     broker(&[("sasl.oauthbearer.clock.skew.seconds", 1)], Integer(0, 86_400), Some("30"),
         "How far the issuer's clock may be from the broker's."),

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::auth::sasl::{KeySet, SaslSettings, TokenRules};
-use crate::secure::http_get;
+use crate::secure::{Secret, http_get};
 
 const KEY: &str = "sasl.oauthbearer.jwks.endpoint.url";
 const MAX_BYTES: usize = 1 << 20;
@@ -40,10 +40,16 @@ impl State {
 impl Jwks {
     /// A bad file is an error. A provider that does not answer is not, since other logins work without it.
     pub(crate) fn start(settings: &SaslSettings) -> Result<Self, String> {
-        let Some(rules) = settings.token_rules().cloned() else { return Ok(Self::default()) };
+        let Some(TokenRules { keys_url, refresh, .. }) = settings.token_rules().cloned() else {
+            return Ok(Self::default());
+        };
+        let Some(url) = keys_url else {
+            let state = State { keys: Some(Arc::default()), tried_at: None };
+            return Ok(Self { state: Arc::new(Mutex::new(state)), requests: None });
+        };
         let mut state = State::default();
-        if rules.keys_url.expose().starts_with("file:") {
-            let keys = load(&rules).map_err(|error| format!("{KEY}: {error}"))?;
+        if url.expose().starts_with("file:") {
+            let keys = load(&url).map_err(|error| format!("{KEY}: {error}"))?;
             if keys.is_empty() {
                 return Err(format!("{KEY}: {NO_KEYS}"));
             }
@@ -51,7 +57,7 @@ impl Jwks {
         }
         let (state, (requests, requested)) = (Arc::new(Mutex::new(state)), mpsc::sync_channel(1));
         let shared = state.clone();
-        let main = move || keep_current(&rules, &shared, &requested);
+        let main = move || keep_current(&url, refresh, &shared, &requested);
         let spawned = thread::Builder::new().name("jwks".to_owned()).spawn(main);
         spawned.map_err(|error| format!("cannot start the thread that reads {KEY}: {error}"))?;
         Ok(Self { state, requests: Some(requests) })
@@ -75,13 +81,13 @@ impl Jwks {
 
 const NO_KEYS: &str = "the key set has no signing key of the types RSA, P-256, P-384 and Ed25519";
 
-fn load(rules: &TokenRules) -> Result<KeySet, String> {
-    let bytes = http_get(rules.keys_url.expose(), MAX_BYTES)?;
+fn load(url: &Secret) -> Result<KeySet, String> {
+    let bytes = http_get(url.expose(), MAX_BYTES)?;
     KeySet::parse(&bytes).map_err(|error| format!("this is not a key set, since {error}"))
 }
 
 /// Ends with the `Jwks`.
-fn keep_current(rules: &TokenRules, state: &Mutex<State>, requested: &mpsc::Receiver<()>) {
+fn keep_current(url: &Secret, refresh: Duration, state: &Mutex<State>, requested: &mpsc::Receiver<()>) {
     let (mut due, mut complaint) = (Instant::now(), None);
     loop {
         match requested.recv_timeout(due.saturating_duration_since(Instant::now())) {
@@ -89,13 +95,13 @@ fn keep_current(rules: &TokenRules, state: &Mutex<State>, requested: &mpsc::Rece
             Ok(()) if !lock(state).is_stale() => continue,
             Ok(()) | Err(RecvTimeoutError::Timeout) => {}
         }
-        let (keys, problem) = match load(rules) {
+        let (keys, problem) = match load(url) {
             // An empty set is taken, since that is how a provider withdraws its last key.
             Ok(keys) if keys.is_empty() => (Some(keys), Some(NO_KEYS.to_owned())),
             Ok(keys) => (Some(keys), None),
             Err(error) => (None, Some(format!("{error}. Any keys that were read before stay in use"))),
         };
-        due = Instant::now() + if problem.is_some() { PAUSE.min(rules.refresh) } else { rules.refresh };
+        due = Instant::now() + if problem.is_some() { PAUSE.min(refresh) } else { refresh };
         match &problem {
             _ if problem == complaint => {}
             Some(problem) => tracing::warn!("{KEY}: {problem}"),

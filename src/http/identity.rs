@@ -167,7 +167,7 @@ async fn check_password(state: &State, settings: &SaslSettings, encoded: &str) -
 /// A token with an unknown key has the keys loaded again, since the provider may have a new one.
 async fn check_token(state: &State, settings: &SaslSettings, token: &str) -> Result<Principal, Fault> {
     let (bearer, jwks) = (Bearer::new(token)?, state.guard().jwks());
-    while !jwks.keys().is_some_and(|keys| bearer.has_key_in(&keys)) && jwks.refresh() {
+    while bearer.lacks_key(jwks.keys().as_deref()) && jwks.refresh() {
         sleep(KEYS_INTERVAL).await;
     }
     let missing = || ApiError::unavailable("sasl.oauthbearer.jwks.endpoint.url has given no keys yet");

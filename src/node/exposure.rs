@@ -6,8 +6,11 @@ use std::net::{IpAddr, TcpListener};
 use super::ports::BoundListener;
 use crate::auth::Principal;
 use crate::config::BrokerConfig;
-use crate::guard::Guards;
+use crate::guard::{Guard, Guards};
 use crate::secure::{Mechanism, Protocol};
+
+const UNSIGNED: &str = "takes unsigned tokens, so whoever reaches it can log in as any user: \
+                        sasl.oauthbearer.allow.unsigned is for tests only";
 
 pub(super) fn warn(
     config: &BrokerConfig,
@@ -28,6 +31,9 @@ pub(super) fn warn(
 
 pub(super) fn warn_of_http(config: &BrokerConfig, guards: &Guards, socket: &TcpListener) -> io::Result<()> {
     let (guard, address) = (guards.listener(&config.http.security_listener), socket.local_addr()?.ip());
+    if takes_unsigned(guard) {
+        tracing::warn!("http.listener shares the security of listener {}, which {UNSIGNED}", guard.name);
+    }
     let problem = match guard.protocol {
         _ if address.to_canonical().is_loopback() => return Ok(()),
         _ if guard.admits_anonymous() => format!("whoever reaches it {}", rights_of_anonymous(config)),
@@ -40,6 +46,10 @@ pub(super) fn warn_of_http(config: &BrokerConfig, guards: &Guards, socket: &TcpL
         guard.name
     );
     Ok(())
+}
+
+fn takes_unsigned(guard: &Guard) -> bool {
+    guard.sasl().and_then(|sasl| sasl.token_rules()).is_some_and(|rules| rules.takes_unsigned())
 }
 
 fn rights_of_anonymous(config: &BrokerConfig) -> &'static str {
@@ -64,6 +74,9 @@ fn warnings(config: &BrokerConfig, guards: &Guards, name: &str, address: IpAddr)
         warnings.push(format!(
             "takes {mechanism} without TLS, so the network sees the secrets: make it SASL_SSL"
         ));
+    }
+    if takes_unsigned(guard) {
+        warnings.push(UNSIGNED.to_owned());
     }
 
     let is_for_nodes = name == config.cluster.inter_broker_listener || name == security.controller_listener;

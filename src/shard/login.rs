@@ -268,7 +268,7 @@ async fn verify<E: Env>(
     bearer: &Bearer,
 ) -> Result<(Progress, Option<Duration>), Fault> {
     let jwks = shard.guards.listener(&link.listener).jwks();
-    while !jwks.keys().is_some_and(|keys| bearer.has_key_in(&keys)) && jwks.refresh() {
+    while bearer.lacks_key(jwks.keys().as_deref()) && jwks.refresh() {
         link.while_open(shard.env.sleep(KEYS_INTERVAL)).await.ok_or_else(interrupted)?;
     }
     let missing = || Fault::Closed("sasl.oauthbearer.jwks.endpoint.url has given no keys yet".into());

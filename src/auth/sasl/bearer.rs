@@ -1,4 +1,4 @@
-//! OAUTHBEARER (RFC 7628) with a signed JSON Web Token. No message repeats any part of a token but its key's id.
+//! OAUTHBEARER (RFC 7628) with a JSON Web Token. No message repeats any part of a token but its key's id.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ pub(crate) struct Bearer {
     token: Secret,
     /// The authorization id.
     wanted: String,
-    algorithm: Algorithm,
+    /// `None` if the token says that it is unsigned.
+    algorithm: Option<Algorithm>,
     key_id: Option<String>,
 }
 
@@ -37,6 +38,10 @@ pub(super) fn from_base64(text: &str) -> Option<Vec<u8>> {
 
 fn not_a_token() -> Failure {
     Failure::open("the token is not a signed JWT")
+}
+
+fn not_signed() -> Failure {
+    Failure::open("the token is not signed with RS256 to RS512, PS256 to PS512, ES256, ES384 or EdDSA")
 }
 
 impl Bearer {
@@ -59,16 +64,17 @@ impl Bearer {
         let header = header.and_then(|json| serde_json::from_slice::<Header>(&json).ok());
         let header = header.filter(|header| header.crit.is_none()).ok_or_else(not_a_token)?;
         let algorithm = header.alg.parse::<Algorithm>().ok().filter(|_| !header.alg.starts_with("HS"));
-        let algorithm = algorithm.ok_or_else(|| {
-            Failure::open(
-                "the token is not signed with RS256 to RS512, PS256 to PS512, ES256, ES384 or EdDSA",
-            )
-        })?;
+        if algorithm.is_none() && header.alg != "none" {
+            return Err(not_signed());
+        }
         Ok(Self { token: Secret::new(token), wanted: String::new(), algorithm, key_id: header.kid })
     }
 
-    pub(crate) fn has_key_in(&self, keys: &KeySet) -> bool {
-        !keys.find(self.key_id.as_deref(), self.algorithm).is_empty()
+    /// Whether other keys could make a difference to it.
+    pub(crate) fn lacks_key(&self, keys: Option<&KeySet>) -> bool {
+        self.algorithm.is_some_and(|algorithm| {
+            keys.is_none_or(|keys| keys.find(self.key_id.as_deref(), algorithm).is_empty())
+        })
     }
 
     /// Whose token it is, and for how much longer it is good.
@@ -78,7 +84,25 @@ impl Bearer {
         rules: &TokenRules,
         now_ms: i64,
     ) -> Result<(Principal, Duration), Failure> {
-        let claims = self.signed_claims(keys)?;
+        // Clients look for the status of RFC 6750.
+        self.judge(keys, rules, now_ms).map_err(|failure| Failure::open(format!("{failure} (invalid_token)")))
+    }
+
+    fn judge(
+        &self,
+        keys: &KeySet,
+        rules: &TokenRules,
+        now_ms: i64,
+    ) -> Result<(Principal, Duration), Failure> {
+        let (signed, signature) = self.token.expose().rsplit_once('.').ok_or_else(not_a_token)?;
+        match self.algorithm {
+            Some(algorithm) => self.check_signature(signed, signature, algorithm, keys)?,
+            None if rules.takes_unsigned() && signature.is_empty() => {}
+            None => return Err(not_signed()),
+        }
+        let claims = signed.split_once('.').and_then(|(_, claims)| from_base64(claims));
+        let claims: Value =
+            claims.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(not_a_token)?;
         let remaining = check_times(&claims, rules.skew, now_ms)?;
         if rules.issuer.as_deref().is_some_and(|issuer| claims["iss"] != issuer) {
             return Err(Failure::open("the token's issuer is not sasl.oauthbearer.expected.issuer"));
@@ -100,20 +124,24 @@ impl Bearer {
         Ok((Principal::user(subject), remaining))
     }
 
-    fn signed_claims(&self, keys: &KeySet) -> Result<Value, Failure> {
-        let candidates = keys.find(self.key_id.as_deref(), self.algorithm);
+    fn check_signature(
+        &self,
+        signed: &str,
+        signature: &str,
+        algorithm: Algorithm,
+        keys: &KeySet,
+    ) -> Result<(), Failure> {
+        let candidates = keys.find(self.key_id.as_deref(), algorithm);
         if candidates.is_empty() {
             let id =
                 self.key_id.as_deref().map_or(String::new(), |id| format!(" with the id {}", quoted(id)));
-            return Err(Failure::open(format!("the key set has no key for {:?}{id}", self.algorithm)));
+            return Err(Failure::open(format!("the key set has no key for {algorithm:?}{id}")));
         }
-        let (signed, signature) = self.token.expose().rsplit_once('.').ok_or_else(not_a_token)?;
-        let check = |key| jsonwebtoken::crypto::verify(signature, signed.as_bytes(), key, self.algorithm);
+        let check = |key| jsonwebtoken::crypto::verify(signature, signed.as_bytes(), key, algorithm);
         if !candidates.into_iter().any(|key| check(key).unwrap_or(false)) {
             return Err(Failure::open("the token's signature is wrong"));
         }
-        let claims = signed.split_once('.').and_then(|(_, claims)| from_base64(claims));
-        claims.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(not_a_token)
+        Ok(())
     }
 }
 

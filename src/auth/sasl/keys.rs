@@ -7,6 +7,7 @@ const MAX_KEYS: usize = 100;
 /// Bounds the signatures that a shard checks for one token.
 const MAX_CANDIDATES: usize = 4;
 
+#[derive(Default)]
 pub(crate) struct KeySet(Vec<Key>);
 
 struct Key {

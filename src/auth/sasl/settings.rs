@@ -24,8 +24,8 @@ pub(crate) struct SaslSettings {
 /// What an OAUTHBEARER token is checked against.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TokenRules {
-    /// It can hold a password.
-    pub(crate) keys_url: Secret,
+    /// It can hold a password. Without one, tokens are unsigned.
+    pub(crate) keys_url: Option<Secret>,
     pub(crate) refresh: Duration,
     /// Any will do if there is none.
     pub(super) audiences: Vec<String>,
@@ -106,20 +106,37 @@ fn read_line(text: &str) -> Result<Jaas, String> {
     Ok(jaas)
 }
 
-impl TokenRules {
-    fn read(source: &Source) -> Result<Self, String> {
-        const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
-        source.refuse_foreign_class("sasl.oauthbearer.jwt.validator.class")?;
-        let url =
-            source.text(URL).ok_or(format!("{URL}: OAUTHBEARER needs it, since a token must be signed"))?;
-        if !["https://", "http://", "file:"].iter().any(|scheme| url.starts_with(scheme)) {
-            return Err(format!("{URL}: it must begin with https://, http:// or file:"));
+fn read_keys_url(source: &Source) -> Result<Option<Secret>, String> {
+    const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
+    const UNSIGNED: &str = "sasl.oauthbearer.allow.unsigned";
+    match (source.text(URL), source.is_true(UNSIGNED)) {
+        (None, true) => Ok(None),
+        (None, false) => Err(format!("{URL}: OAUTHBEARER needs it, since a token must be signed")),
+        (Some(_), true) => {
+            Err(format!("{UNSIGNED}: it would let anyone past the keys of {URL}: remove one of them"))
         }
+        (Some(url), false)
+            if ["https://", "http://", "file:"].iter().any(|scheme| url.starts_with(scheme)) =>
+        {
+            Ok(Some(Secret::new(url)))
+        }
+        (Some(_), false) => Err(format!("{URL}: it must begin with https://, http:// or file:")),
+    }
+}
+
+impl TokenRules {
+    pub(crate) fn takes_unsigned(&self) -> bool {
+        self.keys_url.is_none()
+    }
+
+    fn read(source: &Source) -> Result<Self, String> {
+        source.refuse_foreign_class("sasl.oauthbearer.jwt.validator.class")?;
+        let keys_url = read_keys_url(source)?;
         let audiences = source.list("sasl.oauthbearer.expected.audience");
         let issuer = source.text("sasl.oauthbearer.expected.issuer");
         for (what, is_set) in [("audience", !audiences.is_empty()), ("issuer", issuer.is_some())] {
             let waiver = format!("sasl.oauthbearer.allow.unverified.{what}");
-            if !is_set && !source.text(&waiver).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            if !is_set && !source.is_true(&waiver) && keys_url.is_some() {
                 return Err(format!(
                     "sasl.oauthbearer.expected.{what}: set it, or accept tokens of any {what} with {waiver}=true"
                 ));
@@ -129,7 +146,7 @@ impl TokenRules {
             source.number("sasl.oauthbearer.jwks.endpoint.refresh.ms", 100..=365 * 86_400_000)?;
         let skew_seconds = source.number("sasl.oauthbearer.clock.skew.seconds", 0..=86_400)?;
         Ok(Self {
-            keys_url: Secret::new(url),
+            keys_url,
             refresh: Duration::from_millis(refresh_ms.unwrap_or(3_600_000)),
             audiences,
             issuer,
@@ -142,6 +159,10 @@ impl TokenRules {
 impl Source<'_> {
     fn text(&self, key: &str) -> Option<String> {
         self.0(self.1, key).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn is_true(&self, key: &str) -> bool {
+        self.text(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     fn list(&self, key: &str) -> Vec<String> {

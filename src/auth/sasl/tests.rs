@@ -54,6 +54,7 @@ fn a_bad_setting_is_named_and_no_secret_is_shown() {
         (read(&[("connections.max.reauth.ms", "-1")]), "connections.max.reauth.ms: \"-1\" is not"),
         (read(&OAUTH[..1]), "jwks.endpoint.url: OAUTHBEARER needs it"),
         (with((OAUTH[1].0, "ftp://url-secret")), "must begin with https://"),
+        (with(("sasl.oauthbearer.allow.unsigned", "true")), "remove one of them"),
         (with((OAUTH[2].0, " , ")), "allow.unverified.audience=true"),
         (with((OAUTH[3].0, "")), "allow.unverified.issuer=true"),
     ];

@@ -60,6 +60,11 @@ impl Provider {
     }
 }
 
+/// The same claims, in a token that says that it has no signature.
+fn unsigned(token: &str) -> String {
+    format!("{}.{}.", encode(r#"{"alg":"none"}"#), token.split('.').nth(1).unwrap())
+}
+
 fn trust(broker: &mut Secured, url: &str) {
     broker.set(&[
         &format!("sasl.enabled.mechanisms={PLAIN},{SCRAM_SHA_256},{SCRAM_SHA_512},{OAUTHBEARER}"),
@@ -87,7 +92,6 @@ fn a_bad_token_is_refused_with_its_cause_and_never_logged() {
     broker.restart(&[NO_DELAY]);
     let with = |claim: &str, value: Value| provider.token_with("alice", |claims| claims[claim] = value);
     let good = provider.token("alice");
-    let unsigned = format!("{}.{}.", encode(r#"{"alg":"none"}"#), good.split('.').nth(1).unwrap());
     let cases = [
         (with("exp", json!(now_ms() / 1000 - 60)), "the token expired"),
         (with("exp", Value::Null), "no expiry time"),
@@ -100,7 +104,7 @@ fn a_bad_token_is_refused_with_its_cause_and_never_logged() {
         (with("sub", json!("x".repeat(1025))), "is not a name"),
         (Provider::new("a").token("alice"), "signature is wrong"),
         (Provider::new("b").token("alice"), "no key for ES256 with the id \"b\""),
-        (unsigned, "not signed with"),
+        (unsigned(&good), "not signed with"),
         ("opaque-token".into(), "not a signed JWT"),
     ];
     for (token, cause) in &cases {
@@ -116,6 +120,22 @@ fn a_bad_token_is_refused_with_its_cause_and_never_logged() {
     assert!(
         cases.iter().all(|(token, _)| token.split('.').all(|part| part.is_empty() || !log.contains(part)))
     );
+}
+
+#[test]
+fn unsigned_tokens_are_taken_on_request_with_a_warning_and_still_expire() {
+    let (mut broker, provider) = (Secured::prepare(SASL_PLAINTEXT), Provider::new("a"));
+    broker.restart(&[
+        &format!("sasl.enabled.mechanisms={PLAIN},{SCRAM_SHA_256},{SCRAM_SHA_512},{OAUTHBEARER}"),
+        "sasl.oauthbearer.allow.unsigned=true",
+        NO_DELAY,
+    ]);
+    assert!(broker.log().contains("listener SECURE takes unsigned tokens"));
+    let signed = provider.token("alice");
+    assert!(is_served(&mut bearer(&broker, &unsigned(&signed)).connect(&broker.address())));
+    let expired = provider.token_with("alice", |claims| claims["exp"] = json!(now_ms() / 1000 - 60));
+    assert_denied(&broker, &unsigned(&expired), "s ago (invalid_token)");
+    assert_denied(&broker, &signed, "no key for ES256");
 }
 
 #[test]
