@@ -261,7 +261,6 @@ impl Groups {
     ) -> (Result<(), ResponseError>, Effects) {
         let mut effects = Effects::default();
         let left = self.step(cx, group, &mut effects, |group, step| {
-            check_group_id(step.group)?;
             match &mut group.membership {
                 Membership::None => Err(UnknownMemberId),
                 Membership::Classic(classic) => classic.leave(step, member, instance),

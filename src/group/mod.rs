@@ -143,7 +143,7 @@ pub(crate) fn error_code<T>(outcome: &Result<T, ResponseError>) -> i16 {
     outcome.as_ref().err().map_or(0, ResponseError::code)
 }
 
-fn check_group_id(group: &str) -> Result<(), ResponseError> {
+pub(crate) fn check_group_id(group: &str) -> Result<(), ResponseError> {
     require((1..=MAX_ID_BYTES).contains(&group.len()), ResponseError::InvalidGroupId)
 }
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{GroupId, LeaveGroupRequest, LeaveGroupResponse};
 
 use crate::auth::acl::Operation;
 use crate::env::Env;
-use crate::group::error_code;
+use crate::group::{check_group_id, error_code};
 use crate::shard::Shard;
 use crate::shard::rights::Rights;
 
@@ -40,9 +40,7 @@ async fn leave<E: Env>(
     members: Vec<MemberIdentity>,
 ) -> Result<Vec<MemberResponse>, ResponseError> {
     rights.group(Operation::Read, group)?;
-    if group.is_empty() {
-        return Err(ResponseError::InvalidGroupId);
-    }
+    check_group_id(group)?;
     let (host, mut responses) = (shard.host_of(group).await?, Vec::new());
     for MemberIdentity { member_id, group_instance_id, .. } in members {
         let (left, _) =

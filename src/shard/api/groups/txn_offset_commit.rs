@@ -44,8 +44,8 @@ pub(super) async fn handle<E: Env>(
     let mut refused = Vec::new();
     let allowed = rights.transaction(Operation::Write, &transactional_id);
     let allowed = allowed.and_then(|()| screen(rights, &mut commit, &mut refused));
+    let image = shard.mailbox.image();
     let exists = |name: &str, asked: &OffsetCommitRequestPartition| {
-        let image = shard.mailbox.image();
         image.topic_by_name(name).is_some_and(|topic| topic.partition(asked.partition_index).is_some())
     };
     let committed = async {
