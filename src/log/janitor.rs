@@ -21,7 +21,8 @@ pub(super) struct Janitor {
 
 impl Janitor {
     pub(super) fn add(&self, id: PartitionId, in_memory: Option<Rc<Partition>>) {
-        self.queue.borrow_mut().push_back((id, in_memory));
+        // Deleting can outrun the disk, so only a partition that has to be waited for stays in memory.
+        self.queue.borrow_mut().push_back((id, in_memory.filter(|it| it.has_files_in_use())));
         self.signal.notify();
     }
 }

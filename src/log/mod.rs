@@ -37,6 +37,7 @@ mod journal;
 mod journal_reader;
 mod key_table;
 mod lanes;
+mod last_blocks;
 mod load;
 mod loans;
 mod lull;

@@ -18,6 +18,7 @@ pub(crate) struct Options {
     pub(crate) cache_bytes: usize,
     pub(crate) read_ahead_bytes: usize,
     pub(crate) index_cache_bytes: usize,
+    pub(crate) max_last_blocks: usize,
     /// For the table of keys, while a partition is compacted.
     pub(crate) cleaner_bytes: usize,
     /// A batch of an eighth of this size or more skips the journal, if its partition then has this much to make durable.
@@ -57,6 +58,7 @@ impl Options {
             cache_bytes,
             read_ahead_bytes: memory_bytes / 16,
             index_cache_bytes: memory_bytes / 64,
+            max_last_blocks: memory_bytes / 32 / BLOCK_BYTES,
             cleaner_bytes: memory_bytes / 16,
             bypass_bytes: 256 * KIB,
             flush_bytes: 512 * KIB,

@@ -140,6 +140,10 @@ impl Partition {
         matches!(self.inner.borrow().status, Status::Unloaded)
     }
 
+    pub(super) fn is_stored(&self) -> bool {
+        self.is_unloaded() || !self.inner.borrow().state.segments.is_empty()
+    }
+
     /// Of its segments, without their indexes.
     pub(crate) fn size_bytes(&self) -> u64 {
         self.inner.borrow().state.size_bytes()
@@ -151,6 +155,10 @@ impl Partition {
             return Err(Error::Stopping);
         }
         Ok(self.reading[usize::from(self.open_gate.get())].enter().await)
+    }
+
+    pub(super) fn has_files_in_use(&self) -> bool {
+        ![&self.writing, &self.tidying].into_iter().chain(&self.reading).all(Gate::is_empty)
     }
 
     /// Completes when the reads that began before this call have ended. The caller holds `tidying`.

@@ -12,6 +12,7 @@ use hashlink::LruCache;
 use super::cache::Cache;
 use super::error::{Error, Result};
 use super::files::{self, Handle, SegmentName};
+use super::last_blocks::LastBlocks;
 use super::lull::Lulls;
 use super::options::Options;
 use super::partition::Partition;
@@ -28,6 +29,7 @@ pub(super) struct Segments<E: Env> {
     pub(super) env: E,
     pub(super) options: Options,
     pub(super) cache: Cache,
+    pub(super) last_blocks: LastBlocks,
     pub(super) space: Space,
     pub(super) lulls: Lulls,
     pub(super) counts: RefCell<Storage>,
@@ -43,6 +45,7 @@ impl<E: Env> Segments<E> {
         Self {
             env,
             cache: Cache::new(options.cache_bytes),
+            last_blocks: LastBlocks::new(options.max_last_blocks),
             space: Space::default(),
             lulls: Lulls::new(),
             counts: RefCell::default(),

@@ -282,6 +282,9 @@ impl State {
     pub(super) fn snapshot(&mut self) -> Vec<u8> {
         self.generation += 1;
         debug_assert!(self.is_sound(), "a state is stored that would not be read");
-        borsh::to_vec(self).expect("writing to memory cannot fail")
+        // A checkpoint holds one for each active partition, and `borsh::to_vec` takes 1 KiB at least.
+        let mut bytes = Vec::with_capacity(borsh::object_length(self).unwrap_or(0));
+        self.serialize(&mut bytes).expect("writing to memory cannot fail");
+        bytes
     }
 }

@@ -133,12 +133,18 @@ impl<E: Env> Store<E> {
         self.partitions.borrow().get(&id).cloned()
     }
 
-    /// The partitions that have files, or may have.
-    pub(crate) fn stored_partitions(&self) -> Vec<Rc<Partition>> {
-        let is_stored = |partition: &&Rc<Partition>| {
-            partition.is_unloaded() || !partition.inner.borrow().state.segments.is_empty()
-        };
-        self.partitions.borrow().values().filter(is_stored).cloned().collect()
+    /// The partitions that have files, or may have. A long round over ids keeps no deleted partition in memory.
+    pub(crate) fn stored_ids(&self) -> Vec<PartitionId> {
+        self.partitions.borrow().values().filter(|it| it.is_stored()).map(|it| it.id).collect()
+    }
+
+    /// One of those, if it still is.
+    pub(crate) fn stored(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        self.in_memory(id).filter(|partition| partition.is_stored())
+    }
+
+    pub(crate) fn stored_partitions(&self) -> impl Iterator<Item = Rc<Partition>> {
+        self.stored_ids().into_iter().filter_map(|id| self.stored(id))
     }
 
     /// Puts the partition online, unless it is already.

@@ -29,6 +29,7 @@ pub(super) fn tiny_options() -> Options {
         reserve_bytes: 64 * KIB as u64,
         discard_step_bytes: 8 * KIB as u64,
         max_open_files: 4,
+        max_last_blocks: 4,
         ..Options::new(Sim::root().to_owned(), Durability::Sync, 32 << 20)
     }
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::error::{Context, Error, Result};
 use super::files::{self, Handle, block_start};
 use super::index;
+use super::last_blocks::Ticket;
 use super::partition::{Partition, header};
 use super::segments::Segments;
 use crate::env::{Access, BLOCK_BYTES, Env};
@@ -25,8 +26,7 @@ pub(super) struct Cursor {
     segment: Option<Offset>,
     size_bytes: u64,
     allocated_bytes: u64,
-    /// The start of the segment's last block, if known. Direct I/O has to write it again.
-    partial_block: Vec<u8>,
+    last_block: Option<Ticket>,
     pub(super) written: Offset,
     /// Up to here the segments alone keep the promise that `durability` makes.
     pub(super) safe: Offset,
@@ -188,7 +188,7 @@ impl<E: Env> Segments<E> {
             (cursor.allocated_bytes, cursor.file_synced) = (size_bytes, false);
         }
         self.sync(partition).await?;
-        partition.inner.borrow_mut().cursor.partial_block = Vec::new();
+        self.last_blocks.take(&mut partition.inner.borrow_mut().cursor.last_block);
         self.close_file(partition.id, base);
         Ok(())
     }
@@ -203,7 +203,7 @@ impl<E: Env> Segments<E> {
         let run_bytes: usize = run.iter().map(Bytes::len).sum();
         let start = partition.inner.borrow().cursor.size_bytes;
         let end = start + run_bytes as u64;
-        let mut prefix = self.take_partial_block(partition, &file).await?;
+        let mut prefix = self.take_last_block(partition, &file).await?;
         self.preallocate(partition, &file, end).await?;
 
         partition.inner.borrow_mut().cursor.file_synced = false;
@@ -217,7 +217,7 @@ impl<E: Env> Segments<E> {
         inner.unwritten_bytes -= run_bytes;
         self.space.owed_bytes.update(|bytes| bytes - run_bytes as u64);
         inner.cursor.size_bytes = end;
-        inner.cursor.partial_block = prefix;
+        inner.cursor.last_block = Some(self.last_blocks.keep(prefix));
         inner.cursor.written = header(run.last().expect("a run has a batch")).next_offset();
         if self.options.durability == Durability::Write {
             inner.cursor.safe = inner.cursor.written;
@@ -225,18 +225,20 @@ impl<E: Env> Segments<E> {
         Ok(())
     }
 
-    async fn take_partial_block(&self, partition: &Partition, file: &Handle<E>) -> Result<Vec<u8>> {
-        let (known, size_bytes) = {
-            let cursor = &mut partition.inner.borrow_mut().cursor;
-            (std::mem::take(&mut cursor.partial_block), cursor.size_bytes)
-        };
-        let len_bytes = (size_bytes - block_start(size_bytes)) as usize;
-        if known.len() == len_bytes {
-            return Ok(known);
+    /// What the segment has of its last block.
+    async fn take_last_block(&self, partition: &Partition, file: &Handle<E>) -> Result<Vec<u8>> {
+        if let Some(kept) = self.last_blocks.take(&mut partition.inner.borrow_mut().cursor.last_block) {
+            return Ok(kept);
         }
-        let block = file.read(block_start(size_bytes), BLOCK_BYTES).await?;
-        let short = || Error::Damaged(format!("{} has become shorter", file.path.display()));
-        Ok(block.get(..len_bytes).ok_or_else(short)?.to_vec())
+        let size_bytes = partition.inner.borrow().cursor.size_bytes;
+        let len_bytes = (size_bytes - block_start(size_bytes)) as usize;
+        let mut start = Vec::with_capacity(BLOCK_BYTES);
+        if len_bytes > 0 {
+            let block = file.read(block_start(size_bytes), BLOCK_BYTES).await?;
+            let short = || Error::Damaged(format!("{} has become shorter", file.path.display()));
+            start.extend_from_slice(block.get(..len_bytes).ok_or_else(short)?);
+        }
+        Ok(start)
     }
 
     async fn preallocate(&self, partition: &Partition, file: &Handle<E>, end: u64) -> Result<()> {

@@ -36,12 +36,13 @@ impl<E: Env> Shard<E> {
             due_at = env.now() + config.scrub_interval;
             let stores = self.stores.all().iter();
             let mut round = Vec::from_iter(
-                stores.flat_map(|store| store.stored_partitions().into_iter().map(move |it| (store, it))),
+                stores.flat_map(|store| store.stored_ids().into_iter().map(move |id| (store, id))),
             );
             // Or a broker that restarts more often than a round ends would never get to the last.
             let first = env.random() as usize % round.len().max(1);
             round.rotate_left(first);
-            for (store, partition) in round {
+            for (store, id) in round {
+                let Some(partition) = store.stored(id) else { continue };
                 if partition.is_unloaded() {
                     self.wake_gently(store, &partition).await;
                 }

@@ -102,6 +102,7 @@ impl Scenario {
             reserve_bytes: 64 * KIB as u64,
             discard_step_bytes: 8 * KIB as u64,
             max_open_files: 4 * scale,
+            max_last_blocks: 4 * scale,
             ..Options::new(root, self.durability, 32 << 20)
         }
     }

@@ -312,7 +312,7 @@ fn a_partition_that_needs_nothing_costs_no_disk_operation() {
     rig.sim.take_events();
     rig.retain(&policy);
     (0..2).for_each(|number| rig.compact(number, &policy).unwrap());
-    assert_eq!((rig.sim.take_events(), rig.store.stored_partitions().len()), (vec![], 1));
+    assert_eq!((rig.sim.take_events(), rig.store.stored_ids().len()), (vec![], 1));
 }
 
 #[test]

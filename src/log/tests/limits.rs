@@ -126,6 +126,45 @@ fn the_cache_and_open_files_stay_within_their_limits() {
 }
 
 #[test]
+fn the_last_blocks_of_only_so_many_partitions_stay_in_memory() {
+    let kept = tiny_options().max_last_blocks;
+    for (partitions, reads_per_round) in [(kept, 0), (kept + 1, kept + 1)] {
+        let mut rig = Rig::new(tiny_options());
+        rig.sim.take_events();
+        for _ in 0..4 {
+            for number in 0..partitions {
+                rig.append(number, batch(0, 200)).unwrap();
+                rig.run(rig.store.checkpoint()).unwrap();
+                // Or it would be parked.
+                (0..partitions)
+                    .for_each(|it| rig.partition(it).unwrap().inner.borrow_mut().quiet_checkpoints = 0);
+            }
+        }
+        let events = rig.sim.take_events();
+        let reads = events.iter().filter(|event| matches!(event.operation, Operation::Read { .. }));
+        assert_eq!(reads.count(), 3 * reads_per_round);
+        rig.stop();
+        rig.restart().unwrap();
+        (0..partitions).for_each(|number| assert_eq!(rig.read_all(number).unwrap().len(), 4));
+    }
+}
+
+#[test]
+fn a_last_block_that_cannot_be_read_is_not_written_over() {
+    let mut rig = Rig::new(tiny_options());
+    rig.append(0, batch(0, 200)).unwrap();
+    rig.stop();
+    rig.restart().unwrap();
+    rig.append(0, batch(0, 200)).unwrap();
+    rig.sim
+        .set_faults(|faults| faults.is_unreadable = |path, _| path == Rig::segment_file(0, files::SEGMENT));
+    assert!(matches!(rig.run(rig.store.checkpoint()), Err(Error::Io(text)) if text.contains(".log")));
+    free_the_disk(&rig);
+    rig.restart().unwrap();
+    assert_eq!(rig.read_all(0).unwrap().len(), 2);
+}
+
+#[test]
 fn a_quiet_store_leaves_the_disk_alone() {
     let rig = Rig::new(Options { checkpoint_interval: SECOND, ..tiny_options() });
     rig.append(0, batch(0, 200)).unwrap();

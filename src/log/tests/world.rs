@@ -141,6 +141,7 @@ impl<'a> World<'a> {
             journal_file_bytes: sim.choose(&[16, 32]) * KIB,
             index_interval_bytes: if self.dense { 1 } else { sim.choose(&[1, 512, 4096]) },
             max_open_files: sim.choose(&[1, 4, 100]),
+            max_last_blocks: sim.choose(&[1, 100]),
             reserve_bytes: sim.choose(&[0, tiny.reserve_bytes]),
             ..tiny
         }
