@@ -36,6 +36,9 @@ pub(crate) use data_dirs::{check_distinct, resolve};
 use ports::BoundListener;
 use shard_thread::{ShardThread, Startup};
 
+/// Of a shard's memory. Huge pages that are partly used take tens of MiB, which a small budget cannot spare.
+const LEAST_FOR_HUGE_PAGES_BYTES: usize = 128 << 20;
+
 enum Event {
     ShardReady,
     ShardEnded(ShardIndex, Result<()>),
@@ -47,6 +50,10 @@ enum Event {
 /// Runs a node until SIGTERM or SIGINT.
 pub(crate) fn serve(config: BrokerConfig) -> Result<()> {
     abort_on_panic();
+    if config.shard_memory_bytes() < LEAST_FOR_HUGE_PAGES_BYTES {
+        // A refusal costs only memory.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
     let config = Arc::new(config);
     let (events, inbox) = mpsc::channel();
     forward_signals(&[SIGTERM, SIGINT], events.clone())?;

@@ -22,8 +22,8 @@ use crate::common::broker::Broker;
 use crate::common::wait_until;
 use crate::wire::{Connection, OK};
 
-/// The metadata is outside the budget, and takes a multiple of its size while a snapshot or a reply with all of it is written.
-const FOR_METADATA: &str = "memory=256M";
+/// The metadata is outside the budget, and takes a multiple of its size while a snapshot is written.
+const FOR_SNAPSHOTS: &str = "memory=256M";
 
 fn report(what: &str, began: Instant, outcome: &str) {
     println!("{:>6} ms  {what}: {outcome:.160}", began.elapsed().as_millis());

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::*;
 
-use super::{FOR_METADATA, accepted, refused, report};
+use super::{FOR_SNAPSHOTS, accepted, refused, report};
 use crate::common::broker::Broker;
 use crate::security::rig::*;
 use crate::wire::Connection;
@@ -21,7 +21,7 @@ fn fill<R: std::fmt::Debug>(what: &str, limit: usize, mut add: impl FnMut(Range<
 }
 
 fn start() -> (Broker, Connection) {
-    let broker = Broker::start(&[FOR_METADATA, AUTHORIZER, "super.users=User:ANONYMOUS"]);
+    let broker = Broker::start(&[FOR_SNAPSHOTS, AUTHORIZER, "super.users=User:ANONYMOUS"]);
     let admin = Connection::open(&broker.address());
     (broker, admin)
 }

@@ -46,3 +46,14 @@ fn a_node_beyond_a_limit_does_not_start() {
         does_not_start(&format!("an endless {key}"), &mut broker, &format!("{key}=/dev/zero"), cause);
     }
 }
+
+#[test]
+fn only_a_small_broker_does_without_huge_pages() {
+    let has_huge_pages = |process: String| {
+        std::fs::read_to_string(format!("/proc/{process}/status")).unwrap().contains("THP_enabled:\t1")
+    };
+    for (memory, expected) in [("memory=254M", false), ("memory=256M", has_huge_pages("self".into()))] {
+        let broker = Broker::start(&[memory]);
+        assert_eq!(has_huge_pages(broker.pid().to_string()), expected, "{memory}");
+    }
+}

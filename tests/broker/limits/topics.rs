@@ -7,7 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 
-use super::{FOR_METADATA, accepted, create, refused};
+use super::{FOR_SNAPSHOTS, accepted, create, refused};
 use crate::common::broker::Broker;
 use crate::wire::{Connection, OK, creatable, name};
 
@@ -67,7 +67,7 @@ fn a_cluster_full_of_topics_with_the_longest_names_can_be_asked_for_all() {
 #[test]
 #[ignore = "for tests/limits/run"]
 fn a_cluster_full_of_partitions_grows_no_topic() {
-    let broker = Broker::start(&[FOR_METADATA]);
+    let broker = Broker::start(&[]);
     accepted(create(&broker, [creatable("t", 200_000, &[])]));
     let grown = CreatePartitionsTopic::default().with_name(name("t")).with_count(200_001);
     let request = CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(None)]);
@@ -84,7 +84,7 @@ fn a_cluster_full_of_partitions_grows_no_topic() {
 #[test]
 #[ignore = "for tests/limits/run"]
 fn a_cluster_full_of_settings_takes_no_more() {
-    let broker = Broker::start(&[FOR_METADATA]);
+    let broker = Broker::start(&[FOR_SNAPSHOTS]);
     let value = "x".repeat(32_000 - FREE.len());
     let add = |n: usize| create(&broker, [creatable(&n.to_string(), 1, &[(FREE, &value)])]);
     let fitting = (32 << 20) / 32_000;
