@@ -77,7 +77,7 @@ impl Refused {
         None
     }
 
-    /// For when `batch` is in sequence after all, since those before it came another way.
+    /// For when `batch` is in sequence after all, as when those before it came another way.
     pub(super) fn forget(&self, topic: &TopicRef, index: i32, batch: &Header) {
         self.0.borrow_mut().remove(&key(topic, index, batch));
     }

@@ -61,6 +61,8 @@ fn a_batch_with_the_sequence_of_an_aborted_one_is_not_taken_for_its_resend() {
     producer.abort();
     assert_eq!(unanswered.add_partitions(&topic, &[0]), [OK]);
     assert_eq!(unanswered.produce(&mut partition, Batch::of("next")), Err(OutOfOrderSequenceNumber.code()));
+    // The batch behind it is in sequence, and its success would pass for that of both.
+    assert_eq!(producer.produce(&mut partition, Batch::of("behind")), Err(NotEnoughReplicas.code()));
 }
 
 #[test]

@@ -159,3 +159,25 @@ fn without_its_coordinator_a_write_is_refused_for_now_and_none_overtakes_it() {
     }
     assert_eq!(leader.settled(), ["first"; 2]);
 }
+
+#[test]
+fn no_write_overtakes_a_refused_one_that_has_the_sequence_of_an_aborted_batch() {
+    let (mut cluster, [mut producer, _]) = cluster_of(2, &[2], 1);
+    let mut leader = cluster.create("t", &[&[1]], &[]).partition(0);
+    let mut unanswered = producer.clone();
+    producer.write(&mut leader, "aborted");
+    producer.abort();
+    producer.wait_for_state("CompleteAbort");
+    assert_eq!(unanswered.add_partitions(&leader.topic, &[0]), [OK]);
+    cluster.stop(2);
+    assert_eq!(unanswered.produce(&mut leader, Batch::of("first")), Err(NotEnoughReplicas.code()));
+
+    cluster.restart(2);
+    cluster.wait_for_leader(STATES, 0, Some(2));
+    producer.describe();
+    assert_eq!(producer.produce(&mut leader, Batch::of("second")), Err(NotEnoughReplicas.code()));
+    // A client that sends it first has had the earlier sequence acknowledged in some other way.
+    producer.write(&mut leader, "second");
+    producer.commit();
+    assert_eq!(leader.settled(), ["second"]);
+}

@@ -121,14 +121,15 @@ pub(in crate::shard) async fn handle<E: Env>(
         });
         if let Err(failure @ (error, _)) = appended {
             let is_retriable = error.is_retriable() || error == ResponseError::ConcurrentTransactions;
-            if let Some(head) = idempotent.filter(|_| is_retriable) {
+            let is_gap = error == ResponseError::OutOfOrderSequenceNumber;
+            if let Some(head) = idempotent.filter(|head| is_retriable || is_gap && head.is_transactional()) {
                 // On a new connection the client resends all in order.
                 must_reconnect |= error == ResponseError::KafkaStorageError
                     || !link.refused.note(topic, index, &head, error, now_ms);
             }
             // A gap is fatal to some clients, and a deposed leader sees one where batches went to its successor.
             // Such a leader cannot commit its log, so its client gets an error to retry instead.
-            if let (ResponseError::OutOfOrderSequenceNumber, Ok(led), Some(_)) = (error, &led, commit_by) {
+            if let (true, Ok(led), Some(_)) = (is_gap, &led, commit_by) {
                 let offset = led.partition.appended_offset();
                 waits.push((outcomes.len(), Wait { term: led.term.clone(), offset, commit_by }));
             }
@@ -253,12 +254,22 @@ fn in_order<E: Env, T>(
     append: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let Some(earlier) = link.refused.ahead_of(topic, index, head, now_ms) else { return append() };
-    match head.producer_id().is_some_and(|id| led.partition.knows_producer(id)).then(append) {
-        None | Some(Err((ResponseError::OutOfOrderSequenceNumber, _))) => {
-            Err((earlier, Some("an earlier batch was refused: send that one again first".into())))
-        }
-        Some(Err(failure)) => Err(failure),
-        Some(Ok(appended)) => {
+    let held_back = |error| (error, Some("an earlier batch was refused: send that one again first".into()));
+    let Some(known) = head.producer_id().and_then(|id| led.partition.producer(id)) else {
+        return Err(held_back(earlier));
+    };
+    let is_next = known.last_sequence.wrapping_add(1) & i32::MAX == head.base_sequence();
+    if head.is_transactional() && known.open_from.is_none() && is_next {
+        // It follows a batch of an ended transaction, whose sequence the refused one may have used again. Success
+        // would tell librdkafka that both are stored. It may also be in order, so it can be retried.
+        link.refused.forget(topic, index, head);
+        let is_gap = earlier == ResponseError::OutOfOrderSequenceNumber;
+        return Err(held_back(if is_gap { ResponseError::NotEnoughReplicas } else { earlier }));
+    }
+    match append() {
+        Err((ResponseError::OutOfOrderSequenceNumber, _)) => Err(held_back(earlier)),
+        Err(failure) => Err(failure),
+        Ok(appended) => {
             link.refused.forget(topic, index, head);
             Ok(appended)
         }
