@@ -5,6 +5,7 @@
     read TOPIC PARTITION OFFSET WRITER SEQUENCE READER
 
 A topic's name is the kind of its writers. A plain writer's retries may double and reorder its records.
+librdkafka gives the offset `None` where it infers an acknowledgement from that of a later batch.
 Readers start at offset 0 with read_committed, and the one called `final` starts after every writer has ended.
 """
 
@@ -32,7 +33,7 @@ class History:
             topic, partition, offset, writer, sequence, *reader = words
             place, record = (topic, int(partition)), (writer, int(sequence))
             if event == "acked":
-                self.acked.append((place, int(offset), record))
+                self.acked.append((place, None if offset == "None" else int(offset), record))
             elif event == "read":
                 self.reads[reader[0], place].append((int(offset), record))
             else:
@@ -55,7 +56,9 @@ class History:
 
     def of_acknowledgements(self):
         for place, offset, record in self.acked:
-            if self.states.get(record, "committed") == "committed" and self.logs[place].get(offset) != record:
+            log = self.logs[place]
+            is_there = record in log.values() if offset is None else log.get(offset) == record
+            if self.states.get(record, "committed") == "committed" and not is_there:
                 yield "lost", f"{record} was acknowledged at {offset} of {place}, and is not there"
 
     def of_transactions(self):

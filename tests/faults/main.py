@@ -98,6 +98,7 @@ def break_things(options, cluster, clients):
 def main():
     options = parse_options()
     random.seed(options.seed)
+    Path(options.dir).mkdir(parents=True, exist_ok=True)
     directory = Path(tempfile.mkdtemp(prefix="faults-", dir=options.dir))
     print(
         f"Seed {options.seed}. If this fails, the disks, logs and histories stay in {directory}.", flush=True

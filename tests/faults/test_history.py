@@ -53,6 +53,10 @@ class Doctored(unittest.TestCase):
         self.assertEqual(found(("read plain 0 1", "")), {"lost"})
         self.assertEqual(found(("read idempotent", "")), {"lost"})
 
+    def test_a_record_that_is_acknowledged_without_an_offset_must_be_somewhere(self):
+        self.assertEqual(found(more="acked idempotent 0 None i 3"), set())
+        self.assertEqual(found(more="acked idempotent 0 None i 4"), {"lost"})
+
     def test_a_record_that_was_only_read_is_lost(self):
         self.assertEqual(found(("read idempotent 0 3 i 3 final", "")), {"lost"})
 
