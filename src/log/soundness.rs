@@ -41,17 +41,23 @@ impl Sound for State {
         let first = self.segments.first().map_or(self.next_offset, |first| first.base);
         let (marks, aborts) = self.segments.last().map_or((0, 0), |open| (open.marks, open.aborts));
         let open_aborts = self.transactions.as_ref().map_or(0, |it| it.open_aborts.len());
+        let open_bytes = self.segments.last().map_or(0, |open| open.size_bytes);
         self.generation < FAR
             && [Offset(0), first, self.start, self.next_offset, Offset(FAR as i64)].is_sorted()
             && self.committed <= self.next_offset
             && self.spans().all(|(segment, end)| segment.is_sound_until(end))
             && self.closed_spans().all(|(segment, end)| segment.base < end)
             && self.spans().last().is_none_or(|(open, _)| are_in_order(open.base, &self.open_marks))
+            && self
+                .open_marks
+                .last()
+                .is_none_or(|it| it.offset <= self.next_offset && it.position <= open_bytes)
             && self.open_marks.len() == marks as usize % MARKS_PER_BLOCK
             && open_aborts == aborts as usize % ABORTS_PER_BLOCK
             && self.epochs.is_sorted_by_key(|&(_, start)| start)
             && self.epochs.first().map_or(self.next_offset, |&(_, start)| start) <= first
-            && self.transactions.as_ref().is_none_or(|it| it.lie_before(self.next_offset))
+            && self.epochs.last().is_none_or(|&(_, start)| start <= self.next_offset)
+            && self.transactions.as_ref().is_none_or(|it| it.are_sound_until(self.next_offset))
     }
 }
 

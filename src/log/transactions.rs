@@ -122,9 +122,12 @@ impl Transactions {
     }
 
     /// Whether every transaction has begun, and every marker is, in the log that has this `end`.
-    pub(super) fn lie_before(&self, end: Offset) -> bool {
+    pub(super) fn are_sound_until(&self, end: Offset) -> bool {
         let markers = self.ended.iter().map(|ended| &ended.last);
-        self.open.by_first.keys().chain(markers).all(|offset| (Offset(0)..end).contains(offset))
+        let Open { by_producer, by_first } = &self.open;
+        by_first.keys().chain(markers).all(|offset| (Offset(0)..end).contains(offset))
+            && by_producer.len() == by_first.len()
+            && by_producer.iter().all(|(id, (first, _))| by_first.get(first) == Some(id))
     }
 
     /// Forgets the transactions whose markers are committed.

@@ -183,7 +183,7 @@ fn forge(rig: &Rig, path: &Path, (crc_at, end): (usize, usize), at: usize, new: 
 #[test]
 fn a_state_whose_numbers_do_not_fit_together_is_rebuilt() {
     let dir = files::partition_dir(Sim::root(), partition_id(0));
-    let mistakes: [fn(&mut State); 7] = [
+    let mistakes: [fn(&mut State); 10] = [
         |state| state.generation = u64::MAX,
         |state| state.start = Offset(-1),
         |state| state.segments.swap(0, 1),
@@ -191,6 +191,9 @@ fn a_state_whose_numbers_do_not_fit_together_is_rebuilt() {
         |state| state.segments[2].mark_interval_bytes = 0,
         |state| state.segments[2].marks = 0,
         |state| state.open_marks[0].position = u64::MAX,
+        |state| state.open_marks.last_mut().unwrap().position = 1 << 20,
+        |state| state.open_marks.last_mut().unwrap().offset = Offset(1000),
+        |state| state.epochs.push((state.epochs[0].0, Offset(1000))),
     ];
     for mistake in mistakes {
         let (mut rig, batches) = stopped();
