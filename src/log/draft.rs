@@ -104,6 +104,12 @@ impl<'a, E: Env> Draft<'a, E> {
 
     async fn write(&mut self, batch: &[u8]) -> Result<()> {
         self.marks.extend(self.segment.note(header(batch)));
+        if self.segment.is_too_large() {
+            let (path, size_bytes) = (self.file.path.display(), self.segment.size_bytes);
+            return Err(Error::Exhausted(format!(
+                "cannot write {path}: {size_bytes} bytes are too many for a segment"
+            )));
+        }
         if self.marks.len() == MARKS_PER_BLOCK {
             self.write_marks().await?;
         }

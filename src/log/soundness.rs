@@ -14,10 +14,12 @@ use crate::env::BLOCK_BYTES;
 use crate::record::HEADER_BYTES;
 use crate::types::Offset;
 
-/// No offset, size, count or time gets this far, and none below it overflows by growing.
+/// No offset, position, count or time gets this far, and none below it overflows by growing.
 const FAR: u64 = 1 << 61;
-/// The largest segment has 32,768.
+/// Both are 32 times what the largest `segment.bytes` gives. Only a repair can get near, if it replaces a compacted
+/// segment with a copy that is not compacted.
 const MAX_MARKS: u32 = 1 << 20;
+const MAX_SEGMENT_BYTES: u64 = 64 << 30;
 const MAX_MARK_INTERVAL_BYTES: u64 = 16 << 20;
 
 pub(super) trait Sound: BorshDeserialize {
@@ -62,14 +64,18 @@ impl Sound for State {
 }
 
 impl Segment {
+    pub(super) fn is_too_large(&self) -> bool {
+        self.size_bytes > MAX_SEGMENT_BYTES || self.marks > MAX_MARKS
+    }
+
     fn is_sound_until(&self, end: Offset) -> bool {
         let most_batches = self.size_bytes / HEADER_BYTES as u64;
         self.base <= end
             && (self.base == end) == (self.size_bytes == 0)
-            && self.size_bytes.max(self.created_ms.unsigned_abs()).max(self.appended_ms.unsigned_abs()) < FAR
+            && !self.is_too_large()
+            && self.created_ms.unsigned_abs().max(self.appended_ms.unsigned_abs()) < FAR
             && self.revision < u32::MAX
             && (1..=MAX_MARK_INTERVAL_BYTES).contains(&self.mark_interval_bytes)
-            && self.marks <= MAX_MARKS
             && u64::from(self.marks.max(self.aborts)) <= most_batches.min(i32::MAX as u64)
     }
 }

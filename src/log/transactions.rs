@@ -160,3 +160,23 @@ impl Transactions {
         Some(earlier)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn open_transactions_are_sound_only_if_both_maps_agree() {
+        let is_sound_after = |mistake: fn(&mut Open)| {
+            let mut transactions = Transactions::default();
+            transactions.open.insert(ProducerId(1), Offset(3), 0);
+            mistake(&mut transactions.open);
+            transactions.are_sound_until(Offset(10))
+        };
+        assert!(is_sound_after(|_| ()));
+        assert!(!is_sound_after(|open| open.by_first.clear()));
+        assert!(!is_sound_after(|open| open.by_producer.clear()));
+        assert!(!is_sound_after(|open| open.by_first = [(Offset(4), ProducerId(1))].into()));
+        assert!(!is_sound_after(|open| open.by_first = [(Offset(3), ProducerId(2))].into()));
+    }
+}

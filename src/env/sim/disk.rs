@@ -13,6 +13,9 @@ use super::directory::{Directory, Node, Relink};
 use super::inode::{Change, Inode, Write};
 use crate::env::{Access, BLOCK_BYTES, Disk, File};
 
+/// Files are not sparse here, so a hole takes memory.
+const MAX_HOLE_BYTES: usize = 4 << 20;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Faults {
     /// One write in this many fails with EIO. Zero means none.
@@ -421,6 +424,9 @@ impl File for SimFile {
         self.assert_no_write_in_flight();
         self.sim.disk_delay().await;
         self.assert_no_write_in_flight();
+        if size_bytes as usize > self.inode.borrow().bytes.len() + MAX_HOLE_BYTES {
+            return Err(Errno::FBIG.into());
+        }
         self.edit(|inode, _| inode.change(Change::Truncate(size_bytes as usize)));
         Ok(())
     }

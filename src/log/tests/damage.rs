@@ -183,13 +183,14 @@ fn forge(rig: &Rig, path: &Path, (crc_at, end): (usize, usize), at: usize, new: 
 #[test]
 fn a_state_whose_numbers_do_not_fit_together_is_rebuilt() {
     let dir = files::partition_dir(Sim::root(), partition_id(0));
-    let mistakes: [fn(&mut State); 10] = [
+    let mistakes: [fn(&mut State); 11] = [
         |state| state.generation = u64::MAX,
         |state| state.start = Offset(-1),
         |state| state.segments.swap(0, 1),
         |state| state.segments[0].marks = u32::MAX,
         |state| state.segments[2].mark_interval_bytes = 0,
         |state| state.segments[2].marks = 0,
+        |state| (state.is_cut, state.segments[2].size_bytes) = (true, 1 << 60),
         |state| state.open_marks[0].position = u64::MAX,
         |state| state.open_marks.last_mut().unwrap().position = 1 << 20,
         |state| state.open_marks.last_mut().unwrap().offset = Offset(1000),
