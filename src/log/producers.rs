@@ -39,6 +39,8 @@ pub(crate) struct ProducerState {
     pub(crate) id: ProducerId,
     pub(crate) epoch: i16,
     pub(crate) last_sequence: i32,
+    /// Where its next batch of this epoch has to begin.
+    pub(crate) next_sequence: i32,
     pub(crate) last_timestamp_ms: i64,
     pub(crate) coordinator_epoch: i32,
     /// The first offset of its open transaction.
@@ -67,6 +69,10 @@ impl Producer {
         self.batches.last().filter(|_| self.batch_epoch == self.epoch)
     }
 
+    fn next_sequence_in(&self, epoch: i16) -> i32 {
+        if epoch == self.batch_epoch { self.next_sequence } else { 0 }
+    }
+
     fn write_in(&mut self, epoch: i16) {
         if self.batch_epoch != epoch {
             self.batches.clear();
@@ -81,6 +87,7 @@ impl Producer {
             id,
             epoch: self.epoch,
             last_sequence: self.last_batch().map_or(-1, |last| last.last_sequence),
+            next_sequence: self.next_sequence_in(self.epoch),
             last_timestamp_ms: newest.map_or(self.seen_ms, |last| last.timestamp_ms),
             coordinator_epoch: self.coordinator_epoch,
             open_from: open.and_then(|open| open.first_of(id)),
@@ -118,7 +125,7 @@ impl Producers {
         if let Some(stored) = producer.batches.iter().find(is_same).filter(|it| goes_on && !is_ended(it)) {
             return Ok(Verdict::Duplicate(*stored));
         }
-        let expected = if goes_on { producer.next_sequence } else { 0 };
+        let expected = producer.next_sequence_in(epoch);
         if got != expected {
             return Err(Refusal::OutOfSequence { expected, got });
         }

@@ -134,6 +134,7 @@ mod tests {
             id: ProducerId(7),
             epoch,
             last_sequence: 0,
+            next_sequence: 1,
             last_timestamp_ms: 0,
             coordinator_epoch: 0,
             open_from: open_from.map(Offset),

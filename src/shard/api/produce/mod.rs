@@ -258,8 +258,7 @@ fn in_order<E: Env, T>(
     let Some(known) = head.producer_id().and_then(|id| led.partition.producer(id)) else {
         return Err(held_back(earlier));
     };
-    let is_next = known.last_sequence.wrapping_add(1) & i32::MAX == head.base_sequence();
-    if head.is_transactional() && known.open_from.is_none() && is_next {
+    if head.is_transactional() && known.open_from.is_none() && known.next_sequence == head.base_sequence() {
         // It follows a batch of an ended transaction, whose sequence the refused one may have used again. Success
         // would tell librdkafka that both are stored. It may also be in order, so it can be retried.
         link.refused.forget(topic, index, head);
