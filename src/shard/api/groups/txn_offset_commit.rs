@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 use super::offset_commit::{screen, warn_if_too_large};
 use crate::auth::acl::Operation;
 use crate::env::Env;
-use crate::group::{Commit, commit_response};
+use crate::group::{Commit, check_group_id, commit_response};
 use crate::metadata::name::OFFSETS_TOPIC;
 use crate::shard::Shard;
 use crate::shard::courier::{Admission, Enlistment};
@@ -54,9 +54,7 @@ pub(super) async fn handle<E: Env>(
         if !topics.any(|topic| topic.partitions.iter().any(|asked| exists(&topic.name, asked))) {
             return Err(UnknownTopicOrPartition);
         }
-        if commit.group_id.is_empty() {
-            return Err(InvalidGroupId);
-        }
+        check_group_id(&commit.group_id)?;
         let host = shard.host_of(&commit.group_id).await?;
         if producer.0 < 0 {
             return Err(InvalidProducerIdMapping);
