@@ -50,7 +50,9 @@ impl Refused {
         }
         let noted = (batch.base_sequence(), now_ms, error);
         let entry = refused.entry(key(topic, index, batch)).or_insert(noted);
-        if !holds_back(*entry, batch, now_ms) {
+        // A gap may be one that this broker saw as a deposed leader. It must not stand in for an error to retry.
+        let is_gap = |error| error == ResponseError::OutOfOrderSequenceNumber;
+        if !holds_back(*entry, batch, now_ms) || is_gap(entry.2) && !is_gap(error) {
             *entry = noted;
         }
         true
@@ -80,5 +82,31 @@ impl Refused {
     /// For when `batch` is in sequence after all, as when those before it came another way.
     pub(super) fn forget(&self, topic: &TopicRef, index: i32, batch: &Header) {
         self.0.borrow_mut().remove(&key(topic, index, batch));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ResponseError::{NotLeaderOrFollower, OutOfOrderSequenceNumber, RequestTimedOut};
+
+    use super::*;
+    use crate::record::testing::batch;
+    use crate::types::ProducerId;
+
+    #[test]
+    fn the_earliest_refusal_holds_later_batches_back_unless_it_was_a_gap() {
+        let topic = TopicRef::Name("t".into());
+        let batches = [5, 20, 21].map(|sequence| batch(&[(0, b"x")], Some((ProducerId(7), 0, sequence))));
+        let [first, second, third] = batches.each_ref().map(|batch| Header::parse(batch).unwrap());
+        for (first_error, second_error, expected) in [
+            (RequestTimedOut, NotLeaderOrFollower, RequestTimedOut),
+            (RequestTimedOut, OutOfOrderSequenceNumber, RequestTimedOut),
+            (OutOfOrderSequenceNumber, NotLeaderOrFollower, NotLeaderOrFollower),
+        ] {
+            let refused = Refused::default();
+            assert!(refused.note(&topic, 0, first, first_error, 0));
+            assert!(refused.note(&topic, 0, second, second_error, 0));
+            assert_eq!(refused.ahead_of(&topic, 0, third, 0), Some(expected));
+        }
     }
 }
